@@ -1,0 +1,1 @@
+"""tokenloom beside its peers, in one run: `python -m benchmarks --help`."""
