@@ -1,0 +1,35 @@
+"""tokenloom turns raw text into training batches for language models.
+
+    import tokenloom as tl
+
+    data = tl.build("corpus/", "data/web", tokenizer="gpt2")
+    for batch in tl.Loader(data, seq_len=2048, global_batch_size=512):
+        ...
+
+The names in `__all__` are public. The packages below it are internal, and may change.
+"""
+
+__version__ = "0.1.0"
+
+from tokenloom.api import build, open, write
+from tokenloom.core.documents import Origin
+from tokenloom.core.errors import Error
+from tokenloom.loading.loader import Loader
+from tokenloom.loading.mix import Mix
+from tokenloom.loading.objectives import Causal
+from tokenloom.loading.packing.windows import Concat, RandomWindows
+from tokenloom.store.dataset import Dataset
+
+__all__ = [
+    "Causal",
+    "Concat",
+    "Dataset",
+    "Error",
+    "Loader",
+    "Mix",
+    "Origin",
+    "RandomWindows",
+    "build",
+    "open",
+    "write",
+]

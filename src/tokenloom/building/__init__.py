@@ -1,0 +1,1 @@
+"""Plan, run and commit: joins sources, cleaning, tokenization and the store."""

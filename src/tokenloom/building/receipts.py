@@ -1,0 +1,61 @@
+"""Receipts: the record that a unit is done. One is written last, and trusted only once checked."""
+
+import os
+from collections.abc import Callable, Iterator
+
+import msgspec
+from msgspec import Struct
+
+from tokenloom.core.hashing import checksum
+from tokenloom.store.folder import Folder
+from tokenloom.store.manifest import Checksum, Ledger, Shard, shard_file
+
+
+class Receipt(Struct):
+    splits: dict[str, list[Shard]]
+    ledger: Ledger
+    records: int
+    """Lines in a unit that is a range, from which the next range's numbers follow."""
+    rejects: Checksum | None = None
+    """Names the list of bad records that were skipped."""
+
+    def files(self) -> Iterator[tuple[str, str]]:
+        """Each file that the unit wrote, with its checksum."""
+        for shards in self.splits.values():
+            for shard in shards:
+                yield from ((shard.file(role), name) for role, name in shard.files.items())
+        if self.rejects:
+            yield shard_file(self.rejects, "rejects"), self.rejects
+
+
+class _Sealed(Struct):
+    checksum: str
+    receipt: msgspec.Raw
+
+
+def receipt_file(key: str) -> str:
+    return f"receipts/{key}.json"
+
+
+def write_receipt(folder: Folder, key: str, receipt: Receipt) -> None:
+    body = msgspec.json.encode(receipt)
+    folder.write(receipt_file(key), msgspec.json.encode(_Sealed(checksum(body), msgspec.Raw(body))))
+
+
+def sound_receipt(
+    folder: Folder, key: str, *, skip_bad: bool, checksum_of: Callable[[str], str | None]
+) -> Receipt | None:
+    """The unit's receipt, if it has one and all its files are right. Else the unit must run."""
+    try:
+        sealed = msgspec.json.decode((folder.path / receipt_file(key)).read_bytes(), type=_Sealed)
+        if checksum(bytes(sealed.receipt)) != sealed.checksum:
+            return None
+        receipt = msgspec.json.decode(sealed.receipt, type=Receipt)
+        if receipt.rejects and not skip_bad:
+            return None
+        for name, expected in receipt.files():
+            if checksum_of(os.path.join(folder.path, name)) != expected:
+                return None
+    except (OSError, ValueError, msgspec.DecodeError):
+        return None
+    return receipt

@@ -1,0 +1,73 @@
+"""Bad records: stopping at one, or listing them all in `rejects.jsonl`."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+
+from tokenloom.building.plan import Unit
+from tokenloom.core.documents import BadRecord, Place
+from tokenloom.core.errors import Error, naming, one_line
+from tokenloom.core.files import scratch_name
+from tokenloom.sources.reading import lines_before
+from tokenloom.store.folder import Folder
+from tokenloom.store.manifest import UnitInfo, shard_file
+from tokenloom.store.writer import HashedFile
+
+REJECTS = "rejects.jsonl"
+
+
+def stop_at(bad: BadRecord, unit: Unit) -> Error:
+    file = unit.files[bad.place.slot]
+    where = [bad.place.file or file.path, *filter(None, [bad.place.member])]
+    if bad.noun:
+        earlier = lines_before(file, unit.span[0]) if unit.span else 0
+        where.append(f"{bad.noun} {earlier + bad.record}")
+    return Error(one_line(f"{', '.join(where)}: {bad.message} Or pass --on-error skip."))
+
+
+class RejectsWriter:
+    """One unit's bad records. Like its shards, they do not name its files."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._file: HashedFile | None = None
+
+    def add(self, records: Sequence[BadRecord]) -> None:
+        for record in records:
+            self._file = self._file or HashedFile(self._folder, "rejects")
+            self._file.write(json.dumps(record).encode() + b"\n")
+
+    def finish(self) -> str | None:
+        return self._file.finish() if self._file else None
+
+    def abandon(self) -> None:
+        if self._file:
+            self._file.abandon()
+
+
+def list_rejects(folder: Folder, units: Iterable[tuple[UnitInfo, str | None]]) -> None:
+    """Write `rejects.jsonl` from the units' lists, or remove it if they have none."""
+    target, temporary = folder.path / REJECTS, scratch_name(folder.scratch)
+    lists = [(unit, checksum) for unit, checksum in units if checksum]
+    with naming(target, "write"):
+        if not lists:
+            target.unlink(missing_ok=True)
+            return
+        with open(temporary, "w", encoding="ascii") as out:
+            for unit, checksum in lists:
+                with open(folder.path / shard_file(checksum, "rejects"), "rb") as lines:
+                    out.writelines(_entry(json.loads(line), unit) for line in lines)
+        os.replace(temporary, target)
+
+
+def _entry(stored: list[object], unit: UnitInfo) -> str:
+    bad = BadRecord._make(stored)
+    place = Place._make(bad.place)
+    entry = {
+        "file": place.file or unit.files[place.slot],
+        **({"member": place.member} if place.member else {}),
+        "record": bad.record + unit.first_record - 1,
+        "reason": bad.reason,
+        "message": bad.message,
+    }
+    return json.dumps(entry) + "\n"

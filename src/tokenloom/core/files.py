@@ -1,0 +1,38 @@
+"""Writing a file so that readers see all of it or none of it."""
+
+import os
+import secrets
+from pathlib import Path
+
+from tokenloom.core.errors import naming
+
+
+def scratch_name(folder: Path) -> Path:
+    """A path in `folder` that no other process or machine will pick."""
+    return folder / f"{secrets.token_hex(12)}.tmp"
+
+
+def flush_to_disk(path: Path) -> None:
+    """Make a file's bytes, or a folder's entries, survive a power cut."""
+    with naming(path, "write"):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def write_whole(path: Path, data: bytes, *, scratch: Path, durable: bool = False) -> None:
+    """Replace `path` in one step. `scratch` is a folder on the same file system."""
+    temporary = scratch_name(scratch)
+    try:
+        with naming(path, "write"):
+            path.parent.mkdir(exist_ok=True)
+            temporary.write_bytes(data)
+            if durable:
+                flush_to_disk(temporary)
+            os.replace(temporary, path)
+            if durable:
+                flush_to_disk(path.parent)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,59 @@
+"""Content hashes for names and keys, and the counter-based hash behind all randomness.
+
+Stored datasets and loader states depend on every value here. None may ever change.
+"""
+
+import json
+import os
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+Words = NDArray[np.uint64]
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def checksum(data: bytes) -> str:
+    """XXH3-128 in hex, as `xxhsum -H2` prints it."""
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def file_checksum(path: str | os.PathLike[str], start: int = 0, stop: int | None = None) -> str:
+    """`checksum` of a file, or of a byte range of it, in constant memory."""
+    state = xxhash.xxh3_128()
+    with open(path, "rb", buffering=0) as file:
+        left = (os.fstat(file.fileno()).st_size if stop is None else stop) - start
+        file.seek(start)
+        while left > 0 and (data := file.read(min(left, 1 << 20))):
+            state.update(data)
+            left -= len(data)
+    return state.hexdigest()
+
+
+def digest(*parts: object) -> str:
+    """`checksum` of JSON-safe values. The order of a dict's keys does not matter."""
+    return checksum(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode())
+
+
+def key_of(*parts: object) -> int:
+    """A 64-bit key for `draw`, from JSON-safe values."""
+    return int(digest(*parts)[:16], 16)
+
+
+def scramble(words: Words) -> Words:
+    """The SplitMix64 finaliser, in place: one-to-one, and every bit affects every other."""
+    words ^= words >> np.uint64(30)
+    words *= np.uint64(0xBF58476D1CE4E5B9)
+    words ^= words >> np.uint64(27)
+    words *= np.uint64(0x94D049BB133111EB)
+    words ^= words >> np.uint64(31)
+    return words
+
+
+def draw(key: int | Words, counters: NDArray[np.integer]) -> Words:
+    """One random 64-bit word per counter. A word can serve as the key of further draws."""
+    words = scramble((counters.astype(np.uint64) + np.uint64(1)) * GOLDEN)
+    words ^= np.asarray(key, np.uint64)
+    return scramble(words)

@@ -1,0 +1,13 @@
+"""Python's zstd module, under either of its names.
+
+Unlike the `zstandard` package it can both bound its output and tell a whole frame from a cut one.
+"""
+
+import sys
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+__all__ = ["zstd"]

@@ -1,0 +1,1 @@
+"""Datasets to batches: mixing, ordering, packing and the resumable `Loader`."""

@@ -1,0 +1,63 @@
+"""Packings whose rows are windows on the token stream. They are arithmetic, and need no plan."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenloom.core.arrays import Indices, unroll
+from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.packing.rows import Packing, Rows, Spans
+
+_COPIES = 64
+"""Random windows are a shuffle of this many copies of every offset. That is as good as drawing
+with replacement, and unlike a hash it can be inverted, to find the steps of a document."""
+
+
+@dataclass(frozen=True)
+class Concat(Packing):
+    """A row is the next `seq_len` targets of the token stream, across documents.
+
+    Each token but the first is a target once per epoch. The last row is padded.
+    """
+
+    __module__ = "tokenloom"
+    _name = "concat"
+
+    def _rows(self, corpus: Corpus, seq_len: int) -> Rows:
+        return _Windows(corpus, seq_len, anywhere=False)
+
+
+@dataclass(frozen=True)
+class RandomWindows(Packing):
+    """A row is a window at a seeded random offset, with replacement. There are no epochs."""
+
+    __module__ = "tokenloom"
+    _name = "random"
+    _has_epochs = False
+
+    def _rows(self, corpus: Corpus, seq_len: int) -> Rows:
+        return _Windows(corpus, seq_len, anywhere=True)
+
+
+class _Windows(Rows):
+    def __init__(self, corpus: Corpus, seq_len: int, *, anywhere: bool) -> None:
+        self._corpus = corpus
+        self._seq_len = seq_len
+        self._targets = np.maximum(np.diff(corpus.token_bases) - 1, 0)
+        self._stride = 1 if anywhere else seq_len
+        beyond_first = np.maximum(self._targets - seq_len, 0)
+        self._offsets = (self._targets > 0) - (-beyond_first // self._stride)
+        self._copies = _COPIES if anywhere else 1
+        self.counts = self._offsets * self._copies
+
+    def spans(self, sources: Indices, rows: Indices) -> Spans:
+        offsets = rows // self._copies * self._stride
+        starts = self._corpus.token_bases[sources] + offsets
+        stops = starts + np.minimum(self._targets[sources] - offsets, self._seq_len)
+        first, last = np.split(self._corpus.ends.find(np.concatenate([starts, stops - 1])), 2)
+        counts = last - first + 1
+        row, within = unroll(counts)
+        ends = np.minimum(self._corpus.ends.ends(first, counts), stops[row])
+        begins = np.where(within, np.roll(ends, 1), starts[row])
+        spans = Spans(row, begins, ends - begins)
+        return spans if spans.length.all() else Spans(*(a[spans.length > 0] for a in spans))

@@ -1,0 +1,67 @@
+"""Shuffling by arithmetic: where item i goes among n, with no index array.
+
+Each item has its own n and key, so one call serves many sources and epochs. Up to `_SORTED` items
+the order is that of their hashes. Above, it is an eight-round Feistel network on a grid of about
+the square root of n each way, repeated until the result falls below n. Loader states depend on
+every value here: none may ever change.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from tokenloom.core.arrays import Indices, groups
+from tokenloom.core.hashing import GOLDEN, Words, draw, scramble
+
+_SORTED = 4096  # a Feistel network on a tiny grid is visibly biased
+_ROUNDS = 8
+_HALF = np.uint64(32)
+
+
+def permute(items: Indices, sizes: Indices, keys: Words, *, inverse: bool = False) -> Indices:
+    """Each item's place in the shuffle of `range(size)` that its key selects."""
+    small = sizes <= _SORTED
+    if not small.any():
+        return _walk(items, sizes, keys, inverse)
+    result = np.empty_like(items)
+    if not small.all():
+        result[~small] = _walk(items[~small], sizes[~small], keys[~small], inverse)
+    places = np.flatnonzero(small)
+    for group in groups(keys[places] + sizes[places].astype(np.uint64)):
+        alike = places[group]
+        result[alike] = _sorted_order(int(sizes[alike[0]]), int(keys[alike[0]]), inverse)[
+            items[alike]
+        ]
+    return result
+
+
+@lru_cache(maxsize=2048)
+def _sorted_order(size: int, key: int, inverse: bool) -> Indices:
+    order = np.argsort(draw(key, np.arange(size)))  # no ties: the hash is one-to-one
+    return (np.argsort(order) if inverse else order).astype(np.uint16)
+
+
+def _walk(items: Indices, sizes: Indices, keys: Words, inverse: bool) -> Indices:
+    result = _feistel(items, sizes, keys, inverse)
+    while len(outside := np.flatnonzero(result >= sizes)):
+        result[outside] = _feistel(result[outside], sizes[outside], keys[outside], inverse)
+    return result
+
+
+def _feistel(items: Indices, sizes: Indices, keys: Words, inverse: bool) -> Indices:
+    height = np.sqrt(sizes).astype(np.int64)  # IEEE rounds this the same way everywhere
+    height += height * height < sizes
+    radices = [height.view(np.uint64), ((sizes - 1) // height + 1).view(np.uint64)]
+    halves = list(np.divmod(items.astype(np.uint64), radices[1]))
+    salts = (np.arange(1, _ROUNDS + 1, dtype=np.uint64) << _HALF) * GOLDEN
+    for turn in reversed(range(_ROUNDS)) if inverse else range(_ROUNDS):
+        side = turn % 2
+        radix = radices[side]
+        shift = scramble((halves[1 - side] * GOLDEN + salts[turn]) ^ keys)
+        shift >>= _HALF
+        shift *= radix
+        shift >>= _HALF
+        moved = halves[side] + (radix - shift if inverse else shift)
+        halves[side] = np.minimum(moved, moved - radix)  # the second wraps round unless it is right
+    result: Indices = (halves[0] * radices[1] + halves[1]).view(np.int64)
+    return result

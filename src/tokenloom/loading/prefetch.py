@@ -1,0 +1,48 @@
+"""Batches in order, from windows that a background thread reads ahead."""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from tokenloom.loading.ranks import Share
+from tokenloom.loading.stream import Stream
+from tokenloom.loading.window import Batch, Window
+
+_WINDOW_TOKENS = 1 << 22
+_WINDOW_ROWS = 1 << 13
+_AHEAD = 2
+
+
+def batches(
+    stream: Stream, share: Share, first: int, *, background: bool
+) -> Generator[Batch, None, None]:
+    """The batches from step `first` to the end. Closing the generator ends its thread."""
+    plans = _windows(stream, share, first)
+    if not background:
+        for step, count in plans:
+            yield from map(stream.read(step, count, share).batch, range(count))
+        return
+    thread = ThreadPoolExecutor(1, "tokenloom-prefetch")
+    ahead: deque[tuple[Future[Window], int]] = deque()
+    try:
+        while True:
+            for _, (step, count) in zip(range(len(ahead), _AHEAD + 1), plans, strict=False):
+                ahead.append((thread.submit(stream.read, step, count, share), count))
+            if not ahead:
+                return
+            window, count = ahead.popleft()
+            yield from map(window.result().batch, range(count))
+    finally:
+        thread.shutdown(wait=False, cancel_futures=True)
+
+
+def _windows(stream: Stream, share: Share, step: int) -> Iterator[tuple[int, int]]:
+    """First steps and step counts. They start at one step, so the first batch comes at once."""
+    count = 1
+    while stream.length is None or step < stream.length:
+        height = share.height(stream.schedule.at(step).size)
+        most = max(1, min(_WINDOW_TOKENS // stream.seq_len, _WINDOW_ROWS) // height)
+        count = min(count, most)
+        stop = min(end for end in (step + count, stream.order.stretch(step), stream.length) if end)
+        yield step, stop - step
+        step, count = stop, count * 2

@@ -1,0 +1,83 @@
+"""Which slice of each global batch is this process's."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tokenloom.core.arrays import Indices
+from tokenloom.core.errors import UsageError, whole_number
+
+
+@dataclass(frozen=True)
+class Share:
+    rank: int
+    world_size: int
+    microbatch_size: int | None
+
+    def slots(self, size: int) -> Indices:
+        """Its places in a global batch of `size` rows. A place of `size` or more is padding."""
+        rows = -(-size // self.world_size)
+        slots = np.full(self.height(size), size)
+        slots[:rows] = self.rank * rows + np.arange(rows)
+        return slots
+
+    def height(self, size: int) -> int:
+        unit = self.microbatch_size or 1
+        return -(-size // (self.world_size * unit)) * unit
+
+    def warn_if_uneven(self, sizes: Iterable[int]) -> None:
+        for size in sizes:
+            if spare := self.height(size) * self.world_size - size:
+                unit = self.world_size * (self.microbatch_size or 1)
+                warnings.warn(
+                    f"global_batch_size {size} does not divide into world_size={self.world_size}"
+                    + (
+                        f" times microbatch_size={self.microbatch_size}"
+                        if self.microbatch_size
+                        else ""
+                    )
+                    + f", so each step has {spare} padding rows. Use a multiple of {unit}.",
+                    stacklevel=3,
+                )
+                return
+
+
+def choose_share(rank: Any, world_size: Any, microbatch_size: Any) -> Share:
+    if rank is None and world_size is None:
+        if line := _line_for_launch():
+            raise UsageError(
+                "This is a distributed launch, so the loader needs its data-parallel position. "
+                f"With data parallelism alone, pass {line}. Under tensor or pipeline parallelism, "
+                "pass the data-parallel group's. For the whole batch, pass rank=0, world_size=1."
+            )
+        rank, world_size = 0, 1
+    if world_size is None or (rank is None and world_size != 1):
+        raise UsageError("Pass rank and world_size together.")
+    world_size = whole_number("world_size", world_size, minimum=1)
+    rank = whole_number("rank", rank or 0, minimum=0)
+    if rank >= world_size:
+        raise UsageError(
+            f"rank counts from 0, so it must be below world_size={world_size}, not {rank}."
+        )
+    if microbatch_size is not None:
+        microbatch_size = whole_number("microbatch_size", microbatch_size, minimum=1)
+    return Share(rank, world_size, microbatch_size)
+
+
+def _line_for_launch() -> str | None:
+    """The arguments to write, if several processes are running. It imports no framework."""
+    torch = sys.modules.get("torch.distributed")
+    if torch and torch.is_available() and torch.is_initialized() and torch.get_world_size() > 1:
+        return "rank=torch.distributed.get_rank(), world_size=torch.distributed.get_world_size()"
+    jax = sys.modules.get("jax")
+    if jax and getattr(jax.distributed, "is_initialized", bool)() and jax.process_count() > 1:
+        return "rank=jax.process_index(), world_size=jax.process_count()"
+    size = os.environ.get("WORLD_SIZE", "").strip()
+    if size.isdecimal() and int(size) > 1:
+        return 'rank=int(os.environ["RANK"]), world_size=int(os.environ["WORLD_SIZE"])'
+    return None

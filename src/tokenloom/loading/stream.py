@@ -1,0 +1,161 @@
+"""The stream of global batches: a pure function of the step, with no position of its own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tokenloom.core.errors import Error, OutOfRange, UsageError, one_of, quoted, whole_number
+from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.mix import Mix
+from tokenloom.loading.objectives import Causal
+from tokenloom.loading.order import Order, Picks, Shuffle
+from tokenloom.loading.packing import choose_packing
+from tokenloom.loading.packing.rows import Packing, Spans
+from tokenloom.loading.ranks import Share
+from tokenloom.loading.schedule import Schedule
+from tokenloom.loading.window import Window
+from tokenloom.store.dataset import Dataset, inside
+
+DEFAULT_NAME = "default"
+_MAX_ROW = 1 << 62
+_MAX_CELLS = 1 << 31
+
+
+class Stream:
+    """It checks the options of `Loader` that all ranks share, and wires the parts together."""
+
+    def __init__(
+        self,
+        data: Dataset | Mix,
+        *,
+        seq_len: int,
+        global_batch_size: int | Mapping[int, int],
+        seed: int,
+        epochs: int | None,
+        steps: int | None,
+        drop_last: bool,
+        shuffle: str,
+        packing: str | Packing | None,
+        objective: Causal | None,
+        pad_id: int | None,
+    ) -> None:
+        if not isinstance(data, Dataset | Mix):
+            raise UsageError(
+                f"A loader takes a dataset or a mix, not a {type(data).__name__}. "
+                "Pass tl.open(path), or tl.Mix({name: dataset})."
+            )
+        if objective is not None and not isinstance(objective, Causal):
+            raise UsageError(f"objective must be tl.Causal(), not {objective!r}.")
+        mix = data if isinstance(data, Mix) else Mix({DEFAULT_NAME: data})
+        self.objective = objective or Causal()
+        self.seq_len = whole_number("seq_len", seq_len, minimum=1)
+        self.seed = whole_number("seed", seed)
+        self.corpus = _corpus(mix)
+        self.packing = choose_packing(packing)
+        self.shuffle = one_of("shuffle", shuffle, ("full", "none"))
+        if not self.packing._has_epochs:
+            self.shuffle = "full"  # the shuffle is what makes its windows random
+        self.pad_id = self._pad_id(pad_id)
+        if "features" in self.corpus.columns and not self.packing._one_document:
+            raise UsageError(
+                "This data has features, which need one document in each row. "
+                'Pass packing="padded" or "bucketed".'
+            )
+        self.rows = self.packing._rows(self.corpus, self.seq_len)
+        names = self.corpus.names
+        by_size = {0: dict(zip(names, self.rows.counts.tolist(), strict=True))}
+        self._refuse_empty(mix._stages or {0: dict.fromkeys(names, 1.0)})
+        self.schedule = Schedule(global_batch_size, mix._stages or by_size, names)
+        self.shuffler = Shuffle(names, self.rows.counts, self.seed, enabled=self.shuffle != "none")
+        total = self._total_rows(epochs, drop_last)
+        self.order = Order(self.schedule, self.seq_len, self.seed, total)
+        ends = [] if total is None else [self.schedule.step_of(total - 1) + 1]
+        ends += [] if steps is None else [whole_number("steps", steps, minimum=0)]
+        self.length = min(ends, default=None)
+
+    def checked_step(self, step: Any, *, may_be_end: bool = False) -> int:
+        number = whole_number("step", step)
+        if number < 0 or self.schedule.row_of(number) >= _MAX_ROW:
+            raise OutOfRange(f"There is no step {number:,}: steps count from 0, up to 2^62 rows.")
+        if self.length is not None and number >= self.length + may_be_end:
+            raise OutOfRange(
+                f"There is no step {number:,}: this loader has {self.length:,}, counted from 0. "
+                "Raise epochs or steps, or leave both out."
+            )
+        return number
+
+    def refuse_absent(self, first: int, stop: int | None) -> None:
+        """Raise if one of these steps draws on a source that was left out of the mix."""
+        for stage in self.schedule.stages[self.schedule.number_at(first) :]:
+            if stop is not None and stage.first_step >= stop:
+                break
+            sources = stage.blend.interleave.sources
+            if absent := [self.corpus.names[s] for s in sources if not self.corpus.sources[s]]:
+                raise UsageError(
+                    f"Step {max(first, stage.first_step):,} draws on {quoted(absent)}, but the mix "
+                    f"has only {quoted(self.corpus.present)}. Correct the name in weights, add "
+                    "the dataset, or load a state from after its last stage."
+                )
+
+    def locate(self, first: int, count: int, share: Share) -> tuple[Picks, Spans]:
+        """The rows of `count` steps within one stretch. `Spans.row` counts through their slices."""
+        self.refuse_absent(first, first + 1)
+        picks = self.order.pick(first, count, share.slots(self.schedule.at(first).size))
+        spans = self.rows.spans(picks.source, self.shuffler.rows(picks.source, picks.draw))
+        return picks, spans._replace(row=picks.place[spans.row])
+
+    def read(self, first: int, count: int, share: Share) -> Window:
+        height = share.height(self.schedule.at(first).size)
+        if height * self.seq_len >= _MAX_CELLS:
+            raise UsageError(
+                f"A rank's batch of {height:,} rows of {self.seq_len:,} has 2^31 tokens or more. "
+                "global_batch_size counts rows, not tokens."
+            )
+        picks, spans = self.locate(first, count, share)
+        return Window(self.corpus, spans, height, picks.widths, self.pad_id)
+
+    def _pad_id(self, pad_id: int | None) -> int:
+        if pad_id is None:
+            return self.corpus.pad_id()
+        infos = [s.manifest.tokenizer for s in self.corpus.present.values() if s.manifest.tokenizer]
+        limit = infos[0].vocab_size if infos else np.iinfo(np.int32).max + 1
+        if (pad_id := whole_number("pad_id", pad_id, minimum=0)) >= limit:
+            raise UsageError(
+                f"pad_id={pad_id} is not one of the {limit:,} ids. Any id will do, since padding "
+                "has no loss: leave pad_id out."
+            )
+        return pad_id
+
+    def _refuse_empty(self, stages: Mapping[int, Mapping[str, float]]) -> None:
+        for name, count in zip(self.corpus.names, self.rows.counts, strict=True):
+            stored = self.corpus.present.get(name)
+            if stored and not count and any(stage.get(name) for stage in stages.values()):
+                raise Error(
+                    f"{stored.folder} ({stored.split}) gives no rows: nothing is left to predict "
+                    f"of its {stored.num_tokens:,} tokens in {stored.documents:,} documents. Add "
+                    "data, or choose a packing that drops less."
+                )
+
+    def _total_rows(self, epochs: int | None, drop_last: bool) -> int | None:
+        if epochs is None:
+            return None
+        epochs = whole_number("epochs", epochs, minimum=1)
+        if len(self.corpus.names) > 1:
+            raise UsageError("Each source of a mix has epochs of its own. Pass steps instead.")
+        if not self.packing._has_epochs:
+            raise UsageError("Random windows have no epochs. Pass steps instead.")
+        total = epochs * int(self.rows.counts[0])
+        if drop_last and not (total := self.schedule.row_of(self.schedule.step_of(total))):
+            raise UsageError(
+                f"drop_last=True leaves no batch: there are only {epochs * self.rows.counts[0]:,} "
+                "rows. Leave it out, or lower global_batch_size."
+            )
+        return total
+
+
+def _corpus(mix: Mix) -> Corpus:
+    stages = (mix._stages or {}).values()
+    names = {*mix._sources, *(name for stage in stages for name in stage if stage[name])}
+    at_hand = {name: inside(dataset) for name, dataset in mix._sources.items()}
+    return Corpus({name: at_hand.get(name) for name in sorted(names)})

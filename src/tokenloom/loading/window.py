@@ -1,0 +1,148 @@
+"""A window: the rows of several steps, read in one go, from which batches are cut.
+
+Planning and reading cost little per row only when done for thousands of rows at once. Widening
+to int32 is left until a batch is asked for, so the model gets memory that is still in cache.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenloom.core.arrays import Indices, borders
+from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.objectives import IGNORE
+from tokenloom.loading.packing.rows import Spans
+
+Batch = dict[str, NDArray[Any]]
+
+
+class Window:
+    """Steps of `height` rows each, of the given `widths`. `spans.row` counts through all of them.
+
+    In the buffers a row has one spare cell, so that inputs and targets are two views of it.
+    """
+
+    def __init__(
+        self, corpus: Corpus, spans: Spans, height: int, widths: Indices, pad_id: int
+    ) -> None:
+        self._height, self._widths, self._pad_id = height, widths.tolist(), pad_id
+        row_widths = np.repeat(widths, height)
+        row_cells = borders(row_widths + 1)
+        self._step_cells = row_cells[::height].tolist()
+
+        row_spans = np.searchsorted(spans.row, np.arange(len(row_widths) + 1))
+        filled = borders(spans.length)
+        columns = filled[:-1] - filled[row_spans[spans.row]]
+        spare = row_widths - np.diff(filled[row_spans])
+        self._padded = spare.reshape(-1, height).any(axis=1).tolist()
+        self._lay_out_segments(spans, row_spans, spare)
+        self._read(corpus, spans, row_cells[spans.row] + columns, columns)
+        self._features = None
+        if "features" in corpus.columns:
+            width = corpus.widths["features"]
+            self._features = np.zeros((len(row_widths), width), np.float32)
+            starts, lengths = corpus.ends.find(spans.start) * width, np.full_like(spans.row, width)
+            into = self._features.reshape(-1)
+            corpus.columns["features"].gather(starts, lengths, into, spans.row * width)
+
+    def _lay_out_segments(self, spans: Spans, row_spans: Indices, spare: Indices) -> None:
+        """One segment for each span, and one more at the end of each row for its padding."""
+        row_segments = row_spans + np.arange(len(row_spans))
+        numbers = np.arange(len(spans.row))
+        self._lengths = np.empty(row_segments[-1], np.int64)
+        self._lengths[numbers + spans.row] = spans.length
+        self._lengths[row_segments[1:] - 1] = spare
+        self._numbers = np.zeros(row_segments[-1], np.int32)
+        self._numbers[numbers + spans.row] = numbers - row_spans[spans.row] + 1
+        step_segments = row_segments[:: self._height]
+        starts = borders(self._lengths)
+        starts = starts[:-1] - np.repeat(starts[step_segments[:-1]], np.diff(step_segments))
+        self._starts = starts.astype(np.int32)
+        self._step_segments = step_segments.tolist()
+
+    def _read(self, corpus: Corpus, spans: Spans, cells: Indices, columns: Indices) -> None:
+        """Spans that follow each other in the corpus and in their row make one run, read at once.
+
+        A run's last target lies in the next cell. If another run needs that cell, the target is
+        read apart, to the end of the buffer, and put in place when the batch is made.
+        """
+        begins_run: NDArray[np.bool_] = np.equal(columns, 0)
+        begins_run[1:] |= spans.start[1:] != (spans.start + spans.length)[:-1]
+        firsts = np.flatnonzero(begins_run)
+        starts, cells, columns = spans.start[firsts], cells[firsts], columns[firsts]
+        lengths = np.diff(borders(spans.length)[np.append(firsts, len(begins_run))])
+        crowded = np.append(columns[1:] != 0, False)[: len(firsts)]
+        end, count = self._step_cells[-1], int(crowded.sum())
+
+        rows = spans.row[firsts][crowded]
+        self._patch_rows, self._patch_columns = (
+            rows % self._height,
+            (columns + lengths - 1)[crowded],
+        )
+        step_rows = np.arange(len(self._step_cells)) * self._height
+        self._step_patches = np.searchsorted(rows, step_rows).tolist()
+
+        starts = np.concatenate([starts, (starts + lengths)[crowded]])
+        cells = np.concatenate([cells, end + np.arange(count)])
+        lengths = np.concatenate([lengths + ~crowded, np.ones(count, np.int64)])
+        self._buffers: dict[str, NDArray[Any]] = {}
+        for name, column in {"tokens": corpus.tokens, **corpus.columns}.items():
+            if name != "features":
+                self._buffers[name] = np.empty(end + count, column.dtype)
+                column.gather(starts, lengths, self._buffers[name], cells)
+
+    def batch(self, step: int) -> Batch:
+        """New arrays for the window's `step`-th step."""
+        shape = self._height, self._widths[step]
+        segments = slice(*self._step_segments[step : step + 2])
+        lengths = self._lengths[segments]
+        positions = self._starts[segments].repeat(lengths)
+        np.subtract(_counting(len(positions)), positions, out=positions)
+        batch: Batch = {
+            "input_ids": self._inputs("tokens", step, np.int32),
+            "targets": self._targets("tokens", step, np.int32),
+            "position_ids": positions.reshape(shape),
+            "segment_ids": self._numbers[segments].repeat(lengths).reshape(shape),
+        }
+        if "weights" in self._buffers:
+            batch["weights"] = self._targets("weights", step, np.float32)
+        if "token_type_ids" in self._buffers:
+            batch["token_type_ids"] = self._inputs("token_type_ids", step, np.int32)
+        if self._padded[step]:
+            padding = batch["segment_ids"] == 0
+            fills = {"input_ids": self._pad_id, "targets": IGNORE}
+            for key in batch.keys() - {"segment_ids"}:
+                np.copyto(batch[key], fills.get(key, 0), where=padding)
+        if "weights" in batch:
+            np.copyto(batch["targets"], IGNORE, where=batch["weights"] == 0)
+        if self._features is not None:
+            batch["features"] = self._features[step * shape[0] : (step + 1) * shape[0]].copy()
+        return batch
+
+    def _cells(self, name: str, step: int) -> NDArray[Any]:
+        low, high = self._step_cells[step : step + 2]
+        return self._buffers[name][low:high].reshape(self._height, -1)
+
+    def _inputs(self, name: str, step: int, dtype: type) -> NDArray[Any]:
+        return self._cells(name, step)[:, :-1].astype(dtype)
+
+    def _targets(self, name: str, step: int, dtype: type) -> NDArray[Any]:
+        targets: NDArray[Any] = self._cells(name, step)[:, 1:].astype(dtype)
+        low, high = self._step_patches[step : step + 2]
+        if high > low:
+            apart = self._buffers[name][self._step_cells[-1] :]
+            targets[self._patch_rows[low:high], self._patch_columns[low:high]] = apart[low:high]
+        return targets
+
+
+_ramp = np.arange(0, dtype=np.int32)
+
+
+def _counting(size: int) -> NDArray[np.int32]:
+    """`arange(size)`, without making it again for every batch."""
+    global _ramp
+    ramp = _ramp
+    if len(ramp) < size:
+        ramp = _ramp = np.arange(size, dtype=np.int32)
+    return ramp[:size]

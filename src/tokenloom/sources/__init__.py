@@ -1,0 +1,1 @@
+"""Files to documents: finding them, opening containers, and one module per record format."""

@@ -1,0 +1,102 @@
+"""Finding a document's text in a record."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tokenloom.core.errors import quoted
+
+_KINDS = {
+    type(None): "null",
+    bool: "true or false",
+    int: "a number",
+    float: "a number",
+    list: "a list",
+    dict: "an object",
+}
+_LIKELY = ("content", "body", "contents", "document", "article", "code", "message")
+
+
+class NoText(Exception):
+    """Takes the ledger's reason, and the message."""
+
+
+def match_name(wanted: str, names: Iterable[str]) -> str | None:
+    """The name itself, or else the only one that differs from it in case or outer spaces."""
+    names = list(names)
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if name.strip().casefold() == wanted.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def missing(field: str, names: Iterable[str], noun: str = "field") -> tuple[str, str]:
+    """The reason and message for a record without `field`. `names` are the candidates."""
+    names = list(names)
+    if not names:
+        return "missing field", f'no "{field}" {noun}, nor any other. Remove or mend the record.'
+    guess = next((name for name in names if name.lower() in _LIKELY), names[0])
+    option = guess if guess.replace(".", "_").isidentifier() else "NAME"
+    message = f'no "{field}" {noun} (it has {quoted(names)}). Pass --text-field {option}.'
+    return "missing field", message
+
+
+def text_of(record: Any, field: str) -> str:
+    """The text of a parsed record: the record itself if it is a string, else its `field`."""
+    if isinstance(record, dict):
+        return as_text(_look_up(record, field), field)
+    if isinstance(record, str):
+        return as_text(record, field)
+    raise NoText(
+        "not text",
+        f"the record is {_kind(record)}, not an object or a string. "
+        f'Write each as {{"{field}": "..."}}.',
+    )
+
+
+def as_text(value: Any, field: str) -> str:
+    """A field's value as text. A list of strings holds paragraphs, as in lm_dataformat."""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = "\n\n".join(value)
+    if not isinstance(value, str):
+        inner = f" (it has {quoted(value)})" if isinstance(value, dict) and value else ""
+        raise NoText(
+            "not text",
+            f'"{field}" is {_kind(value)}{inner}, not text. '
+            "Mend the record, or pass another --text-field.",
+        )
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            raise NoText(
+                "lone surrogate",
+                f"the text has a lone surrogate ({value[error.start]!a}), which is half of a "
+                "character. Remove or complete it.",
+            ) from None
+    return value
+
+
+def _look_up(record: dict[str, Any], field: str) -> Any:
+    """`a.b` is the field `b` of the object `a`, or failing that a field with a dot in its name."""
+    value: Any = record
+    for part in field.split("."):
+        name = match_name(part, value) if isinstance(value, dict) else None
+        if name is None:
+            if (name := match_name(field, record)) is None:
+                raise NoText(*missing(field, _candidates(record)))
+            return record[name]
+        value = value[name]
+    return value
+
+
+def _candidates(record: dict[str, Any]) -> list[str]:
+    """The record's fields, one level deep, with the longest text first."""
+    flat: dict[str, Any] = {}
+    for name, value in record.items():
+        nested = isinstance(value, dict) and value
+        flat |= {f"{name}.{key}": item for key, item in value.items()} if nested else {name: value}
+    return sorted(flat, key=lambda name: -len(flat[name]) if isinstance(flat[name], str) else 0)
+
+
+def _kind(value: Any) -> str:
+    return _KINDS.get(type(value), f"of type {type(value).__name__}")

@@ -1,0 +1,1 @@
+"""The dataset format: manifest, shards, checked reads and the local cache."""

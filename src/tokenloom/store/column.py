@@ -1,0 +1,130 @@
+"""An array that lies in many files, read by position without mapping or loading them."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenloom.core.arrays import Indices, borders, unroll
+from tokenloom.core.errors import Error
+from tokenloom.store.file import REMEDY, StoredFile, descriptor_budget
+from tokenloom.store.scatter import read_many
+
+
+class Extent(NamedTuple):
+    """Consecutive items of a column: a whole file, or `fill` repeated if there is none."""
+
+    file: StoredFile | None
+    items: int
+    dtype: np.dtype[Any]
+    fill: int = 0
+
+
+class Column:
+    """Extents joined end to end. They may differ in dtype; reads come in the widest."""
+
+    def __init__(self, extents: Iterable[Extent]) -> None:
+        self.extents = [extent for extent in extents if extent.items]
+        self.starts = borders([extent.items for extent in self.extents])
+        kinds: dict[tuple[np.dtype[Any], int | None], int] = {}
+        self._kind = np.array(
+            [
+                kinds.setdefault((extent.dtype, None if extent.file else extent.fill), len(kinds))
+                for extent in self.extents
+            ],
+            np.int64,
+        )
+        self._kinds = list(kinds)
+        self.dtype = np.result_type(*(dtype for dtype, _ in kinds)) if kinds else np.dtype("u2")
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    @classmethod
+    def join(cls, columns: Sequence["Column"]) -> "Column":
+        if len(columns) == 1:
+            return columns[0]
+        return cls(extent for column in columns for extent in column.extents)
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        return self.read_runs(np.array([start]), np.array([stop - start]))
+
+    def read_runs(self, starts: Indices, lengths: Indices) -> NDArray[Any]:
+        """The runs, one after another."""
+        places = borders(lengths)
+        out = np.empty(places[-1], self.dtype)
+        self.gather(starts, lengths, out, places[:-1])
+        return out
+
+    def gather(self, starts: Indices, lengths: Indices, out: NDArray[Any], places: Indices) -> None:
+        """Copy each run of `length` items at `start` to `out[place:]`. Costs one read a run."""
+        if not lengths.all():
+            starts, lengths, places = (a[lengths > 0] for a in (starts, lengths, places))
+        if not len(starts):
+            return
+        extents, starts, lengths, places = self._cut_at_extents(starts, lengths, places)
+        if self._kinds == [(out.dtype, None)]:
+            self._read(extents, starts, lengths, out, places)
+            return
+        for kind, (dtype, fill) in enumerate(self._kinds):
+            mine = np.flatnonzero(self._kind[extents] == kind)
+            runs, within = unroll(lengths[mine])
+            values = np.full(len(runs), fill or 0, dtype)
+            if fill is None and len(mine):
+                packed = borders(lengths[mine])[:-1]
+                self._read(extents[mine], starts[mine], lengths[mine], values, packed)
+            out[places[mine][runs] + within] = values
+
+    def _cut_at_extents(
+        self, starts: Indices, lengths: Indices, places: Indices
+    ) -> tuple[Indices, Indices, Indices, Indices]:
+        """The same runs, each within one extent and with its start relative to that."""
+        stops = starts + lengths
+        if starts.min() < 0 or stops.max() > len(self):
+            raise IndexError("a run lies outside its column")
+        extents = np.searchsorted(self.starts, starts, "right") - 1
+        if (stops > self.starts[extents + 1]).any():
+            runs, further = unroll(np.searchsorted(self.starts, stops) - extents)
+            extents = extents[runs] + further
+            cut = np.maximum(starts[runs], self.starts[extents])
+            lengths = np.minimum(stops[runs], self.starts[extents + 1]) - cut
+            starts, places = cut, places[runs] + cut - starts[runs]
+        return extents, starts - self.starts[extents], lengths, places
+
+    def _read(
+        self,
+        extents: Indices,
+        starts: Indices,
+        lengths: Indices,
+        out: NDArray[Any],
+        places: Indices,
+    ) -> None:
+        order = np.argsort(extents, kind="stable")
+        extents = extents[order]
+        offsets, sizes, places = (a[order] * out.itemsize for a in (starts, lengths, places))
+        firsts = np.flatnonzero(np.diff(extents, prepend=-1, append=-1))
+        files: list[Any] = [self.extents[i].file for i in extents[firsts[:-1]].tolist()]
+        budget = descriptor_budget()
+        at_once = max(1, min(budget, 256))
+        for low in range(0, len(files), at_once):
+            group, edges = files[low : low + at_once], firsts[low : low + at_once + 1]
+            reads = slice(edges[0], edges[-1])
+            opened: list[int] = []
+            try:
+                opened.extend(file.open(budget) for file in group)
+                descriptors = np.repeat(opened, np.diff(edges))
+                counts = read_many(
+                    descriptors, offsets[reads], sizes[reads], out.view(np.uint8), places[reads]
+                )
+                for file, descriptor in zip(group, opened, strict=True):
+                    file.check(descriptor)
+            finally:
+                for file, descriptor in zip(group, opened, strict=False):
+                    file.release(descriptor)
+            if len(short := np.flatnonzero(counts != sizes[reads])):
+                path = group[opened.index(descriptors[short[0]])].path
+                count = int(counts[short[0]])
+                problem = os.strerror(-count) if count < 0 else "it ends too early"
+                raise Error(f"{path}: cannot read: {problem}. {REMEDY}")

@@ -1,0 +1,56 @@
+"""What a manifest says, for programs and for people."""
+
+from typing import Any
+
+import msgspec
+
+from tokenloom.core.errors import quoted
+from tokenloom.core.wording import by_reason, count
+from tokenloom.store.manifest import Manifest
+
+
+def facts(manifest: Manifest) -> dict[str, Any]:
+    """JSON-safe, and small for any dataset."""
+    splits = {
+        name: {
+            "documents": sum(shard.documents for shard in split.shards),
+            "tokens": sum(shard.tokens for shard in split.shards),
+            "shards": len(split.shards),
+            "fingerprint": split.fingerprint,
+        }
+        for name, split in manifest.splits.items()
+    }
+    plain = ("version", "kind", "dtype", "tokenizer", "columns", "settings", "libraries")
+    return {
+        "documents": sum(split["documents"] for split in splits.values()),
+        "tokens": sum(split["tokens"] for split in splits.values()),
+        "splits": splits,
+        **{n: msgspec.to_builtins(getattr(manifest, n)) for n in ("ledger", "files", *plain)},
+    }
+
+
+def rows(manifest: Manifest) -> dict[str, str]:
+    """Headings and lines, for `wording.table`."""
+    lines = {
+        name: ", ".join(count(split[f"{noun}s"], noun) for noun in ("document", "token", "shard"))
+        for name, split in facts(manifest)["splits"].items()
+    }
+    ledger, files = manifest.ledger, manifest.files
+    lines["documents"] = (
+        f"read {ledger.read:,}, kept {ledger.kept:,}, dropped {by_reason(ledger.dropped)}"
+    )
+    if files.read:
+        lines["files"] = f"read {files.read:,}, skipped {by_reason(files.skipped)}"
+    if files.examples:
+        shown = files.examples[:8]
+        more = sum(files.skipped.values()) - len(shown)
+        lines["skipped"] = quoted(shown) + (f" and {more:,} more" if more else "")
+    lines["tokenizer"] = f"none, ids stored as {manifest.dtype}"
+    if info := manifest.tokenizer:
+        ends = {"BOS": info.bos_id, "EOS": info.eos_id}
+        lines["tokenizer"] = f"{info.name}, {info.vocab_size:,} ids stored as {manifest.dtype}" + (
+            "".join(f", no {end}" if id_ is None else f", {end} {id_}" for end, id_ in ends.items())
+        )
+    if manifest.columns:
+        lines["columns"] = ", ".join(manifest.columns)
+    return lines

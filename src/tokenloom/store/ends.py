@@ -1,0 +1,124 @@
+"""Where documents end in the token stream, and which document holds a token.
+
+A few look-ups are answered from disk, so the first batch costs the same for any size of dataset.
+Once they have cost as much as loading everything would, the ends are loaded, if they are small.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tokenloom.core.arrays import Indices, borders, unroll
+from tokenloom.core.errors import Error
+from tokenloom.store.column import Column
+from tokenloom.store.file import REMEDY
+
+MAX_LOADED = 1 << 24
+"""Documents, at 8 bytes each."""
+_PAGE = 128
+
+
+class Ends:
+    """`column` has one extent per shard, of ends relative to that shard's `tokens`."""
+
+    def __init__(self, column: Column, tokens: Sequence[int]) -> None:
+        self._column = column
+        self._tokens = list(tokens)
+        self._bases = borders(tokens)
+        self._loaded: Indices | None = None
+        self._look_ups = 0
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "_loaded": None}
+
+    @classmethod
+    def join(cls, parts: Sequence["Ends"]) -> "Ends":
+        if len(parts) == 1:
+            return parts[0]
+        tokens = [count for part in parts for count in part._tokens]
+        return cls(Column.join([part._column for part in parts]), tokens)
+
+    def borders(self, first: int, last: int) -> Indices:
+        """The starts of documents `first` to `last`, both included; `last` may be the count."""
+        if (loaded := self._in_memory(1)) is not None:
+            return loaded[first : last + 1]
+        return self._read_borders(first, last)
+
+    def ends(self, firsts: Indices, counts: Indices) -> Indices:
+        """The ends of runs of consecutive documents, one run after another."""
+        runs, within = unroll(counts)
+        documents = firsts[runs] + within
+        if (loaded := self._in_memory(len(firsts))) is not None:
+            return loaded[documents + 1]
+        shards = np.searchsorted(self._column.starts, documents, "right") - 1
+        ends: Indices = self._column.read_runs(firsts, counts) + self._bases[shards]
+        falling = (np.diff(ends, prepend=0) < 0) & (within > 0)
+        self._refuse(shards[falling | (ends > self._bases[shards + 1])])
+        return ends
+
+    def find(self, positions: Indices) -> Indices:
+        """The document that holds each token."""
+        if (loaded := self._in_memory(len(positions))) is not None:
+            return np.searchsorted(loaded, positions, "right") - 1
+        return self._search_on_disk(positions)
+
+    def _in_memory(self, look_ups: int) -> Indices | None:
+        count = len(self._column)
+        if self._loaded is None and count <= MAX_LOADED:
+            self._look_ups += look_ups
+            if self._look_ups >= count // 512 + len(self._tokens):
+                self._loaded = self._read_borders(0, count)
+        return self._loaded
+
+    def _read_borders(self, first: int, last: int) -> Indices:
+        low = first - 1
+        values = np.zeros(last - low, np.int64)
+        if last == 0:
+            return values
+        start = max(low, 0)
+        into = np.array([start - low])
+        self._column.gather(np.array([start]), np.array([last - start]), values, into)
+        starts = self._column.starts
+        lowest, highest = np.searchsorted(starts, [start, last - 1], "right") - 1
+        for shard in range(lowest, highest + 1):
+            part = values[max(starts[shard] - low, 0) : starts[shard + 1] - low]
+            size = self._tokens[shard]
+            sound_end = part[-1] == size if starts[shard + 1] <= last else part[-1] <= size
+            if not sound_end or part[0] < 0 or (part[1:] < part[:-1]).any():
+                self._refuse(np.array([shard]))
+            part += self._bases[shard]
+        return values
+
+    def _search_on_disk(self, positions: Indices) -> Indices:
+        """Interpolation search, a page a round: two or three rounds for ordinary lengths."""
+        shards = np.searchsorted(self._bases, positions, "right") - 1
+        wanted = positions - self._bases[shards]
+        # The answer lies in documents [low, high), which hold the tokens [begin, end).
+        low, high = self._column.starts[shards], self._column.starts[shards + 1]
+        begin, end = np.zeros_like(wanted), np.diff(self._bases)[shards]
+        rounds = 0
+        while len(todo := np.flatnonzero(high - low > 1)):
+            span = high[todo] - low[todo]
+            share = (wanted[todo] - begin[todo]) / (end[todo] - begin[todo])
+            if rounds >= 3 and rounds % 2:  # halving bounds the cost of very uneven lengths
+                share[:] = 0.5
+            sizes = np.minimum(span - 1, _PAGE)
+            guess = (share * span).astype(np.int64) - _PAGE // 2
+            firsts = low[todo] + np.clip(guess, 0, span - 1 - sizes)
+            pages = np.full((len(todo), _PAGE), np.iinfo(np.int64).max)
+            rows = np.arange(len(todo))
+            self._column.gather(firsts, sizes, pages.reshape(-1), rows * _PAGE)
+            outside = (pages[:, 0] < begin[todo]) | (pages[rows, sizes - 1] > end[todo])
+            self._refuse(shards[todo[outside | (pages[:, 1:] < pages[:, :-1]).any(axis=1)]])
+            before = (pages <= wanted[todo, None]).sum(axis=1)
+            up, down = before > 0, before < sizes
+            low[todo[up]], begin[todo[up]] = (firsts + before)[up], pages[up, before[up] - 1]
+            high[todo[down]] = (firsts + before + 1)[down]
+            end[todo[down]] = pages[down, before[down]]
+            rounds += 1
+        return low
+
+    def _refuse(self, damaged_shards: Indices) -> None:
+        if len(damaged_shards):
+            file = self._column.extents[damaged_shards[0]].file
+            raise Error(f"{file and file.path}: damaged: document ends are out of order. {REMEDY}")

@@ -1,0 +1,105 @@
+"""One immutable file, read with checks and within the process's limit on open files."""
+
+import os
+import resource
+import threading
+import time
+import weakref
+from typing import Any
+
+from tokenloom.core.errors import Error
+from tokenloom.core.hashing import file_checksum
+from tokenloom.store.cache import settled, stamp_of
+
+REMEDY = "Copy the dataset again, or rerun its build."
+
+_kept: set[int] = set()
+_keeping = threading.Lock()
+
+
+def _reset_lock() -> None:
+    global _keeping
+    _keeping = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_reset_lock)
+
+
+def descriptor_budget() -> int:
+    """How many files may stay open: a quarter of what the process is allowed."""
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return 8192 if soft == resource.RLIM_INFINITY else min(soft // 4, 8192)
+
+
+def _close_kept(descriptor: int) -> None:
+    _kept.discard(descriptor)
+    os.close(descriptor)
+
+
+class StoredFile:
+    """A file of known size and checksum.
+
+    The first files that a process reads stay open, and the rest are opened for each use. Under
+    shuffled reads, evicting would gain nothing, and would need locks around every read.
+    """
+
+    __slots__ = ("__weakref__", "_descriptor", "_trusted", "checksum", "path", "since", "size")
+
+    def __init__(self, path: str, size: int, checksum: str, since: int) -> None:
+        self.path, self.size, self.checksum = path, size, checksum
+        self.since = since
+        """When the reader opened the dataset. A file written to since then is hashed again."""
+        self._descriptor = -1
+        self._trusted = (0, 0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredFile, (self.path, self.size, self.checksum, self.since)
+
+    def open(self, budget: int) -> int:
+        """A descriptor, to be given back to `release`."""
+        if self._descriptor >= 0:
+            return self._descriptor
+        try:
+            descriptor = os.open(self.path, os.O_RDONLY)
+        except OSError as error:
+            remedy = f" {REMEDY}" if isinstance(error, FileNotFoundError) else ""
+            raise Error(f"{self.path}: cannot read: {error.strerror}.{remedy}") from error
+        if len(_kept) < budget:
+            with _keeping:
+                if self._descriptor < 0:
+                    self._descriptor = descriptor
+                    _kept.add(descriptor)
+                    weakref.finalize(self, _close_kept, descriptor).atexit = False
+        return descriptor
+
+    def release(self, descriptor: int) -> None:
+        if descriptor != self._descriptor:
+            os.close(descriptor)
+
+    def check(self, descriptor: int) -> None:
+        """Raise if the file is not what it was. Call it after reading, to cover the read."""
+        try:
+            status = os.fstat(descriptor)
+            if (status.st_ctime_ns, status.st_size) != self._trusted:
+                self._examine(status)
+        except OSError as error:
+            raise Error(f"{self.path}: cannot read: {error.strerror}. {REMEDY}") from error
+
+    def _examine(self, status: os.stat_result) -> None:
+        if status.st_size != self.size:
+            raise Error(
+                f"{self.path}: has {status.st_size:,} bytes, but should have {self.size:,}. "
+                + REMEDY
+            )
+        stamp, now = stamp_of(status), time.time_ns()
+        # An unlinked file shows a new time, but nobody can have written to it by name.
+        if status.st_nlink and not settled(stamp, self.since):
+            found = file_checksum(self.path)
+            if found != self.checksum:
+                raise Error(
+                    f"{self.path}: changed while in use: its checksum is {found}, "
+                    f"but should be {self.checksum}. {REMEDY}"
+                )
+            if abs(now - status.st_ctime_ns) < 3_000_000_000 and not settled(stamp, now):
+                return  # another write within this tick of the file clock would not show
+        self._trusted = status.st_ctime_ns, status.st_size

@@ -1,0 +1,202 @@
+"""`manifest.json`: everything about a dataset but its tokens. docs/format.md specifies it."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from tokenloom.core.errors import Error, naming, quoted
+from tokenloom.core.hashing import digest
+
+VERSION = 1
+MANIFEST = "manifest.json"
+MARKER = ".tokenloom"
+"""An empty file that claims a folder for tokenloom, and is locked while something writes there."""
+
+# A checksum is also a file's name, so the pattern keeps a manifest from pointing anywhere else.
+Checksum = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+Role = Annotated[str, Meta(pattern=r"\A[a-z_]+\Z")]
+Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
+
+
+class TokenizerInfo(Struct, frozen=True):
+    name: str
+    kind: str
+    fingerprint: str
+    """Equal for tokenizers that give every id the same meaning."""
+    checksum: Checksum
+    vocab_size: int
+    bos_id: int | None
+    eos_id: int | None
+    pad_id: int | None
+
+    @property
+    def file(self) -> str:
+        return f"tokenizer/{self.checksum}.json"
+
+
+class ColumnInfo(Struct, frozen=True):
+    dtype: str
+    per: str
+    """"token" or "document"."""
+    width: Count = 1
+    required: bool = True
+    """Whether ignoring the column would give wrong batches."""
+
+
+COLUMNS = {
+    "weights": ColumnInfo("float32", "token"),
+    "token_type_ids": ColumnInfo("int32", "token"),
+    "features": ColumnInfo("float32", "document"),
+}
+"""The optional columns that this release understands. The width of `features` varies."""
+
+
+class Shard(Struct):
+    documents: Count
+    tokens: Count
+    files: dict[Role, Checksum]
+    unit: Count = 0
+
+    def file(self, role: str) -> str:
+        return shard_file(self.files[role], role)
+
+
+def shard_file(checksum: str, role: str) -> str:
+    return f"shards/{checksum}.{role}"
+
+
+class Split(Struct):
+    fingerprint: str
+    shards: list[Shard]
+
+    @classmethod
+    def of(cls, shards: Iterable[Shard]) -> "Split":
+        """Origins stay out of the fingerprint: they cannot change a batch."""
+        shards = list(shards)
+        content = [
+            {role: name for role, name in shard.files.items() if role not in ("origins", "places")}
+            for shard in shards
+        ]
+        return cls(digest(content), shards)
+
+
+class UnitInfo(Struct):
+    files: list[str]
+    first_record: Count = 1
+
+
+class Ledger(Struct):
+    """`read == kept + sum(dropped.values())`, in documents."""
+
+    read: int = 0
+    kept: int = 0
+    dropped: dict[str, int] = {}
+
+    def add(self, other: "Ledger") -> None:
+        self.read += other.read
+        self.kept += other.kept
+        for reason, count in other.dropped.items():
+            self.dropped[reason] = self.dropped.get(reason, 0) + count
+        self.dropped = dict(sorted(self.dropped.items()))
+
+
+class FileLedger(Struct):
+    read: int = 0
+    skipped: dict[str, int] = {}
+    examples: list[str] = []
+    """The first few skipped files."""
+
+
+class Manifest(Struct, kw_only=True):
+    format: Literal["tokenloom"] = "tokenloom"
+    version: int = VERSION
+    kind: str = "text"
+    dtype: Literal["uint16", "uint32"]
+    tokenizer: TokenizerInfo | None = None
+    columns: dict[Role, ColumnInfo] = {}
+    settings: dict[str, Any] = {}
+    libraries: dict[str, str] = {}
+    ledger: Ledger = field(default_factory=Ledger)
+    files: FileLedger = field(default_factory=FileLedger)
+    splits: dict[str, Split]
+    units: msgspec.Raw = msgspec.Raw(b"[]")
+    """A list of `UnitInfo`. It may name millions of files, so only `origin` parses it."""
+
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
+
+    def named_files(self) -> Iterator[str]:
+        if self.tokenizer:
+            yield self.tokenizer.file
+        for split in self.splits.values():
+            for shard in split.shards:
+                yield from map(shard.file, shard.files)
+
+
+class _Header(Struct):
+    format: Literal["tokenloom"]
+    version: int
+
+
+def is_ours(path: Path) -> bool:
+    """Whether `path` is a tokenloom manifest, of any version."""
+    try:
+        msgspec.json.decode(path.read_bytes(), type=_Header)
+    except (OSError, ValueError, msgspec.DecodeError, RecursionError):
+        return False
+    return True
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """Parse and check the manifest, or say why `folder` is no dataset."""
+    path = folder / MANIFEST
+    with naming(path, "read"):
+        if not path.is_file():
+            raise Error(_why_no_dataset(folder))
+        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    try:
+        version = msgspec.json.decode(data, type=_Header).version
+        if version > VERSION:
+            raise Error(
+                f"{path}: format version {version}, but this tokenloom reads up to {VERSION}. "
+                "Upgrade tokenloom."
+            )
+        manifest = msgspec.json.decode(data, type=Manifest)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise Error(
+            f"{path}: damaged, or not a tokenloom manifest ({error}). "
+            "Copy the dataset again, or rerun its build."
+        ) from None
+    _check_columns(path, manifest)
+    return manifest
+
+
+def _check_columns(path: Path, manifest: Manifest) -> None:
+    def known(name: str, column: ColumnInfo) -> bool:
+        ours = COLUMNS.get(name)
+        return ours is not None and (ours.dtype, ours.per) == (column.dtype, column.per)
+
+    unknown = {name: c for name, c in manifest.columns.items() if not known(name, c)}
+    if required := [name for name, column in unknown.items() if column.required]:
+        raise Error(f"{path}: needs the unknown column {quoted(required)}. Upgrade tokenloom.")
+    manifest.columns = {name: c for name, c in manifest.columns.items() if name not in unknown}
+    needed = {"tokens", "ends", "origins", *manifest.columns}
+    for split in manifest.splits.values():
+        for shard in split.shards:
+            if missing := sorted(needed - shard.files.keys()):
+                raise Error(f"{path}: damaged: a shard lacks {quoted(missing)}. Rerun its build.")
+
+
+def _why_no_dataset(folder: Path) -> str:
+    if not folder.exists():
+        return f"{folder}: no such dataset. Check the path, or make one with `tokenloom build`."
+    if (folder / MARKER).exists():
+        return (
+            f"{folder}: its build has not finished (there is no {MANIFEST}). "
+            "Wait for it, or run it again: finished work is kept."
+        )
+    found = f"it has no {MANIFEST}" if folder.is_dir() else "a dataset is a folder"
+    return f"{folder}: not a dataset: {found}. To tokenize text, use `tokenloom build`."

@@ -1,0 +1,1 @@
+"""Text to token ids: loading tokenizers, the reference engine and the fast path."""
