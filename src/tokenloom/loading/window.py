@@ -72,7 +72,8 @@ class Window:
         firsts = np.flatnonzero(begins_run)
         starts, cells, columns = spans.start[firsts], cells[firsts], columns[firsts]
         lengths = np.diff(borders(spans.length)[np.append(firsts, len(begins_run))])
-        crowded = np.append(columns[1:] != 0, False)[: len(firsts)]
+        crowded = np.zeros(len(firsts), bool)
+        crowded[:-1] = columns[1:] != 0
         end, count = self._step_cells[-1], int(crowded.sum())
 
         rows = spans.row[firsts][crowded]
@@ -85,7 +86,7 @@ class Window:
 
         starts = np.concatenate([starts, (starts + lengths)[crowded]])
         cells = np.concatenate([cells, end + np.arange(count)])
-        lengths = np.concatenate([lengths + ~crowded, np.ones(count, np.int64)])
+        lengths = np.concatenate([lengths + np.logical_not(crowded), np.ones(count, np.int64)])
         self._buffers: dict[str, NDArray[Any]] = {}
         for name, column in {"tokens": corpus.tokens, **corpus.columns}.items():
             if name != "features":

@@ -11,7 +11,9 @@ from tokenloom.tokenization.reference import Ids, Reference
 from tokenloom.tokenization.tokenizer import Tokenizer
 
 _SAMPLE = 512
-_GROUP = 32
+_SAMPLE_EVERY = 1 << 21
+"""Characters. The reference is so much slower that this costs 2% of the time."""
+_GROUP = 8
 
 
 class Engine(NamedTuple):
@@ -43,6 +45,7 @@ class Encoder:
         )
         self.frame = len(self._before) + len(self._after)
         """How many tokens `join` adds to each document."""
+        self._unchecked = _SAMPLE_EVERY
         self.rerouted = 0
         """How many texts the fast engine has left to the reference."""
 
@@ -69,7 +72,7 @@ class Encoder:
 
     def _long(self, text: str) -> Ids | None:
         parts = []
-        pieces = cutting.pieces(text, self._reference)
+        pieces = cutting.pieces(text, self._encode)
         try:
             while group := [piece for _, piece in zip(range(_GROUP), pieces, strict=False)]:
                 ids = self._encode(group)
@@ -86,7 +89,9 @@ class Encoder:
         for i in risky:
             safe[i] = ""
         ids = self._fast.encode(safe)
-        if safe:
+        self._unchecked += sum(map(len, safe))
+        if self._unchecked > _SAMPLE_EVERY:
+            self._unchecked = 0
             self._spot_check(self._fast, safe)
         for i, right in zip(risky, self._reference.encode([texts[i] for i in risky]), strict=True):
             ids[i] = right
@@ -94,7 +99,7 @@ class Encoder:
         return ids
 
     def _spot_check(self, engine: fast.Fast, texts: Sequence[str]) -> None:
-        text = texts[len(texts[0]) % len(texts)]
+        text = texts[len(texts[0]) % len(texts)] or max(texts, key=len)
         start = max(0, (len(text) - _SAMPLE) // 2)
         sample = [text[start : start + _SAMPLE]]
         if not np.array_equal(engine.encode(sample)[0], self._reference.encode(sample)[0]):

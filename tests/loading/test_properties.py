@@ -1,0 +1,60 @@
+"""The guarantees, across every combination of options, against the reference loader."""
+
+import json
+from itertools import count, islice
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tokenloom as tl
+from tests.loading import reference
+from tests.loading.support import joined, numbered, ranks
+from tokenloom.store import ends, writer
+
+STEPS = 14
+LENGTHS = st.lists(st.integers(0, 25), max_size=12).map(lambda lengths: [*lengths, 2])
+
+
+def stages(values):
+    later = st.dictionaries(st.integers(1, STEPS), values, max_size=2)
+    return st.builds(lambda first, rest: {0: first, **rest}, values, later)
+
+
+@pytest.mark.filterwarnings("ignore:global_batch_size")
+@settings(max_examples=250)
+@given(st.data())
+def test_any_world_size_resumed_anywhere_gives_the_reference_batches(tmp_path_factory, data):
+    names = data.draw(st.sampled_from([["default"], ["web", "code"], ["c", "a", "b"]]))
+    sources = {name: numbered(data.draw(LENGTHS), 40_000 * i + 1) for i, name in enumerate(names)}
+    stage = st.fixed_dictionaries(dict.fromkeys(names, st.integers(0, 5)))
+    weights = data.draw(stages(stage.filter(lambda weights: any(weights.values()))))
+    sizes = data.draw(stages(st.integers(1, 7)))
+    options = {
+        "seq_len": data.draw(st.integers(1, 12)),
+        "seed": data.draw(st.integers(0, 3)),
+        "shuffle": data.draw(st.sampled_from(["full", "none"])),
+        "packing": data.draw(st.sampled_from(["concat", "random"])),
+    }
+    if len(names) == 1 and options["packing"] != "random":
+        options["epochs"] = data.draw(st.sampled_from([None, 1, 2]))
+    expected = list(
+        islice(reference.batches(sources, sizes=sizes, weights=weights, **options), STEPS)
+    )
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(writer, "SHARD_TOKENS", data.draw(st.sampled_from([30, 1000])))
+        patch.setattr(ends, "MAX_LOADED", data.draw(st.sampled_from([0, 1000])))
+        folder = tmp_path_factory.mktemp("sources")
+        mix = tl.Mix({n: tl.write(d, folder / n) for n, d in sources.items()}, weights=weights)
+        stop = data.draw(st.integers(0, len(expected)))
+        before, after = (
+            ranks(mix, data.draw(st.integers(1, 4)), global_batch_size=sizes, **options)
+            for _ in range(2)
+        )
+        got = joined(before, stop, (reference.at(sizes, step) for step in count()))
+        (state,) = {json.dumps(loader.state_dict()) for loader in before}
+        for loader in after:
+            loader.load_state_dict(json.loads(state))
+        got += joined(after, STEPS - stop, (reference.at(sizes, step) for step in count(stop)))
+    assert got == expected

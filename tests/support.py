@@ -1,0 +1,82 @@
+"""What several test modules need: making input, and looking at output."""
+
+import json
+import subprocess
+import sys
+import sysconfig
+from functools import cache
+from pathlib import Path
+
+import tokenizers
+from huggingface_hub import hf_hub_download
+
+import tokenloom as tl
+
+EOS = 256
+
+
+def jsonl(texts, field="text"):
+    return "".join(json.dumps({field: text}) + "\n" for text in texts).encode()
+
+
+def put(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data.encode() if isinstance(data, str) else data)
+    return path
+
+
+def build(sources, out, **options):
+    return tl.build(sources, out, **{"tokenizer": "bytes", "quiet": True, **options})
+
+
+def texts_of(dataset):
+    """Decoded here, not by the code under test. For the bytes tokenizer."""
+    documents = [ids.tolist() for ids in dataset]
+    assert all(ids[-1] == EOS for ids in documents)
+    return [bytes(ids[:-1]).decode() for ids in documents]
+
+
+def origins_of(dataset):
+    return [(origin.file, origin.record) for origin in map(dataset.origin, range(len(dataset)))]
+
+
+def manifest_of(folder):
+    return json.loads((folder / "manifest.json").read_text())
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def cli(*arguments, **options):
+    command = [sys.executable, "-m", "tokenloom", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def python(code, *arguments, **options):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+@cache
+def real_texts():
+    """About 1 MB of code, prose and Asian scripts from Python's own library."""
+    library = Path(sysconfig.get_path("stdlib"))
+    paths = sorted(library.glob("*.py"))[::8] + [library / "pydoc_data" / "topics.py"]
+    paths += sorted(library.glob("test/cjkencodings/*-utf8.txt"))
+    return [path.read_text(encoding="utf-8")[:300_000] for path in paths]
+
+
+@cache
+def reference(name):
+    """`tokenizers` itself, set up as the docs promise."""
+    path = name if Path(name).is_file() else hf_hub_download(name, "tokenizer.json")
+    tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    tokenizer.encode_special_tokens = True
+    return tokenizer
+
+
+def reference_ids(name, texts):
+    return [e.ids for e in reference(name).encode_batch_fast(texts, add_special_tokens=False)]
