@@ -25,7 +25,7 @@ def write(flat: str, folder: str) -> None:
 def read(folder: str) -> None:
     torch.set_num_threads(1)
     dataset = StreamingDataset(
-        folder, item_loader=TokensLoader(block_size=SEQ_LEN + 1), shuffle=True, drop_last=True
+        folder, item_loader=TokensLoader(block_size=SEQ_LEN + 1), shuffle=True
     )
     # Two workers were under half as fast: batches cost more to send than to read. np.stack
     # is quicker than the default collation, which makes a tensor of every row.

@@ -1,0 +1,88 @@
+"""`Bench`: the settings of a run, and the inputs that suites share."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+import tokenloom as tl
+from benchmarks import environment
+from benchmarks.corpus import SUFFIX, Corpus, to_line, write_in_turn
+from benchmarks.measuring import Run, run
+from benchmarks.report import say
+
+WORKERS = 2
+
+
+@dataclass
+class Bench:
+    """Inputs are made on first use, untimed, and last for one run, so that none can go stale."""
+
+    source: Path
+    """The user's folder of text."""
+    scratch: Path
+    peers_env: Path
+    repeats: int
+    notes: list[str] = field(default_factory=list)
+    """Facts that a reader needs beside the figures; printed under the table."""
+
+    @cached_property
+    def peers(self) -> Path:
+        """The Python that has the peers."""
+        return environment.peers_python(self.peers_env)
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        """The source, in a form that the peers can read too."""
+        corpus = Corpus(self.source)
+        if corpus.files and all(path.name.endswith(SUFFIX) for path in corpus.files):
+            return corpus
+        dataset = tl.open(self.dataset)
+        say(f"Converting {self.source} to {SUFFIX}")
+        self.notes.append(f"The corpus was converted to {SUFFIX} first, for tokenloom too.")
+        lines = (to_line({"text": dataset.text(index)}) for index in range(len(dataset)))
+        return write_in_turn(lines, self.scratch / "converted")
+
+    @cached_property
+    def dataset(self) -> Path:
+        """The source as a tokenloom dataset."""
+        say(f"Building {self.source}")
+        self.build(self.source, self.scratch / "dataset")
+        return self.scratch / "dataset"
+
+    @cached_property
+    def flat(self) -> Path:
+        """The dataset as a folder with `tokens.bin` (uint16) and the documents' `ends.npy`."""
+        dataset, folder = tl.open(self.dataset), self.scratch / "flat"
+        folder.mkdir()
+        lengths = []
+        with open(folder / "tokens.bin", "wb") as file:
+            for index in range(len(dataset)):
+                document = np.ascontiguousarray(dataset[index], np.uint16)
+                file.write(document.data)
+                lengths.append(len(document))
+        np.save(folder / "ends.npy", np.cumsum(lengths))
+        return folder
+
+    def build(self, source: Path, out: Path) -> Run:
+        """Build with the command line. Its cache is empty, so it pays for hashing the input."""
+        with self.fresh_folder() as cache:
+            return run(
+                *(sys.executable, "-m", "tokenloom", "build", source, "--out", out),
+                *("--tokenizer", "gpt2", "--workers", WORKERS),
+                env={"TOKENLOOM_CACHE": str(cache)},
+            )
+
+    @contextmanager
+    def fresh_folder(self) -> Iterator[Path]:
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder)
