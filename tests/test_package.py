@@ -1,0 +1,52 @@
+"""The project as a user gets it: installed elsewhere, and through the demo."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from tests.support import python
+
+ROOT = Path(__file__).parents[1]
+
+USE = """
+import pathlib, tokenloom as tl
+assert pathlib.Path(tl.__file__).is_relative_to(pathlib.Path.cwd()), tl.__file__
+assert pathlib.Path(tl.__file__).with_name("py.typed").exists()
+print(next(iter(tl.Loader(tl.open("data"), seq_len=2, global_batch_size=1)))["targets"].tolist())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_installed_outside_the_checkout_it_builds_and_loads(tmp_path, way):
+    def run(*command):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    pip = sys.executable, "-m", "pip"
+    if way == "wheel":
+        run(*pip, "wheel", "--no-deps", ROOT)
+        (source,) = tmp_path.glob("*.whl")
+    else:
+        source = f"git+{ROOT.as_uri()}"
+    run(sys.executable, "-m", "venv", "--without-pip", "env")
+    run(*pip, "--python", "env/bin/python", "install", "--no-deps", source)
+    # Dependencies are borrowed. Their folder's own .pth files, the checkout's among them, stay unread.
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (tmp_path / "a.txt").write_text("hi")
+    run("env/bin/tokenloom", "build", "a.txt", "--out", "data", "--tokenizer", "bytes")
+    assert run("env/bin/python", "-c", USE) == "[[105, 256]]\n"
+
+
+def test_without_the_hub_the_demo_falls_back_to_bytes_and_says_so(tmp_path):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
+    done = python((ROOT / "examples/demo.py").read_text(), env=os.environ | offline)
+    assert done.returncode == 0, done.stderr
+    assert 'falls back to the "bytes" tokenizer' in done.stdout
+    assert "step 102: the three slices join" in done.stdout
