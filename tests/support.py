@@ -62,7 +62,7 @@ def python(code, *arguments, **options):
 def real_texts():
     """About 1 MB of code, prose and Asian scripts from Python's own library."""
     library = Path(sysconfig.get_path("stdlib"))
-    paths = sorted(library.glob("*.py"))[::8] + [library / "pydoc_data" / "topics.py"]
+    paths = [*sorted(library.glob("*.py"))[::8], library / "pydoc_data" / "topics.py"]
     paths += sorted(library.glob("test/cjkencodings/*-utf8.txt"))
     return [path.read_text(encoding="utf-8")[:300_000] for path in paths]
 

@@ -36,7 +36,7 @@ def test_installed_outside_the_checkout_it_builds_and_loads(tmp_path, way):
         source = f"git+{ROOT.as_uri()}"
     run(sys.executable, "-m", "venv", "--without-pip", "env")
     run(*pip, "--python", "env/bin/python", "install", "--no-deps", source)
-    # Dependencies are borrowed. Their folder's own .pth files, the checkout's among them, stay unread.
+    # Dependencies are borrowed. The checkout is not: .pth files in that folder stay unread.
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     (tmp_path / "a.txt").write_text("hi")

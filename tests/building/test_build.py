@@ -26,8 +26,8 @@ from tokenloom.core.zstd import zstd
 @pytest.fixture
 def corpus(tmp_path, monkeypatch):
     """Every kind of unit: groups of small files, a compressed file, ranges of a large one."""
-    monkeypatch.setattr(plan, "GROUP_BYTES", 40_000)
-    monkeypatch.setattr(plan, "RANGE_BYTES", 50_000)
+    monkeypatch.setattr(plan, "GROUP_BYTES", 20_000)
+    monkeypatch.setattr(plan, "RANGE_BYTES", 15_000)
     lines = [line for line in real_texts()[-1].join(real_texts()[:4]).splitlines() if line]
     for number, line in enumerate(lines[:200]):
         put(tmp_path / "in" / "small" / f"{number:03}.txt", line * 9)

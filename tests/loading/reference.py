@@ -59,7 +59,7 @@ def interleaved(weights):
 
 
 def pack(documents, seq_len, packing):
-    """An epoch's rows. A row is a list of (document, input, target); a token is (document, place)."""
+    """An epoch's rows. A row is a list of (input, target), and a token is (document, place)."""
     tokens = [(d, i) for d, ids in enumerate(documents) for i in range(len(ids))]
     pairs = list(itertools.pairwise(tokens))
     if packing == "concat":

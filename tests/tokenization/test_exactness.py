@@ -143,7 +143,7 @@ def test_code_points_that_gigatoken_gets_wrong_are_refused_even_if_python_knows_
 
 
 def test_a_vocabulary_above_65536_is_stored_whole(probes, tmp_path):
-    source = put(tmp_path / "a.jsonl", jsonl(["hello", "Привет, мир"]))
+    source = put(tmp_path / "a.jsonl", jsonl(["hello", "Привет, мир", "xylophone 龘 ☃"]))
     for number, name in enumerate([probes["Llama 3"], "FacebookAI/xlm-roberta-base"]):
         data = build(source, tmp_path / str(number), tokenizer=name)
         framed = reference(name).encode("hello").ids + [65793] * (number == 0)
@@ -230,7 +230,7 @@ def test_a_long_document_has_the_ids_of_one_call(name, like_llama_2, monkeypatch
     monkeypatch.setattr(cutting, "_PIECE", 2048)
     rng = random.Random(0)
     texts = [
-        real_texts()[0][:40_000],
+        "".join(real_texts())[:40_000],
         "".join(rng.choices([*AWKWARD, "word ", "中文，"], k=8000)),
         "".join(rng.choices(["中", "文", "字", "。", "7"], k=20_000)),
         "=" * 9001 + "a b" + " " * 9000 + "c",

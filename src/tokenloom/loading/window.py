@@ -72,7 +72,7 @@ class Window:
         firsts = np.flatnonzero(begins_run)
         starts, cells, columns = spans.start[firsts], cells[firsts], columns[firsts]
         lengths = np.diff(borders(spans.length)[np.append(firsts, len(begins_run))])
-        crowded = np.zeros(len(firsts), bool)
+        crowded: NDArray[np.bool_] = np.zeros(len(firsts), bool)
         crowded[:-1] = columns[1:] != 0
         end, count = self._step_cells[-1], int(crowded.sum())
 
