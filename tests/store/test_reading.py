@@ -3,6 +3,8 @@ import os
 import pickle
 import random
 import shutil
+import sys
+import time
 from bisect import bisect_right
 from itertools import accumulate
 
@@ -12,7 +14,7 @@ import xxhash
 
 import tokenloom as tl
 from tests.support import manifest_of, put, python
-from tokenloom.store import ends, scatter, writer
+from tokenloom.store import column, ends, scatter, writer
 from tokenloom.store.dataset import inside
 
 DOCUMENTS = [list(range(i, i + 1 + i % 7)) for i in range(60)]
@@ -115,6 +117,27 @@ def test_a_shard_that_changes_under_a_reader_is_an_error(folder, read_first):
         file.write(b"\xff\xff")
     with pytest.raises(tl.Error, match="changed while in use"):
         list(zip(range(3), loader, strict=False))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the shortcut")
+@pytest.mark.parametrize("harm", ["emptied", "cut within a page", "overwritten", "replaced"])
+def test_harm_to_a_mapped_shard_is_an_error_and_no_crash(folder, monkeypatch, harm):
+    monkeypatch.setattr(column, "MAP_AFTER", 0)
+    monkeypatch.setattr(column, "descriptor_budget", lambda: 0)
+    time.sleep(0.05)  # only a file whose time of change has settled is mapped
+    data = tl.open(folder)
+    loader = tl.Loader(data, seq_len=4, global_batch_size=60, shuffle="none", epochs=1)
+    targets = loader.batch(0)["targets"]
+    assert inside(data).tokens._mapped
+    assert targets[targets >= 0].tolist() == [id_ for ids in DOCUMENTS for id_ in ids][1:]
+    assert pickle.loads(pickle.dumps(loader)).batch(0)["targets"].tolist() == targets.tolist()
+    path = shard_file(folder, "tokens")
+    size = path.stat().st_size
+    if harm == "replaced":
+        path.unlink()
+    path.write_bytes(b"\1" * {"emptied": 0, "cut within a page": 8}.get(harm, size))
+    with pytest.raises(tl.Error, match=r"but should (have|be)"):
+        loader.batch(0)
 
 
 def test_touching_a_shard_or_writing_the_dataset_again_does_not_disturb_a_reader(folder):

@@ -8,9 +8,9 @@ from tokenloom.loading.ranks import Share
 from tokenloom.loading.stream import Stream
 from tokenloom.loading.window import Batch, Window
 
-_WINDOW_TOKENS = 1 << 22
-_WINDOW_ROWS = 1 << 13
-_AHEAD = 2
+_WINDOW_TOKENS = 1 << 24
+_WINDOW_ROWS = 1 << 14
+_AHEAD = 1
 
 
 def batches(
@@ -18,20 +18,24 @@ def batches(
 ) -> Generator[Batch, None, None]:
     """The batches from step `first` to the end. Closing the generator ends its thread."""
     plans = _windows(stream, share, first)
+    window = None
     if not background:
         for step, count in plans:
-            yield from map(stream.read(step, count, share).batch, range(count))
+            window = stream.read(step, count, share, window)
+            yield from map(window.batch, range(count))
         return
     thread = ThreadPoolExecutor(1, "tokenloom-prefetch")
     ahead: deque[tuple[Future[Window], int]] = deque()
     try:
         while True:
             for _, (step, count) in zip(range(len(ahead), _AHEAD + 1), plans, strict=False):
-                ahead.append((thread.submit(stream.read, step, count, share), count))
+                ahead.append((thread.submit(stream.read, step, count, share, window), count))
+                window = None
             if not ahead:
                 return
-            window, count = ahead.popleft()
-            yield from map(window.result().batch, range(count))
+            future, count = ahead.popleft()
+            window = future.result()
+            yield from map(window.batch, range(count))
     finally:
         thread.shutdown(wait=False, cancel_futures=True)
 

@@ -105,7 +105,7 @@ class Stream:
         spans = self.rows.spans(picks.source, self.shuffler.rows(picks.source, picks.draw))
         return picks, spans._replace(row=picks.place[spans.row])
 
-    def read(self, first: int, count: int, share: Share) -> Window:
+    def read(self, first: int, count: int, share: Share, spent: Window | None = None) -> Window:
         height = share.height(self.schedule.at(first).size)
         if height * self.seq_len >= _MAX_CELLS:
             raise UsageError(
@@ -113,7 +113,7 @@ class Stream:
                 "global_batch_size counts rows, not tokens."
             )
         picks, spans = self.locate(first, count, share)
-        return Window(self.corpus, spans, height, picks.widths, self.pad_id)
+        return Window(self.corpus, spans, height, picks.widths, self.pad_id, spent)
 
     def _pad_id(self, pad_id: int | None) -> int:
         if pad_id is None:

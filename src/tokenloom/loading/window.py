@@ -20,12 +20,20 @@ Batch = dict[str, NDArray[Any]]
 class Window:
     """Steps of `height` rows each, of the given `widths`. `spans.row` counts through all of them.
 
-    In the buffers a row has one spare cell, so that inputs and targets are two views of it.
+    In the buffers a row has one spare cell, so that inputs and targets are two views of it. It
+    takes over the buffers of a `spent` window, since fresh memory costs as much as the reading.
     """
 
     def __init__(
-        self, corpus: Corpus, spans: Spans, height: int, widths: Indices, pad_id: int
+        self,
+        corpus: Corpus,
+        spans: Spans,
+        height: int,
+        widths: Indices,
+        pad_id: int,
+        spent: "Window | None" = None,
     ) -> None:
+        self._buffers: dict[str, NDArray[Any]] = spent._buffers if spent else {}
         self._height, self._widths, self._pad_id = height, widths.tolist(), pad_id
         row_widths = np.repeat(widths, height)
         row_cells = borders(row_widths + 1)
@@ -35,7 +43,7 @@ class Window:
         filled = borders(spans.length)
         columns = filled[:-1] - filled[row_spans[spans.row]]
         spare = row_widths - np.diff(filled[row_spans])
-        self._padded = spare.reshape(-1, height).any(axis=1).tolist()
+        self._padded = spare.reshape(-1, height).max(axis=1).tolist()
         self._lay_out_segments(spans, row_spans, spare)
         self._read(corpus, spans, row_cells[spans.row] + columns, columns)
         self._features = None
@@ -72,7 +80,7 @@ class Window:
         firsts = np.flatnonzero(begins_run)
         starts, cells, columns = spans.start[firsts], cells[firsts], columns[firsts]
         lengths = np.diff(borders(spans.length)[np.append(firsts, len(begins_run))])
-        crowded: NDArray[np.bool_] = np.zeros(len(firsts), bool)
+        crowded = np.zeros(len(firsts), bool)
         crowded[:-1] = columns[1:] != 0
         end, count = self._step_cells[-1], int(crowded.sum())
 
@@ -87,10 +95,10 @@ class Window:
         starts = np.concatenate([starts, (starts + lengths)[crowded]])
         cells = np.concatenate([cells, end + np.arange(count)])
         lengths = np.concatenate([lengths + np.logical_not(crowded), np.ones(count, np.int64)])
-        self._buffers: dict[str, NDArray[Any]] = {}
         for name, column in {"tokens": corpus.tokens, **corpus.columns}.items():
             if name != "features":
-                self._buffers[name] = np.empty(end + count, column.dtype)
+                if name not in self._buffers or len(self._buffers[name]) < end + count:
+                    self._buffers[name] = np.empty(end + 2 * count, column.dtype)
                 column.gather(starts, lengths, self._buffers[name], cells)
 
     def batch(self, step: int) -> Batch:

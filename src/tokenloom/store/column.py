@@ -10,7 +10,11 @@ from numpy.typing import NDArray
 from tokenloom.core.arrays import Indices, borders, unroll
 from tokenloom.core.errors import Error
 from tokenloom.store.file import REMEDY, StoredFile, descriptor_budget
+from tokenloom.store.mapped import Mapped, can_map
 from tokenloom.store.scatter import read_many
+
+MAP_AFTER = 1 << 15
+"""Reads. A column that has served this many is worth mapping."""
 
 
 class Extent(NamedTuple):
@@ -38,6 +42,11 @@ class Column:
         )
         self._kinds = list(kinds)
         self.dtype = np.result_type(*(dtype for dtype, _ in kinds)) if kinds else np.dtype("u2")
+        self._mapped: Mapped | None = None
+        self._reads = 0
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "_mapped": None, "_reads": 0}
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -66,7 +75,8 @@ class Column:
             return
         extents, starts, lengths, places = self._cut_at_extents(starts, lengths, places)
         if self._kinds == [(out.dtype, None)]:
-            self._read(extents, starts, lengths, out, places)
+            if not self._copy(extents, starts, lengths, out, places):
+                self._read(extents, starts, lengths, out, places)
             return
         for kind, (dtype, fill) in enumerate(self._kinds):
             mine = np.flatnonzero(self._kind[extents] == kind)
@@ -92,6 +102,31 @@ class Column:
             lengths = np.minimum(stops[runs], self.starts[extents + 1]) - cut
             starts, places = cut, places[runs] + cut - starts[runs]
         return extents, starts - self.starts[extents], lengths, places
+
+    def _copy(
+        self,
+        extents: Indices,
+        starts: Indices,
+        lengths: Indices,
+        out: NDArray[Any],
+        places: Indices,
+    ) -> bool:
+        """Take the shortcut, if it is open. After a failure it has to be earned again."""
+        if len(starts) < 8:
+            return False
+        if (mapped := self._mapped) is None:
+            self._reads += len(starts)
+            if self._reads < MAP_AFTER:
+                return False
+            self._reads = 0
+            files = [extent.file for extent in self.extents if extent.file]
+            if not can_map(files):
+                return False
+            mapped = self._mapped = Mapped(files)
+        offsets, sizes, places = (a * out.itemsize for a in (starts, lengths, places))
+        if not (copied := mapped.copy(extents, offsets, sizes, out.view(np.uint8), places)):
+            self._mapped = None
+        return copied
 
     def _read(
         self,

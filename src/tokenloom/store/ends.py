@@ -59,7 +59,10 @@ class Ends:
     def find(self, positions: Indices) -> Indices:
         """The document that holds each token."""
         if (loaded := self._in_memory(len(positions))) is not None:
-            return np.searchsorted(loaded, positions, "right") - 1
+            order = np.argsort(positions)  # in order, each search starts warm from the last
+            found = np.empty_like(positions)
+            found[order] = np.searchsorted(loaded, positions[order], "right") - 1
+            return found
         return self._search_on_disk(positions)
 
     def _in_memory(self, look_ups: int) -> Indices | None:

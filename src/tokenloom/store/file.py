@@ -76,14 +76,26 @@ class StoredFile:
         if descriptor != self._descriptor:
             os.close(descriptor)
 
-    def check(self, descriptor: int) -> None:
-        """Raise if the file is not what it was. Call it after reading, to cover the read."""
+    def check(self, descriptor: int) -> tuple[int, int] | None:
+        """Raise if the file is not what it was. Call it after reading, to cover the read.
+
+        Returns its `stamp`, if any later write is sure to change that.
+        """
         try:
             status = os.fstat(descriptor)
-            if (status.st_ctime_ns, status.st_size) != self._trusted:
+            if (stamp := (status.st_ctime_ns, status.st_size)) != self._trusted:
                 self._examine(status)
         except OSError as error:
             raise Error(f"{self.path}: cannot read: {error.strerror}. {REMEDY}") from error
+        return stamp if stamp == self._trusted else None
+
+    def stamp(self) -> tuple[int, int] | None:
+        """The time of change and the size, without opening the file."""
+        try:
+            status = os.stat(self.path if self._descriptor < 0 else self._descriptor)
+        except OSError:
+            return None
+        return status.st_ctime_ns, status.st_size
 
     def _examine(self, status: os.stat_result) -> None:
         if status.st_size != self.size:

@@ -2,7 +2,8 @@
 
 On Linux a thousand reads go to the kernel in one `io_submit`, without the GIL: two to three
 times the speed of a `preadv` loop, which is what runs elsewhere or where the call is forbidden.
-Reads of buffered files are done by the time `io_submit` returns.
+They take only what is in the page cache. The rest is announced to the kernel all at once, so that
+the disk works on many of them together, and is then read by the loop.
 """
 
 import ctypes
@@ -10,6 +11,7 @@ import errno
 import os
 import sys
 import threading
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,14 +19,15 @@ from numpy.typing import NDArray
 from tokenloom.core.arrays import Indices
 
 _DEPTH = 512
+_NO_WAIT = 8  # RWF_NOWAIT
 _SYSTEM_CALLS = {"x86_64": (206, 209, 208), "aarch64": (0, 2, 4)}  # setup, submit, getevents
 
 # struct iocb and struct io_event of <linux/aio_abi.h>. Operation 0 is a plain read.
 _REQUEST = np.dtype(
     {
-        "names": ["tag", "descriptor", "address", "size", "offset"],
-        "formats": ["<u8", "<u4", "<u8", "<u8", "<i8"],
-        "offsets": [0, 20, 24, 32, 40],
+        "names": ["tag", "flags", "descriptor", "address", "size", "offset"],
+        "formats": ["<u8", "<u4", "<u4", "<u8", "<u8", "<i8"],
+        "offsets": [0, 12, 20, 24, 32, 40],
         "itemsize": 64,
     }
 )
@@ -43,7 +46,7 @@ class _Kernel:
 
     def _set_up(self) -> int:
         calls = _SYSTEM_CALLS.get(os.uname().machine)
-        if sys.platform != "linux" or sys.maxsize < 1 << 32 or calls is None:
+        if sys.maxsize < 1 << 32 or calls is None:
             return 0
         setup, self._submit, self._collect = calls
         self._syscall = ctypes.CDLL(None, use_errno=True).syscall
@@ -93,9 +96,11 @@ def read_many(
     counts = np.zeros(len(sizes), np.int64)
     if len(sizes) and (places.min() < 0 or sizes.min() < 0 or (places + sizes).max() > len(out)):
         raise ValueError("a read lies outside its buffer")
-    if len(sizes) >= 8:
+    many = len(sizes) >= 8 and sys.platform == "linux"
+    if many:
         requests = np.zeros(len(sizes), _REQUEST)
         requests["tag"] = np.arange(len(sizes))
+        requests["flags"] = _NO_WAIT
         requests["descriptor"] = descriptors
         requests["address"] = out.ctypes.data + places
         requests["size"] = sizes
@@ -104,7 +109,12 @@ def read_many(
     left = np.flatnonzero(counts != sizes)
     if len(left):
         view = out.data
-        reads = zip(*(a[left].tolist() for a in (descriptors, offsets, sizes, places)), strict=True)
+        columns = (a[left].tolist() for a in (descriptors, offsets, sizes, places))
+        reads = list(zip(*columns, strict=True))
+        if many:
+            with suppress(OSError):
+                for file, at, size, _ in reads:
+                    os.posix_fadvise(file, at, size, os.POSIX_FADV_WILLNEED)
         counts[left] = [_read(file, at, view[to : to + size]) for file, at, size, to in reads]
     return counts
 

@@ -5,13 +5,13 @@ tokenizer that the tests prove equal on every code point. It also always turns s
 into control ids, and has an NFC of its own, so it is given a definition without either.
 """
 
-import json
 import mmap
 import unicodedata
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from tokenloom.core.arrays import borders
@@ -45,7 +45,8 @@ _STRIDE = 1 << 20
 def obstacle(tokenizer: Tokenizer) -> str | None:
     """Why the fast engine may not run this tokenizer, or None if it may."""
     spec = parsed(tokenizer)
-    model = spec["model"]
+    parts = msgspec.json.decode(spec["model"], type=dict[str, msgspec.Raw])
+    model = {key: msgspec.json.decode(raw) for key, raw in parts.items() if key != "merges"}
     if model["type"] != "BPE":
         return f"gigatoken does not do {model['type']}"
     if not _splits_in_a_known_way(spec["pre_tokenizer"]):
@@ -121,7 +122,7 @@ class Fast:
         spec["pre_tokenizer"] = splits[0] if len(splits) == 1 else spec["pre_tokenizer"]
         if not tokenizer.allow_special:
             spec["added_tokens"] = [token for token in spec["added_tokens"] if not token["special"]]
-        self._definition = json.dumps(spec)
+        self._definition = msgspec.json.encode(spec).decode()
         self._verdicts = np.zeros(0x110000, np.uint8)
         for run in _DISPUTED:
             self._verdicts[run.start : run.stop] = _RISKY

@@ -50,7 +50,7 @@ def find_tokenizer(source: Any) -> TokenizerFiles:
     name = os.fspath(source)
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name) or name.endswith((".json", ".txt")):
         raise UsageError(f"The tokenizer {name!r} does not exist. {_FORMS}")
-    return _from_folder(name, _on_hub(name), name)
+    return _from_folder(name, _on_hub(name), name, nearby=False)
 
 
 def byte_alphabet() -> list[str]:
@@ -92,12 +92,13 @@ def _from_file(path: Path) -> TokenizerFiles:
     return TokenizerFiles(name, _definition(path), config, lambda: _json(find("config.json")))
 
 
-def _from_folder(name: str, find: Find, where: str) -> TokenizerFiles:
+def _from_folder(name: str, find: Find, where: str, *, nearby: bool = True) -> TokenizerFiles:
     def files(engine: tokenizers.Tokenizer, config: dict[str, Any]) -> TokenizerFiles:
         return TokenizerFiles(name, engine, config, lambda: _json(find("config.json")))
 
     if path := find("tokenizer.json"):
-        return files(_definition(path), _config(find))
+        engine = _definition(path)
+        return files(engine, _config(find, ask_twice=nearby or not _only_gpt2s_eos(engine)))
     for words, merges in _PAIRS.items():
         if (words_path := find(words)) and (merges_path := find(merges)):
             config = _config(find)
@@ -139,9 +140,17 @@ def _on_hub(name: str) -> Find:
     return find
 
 
-def _config(find: Find) -> dict[str, Any]:
+def _config(find: Find, *, ask_twice: bool = True) -> dict[str, Any]:
     config = _json(find("tokenizer_config.json"))
-    return config if "eos_token" in config else _json(find("special_tokens_map.json")) | config
+    if "eos_token" in config or not ask_twice:
+        return config
+    return _json(find("special_tokens_map.json")) | config
+
+
+def _only_gpt2s_eos(engine: tokenizers.Tokenizer) -> bool:
+    """Then there is no other token to name, and a request to the Hub can be spared."""
+    added = engine.get_added_tokens_decoder().values()
+    return [token.content for token in added] == ["<|endoftext|>"]
 
 
 def _text(path: Path) -> str:

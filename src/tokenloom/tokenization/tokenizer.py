@@ -1,14 +1,15 @@
 """A tokenizer as plain data: its definition, and the ids that frame each document."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+import numpy as np
 import tokenizers
 
 from tokenloom.core.errors import UsageError, quoted
-from tokenloom.core.hashing import digest
+from tokenloom.core.hashing import checksum
 from tokenloom.tokenization.files import TokenizerFiles, find_tokenizer
 
 Choice = str | int | bool | None
@@ -85,7 +86,7 @@ def load_tokenizer(
         name=files.name,
         kind=files.kind or type(engine.model).__name__.lower(),
         definition=engine.to_str(),
-        fingerprint=digest(sorted(zip(vocabulary.values(), vocabulary, strict=True))),
+        fingerprint=_fingerprint(vocabulary),
         vocab_size=max(vocabulary.values()) + 1,
         bos_id=ids.chosen("bos", bos, own_bos),
         eos_id=ids.chosen("eos", eos, own_eos),
@@ -109,8 +110,19 @@ def make_decoder(definition: str, bos: int | None, eos: int | None) -> Callable[
 
 
 def parsed(tokenizer: Tokenizer) -> dict[str, Any]:
-    """The definition as a dict of the caller's own."""
-    return dict(json.loads(tokenizer.definition))
+    """The definition as a dict of the caller's own. Its large "model" stays unparsed."""
+    parts = msgspec.json.decode(tokenizer.definition, type=dict[str, msgspec.Raw])
+    return {key: raw if key == "model" else msgspec.json.decode(raw) for key, raw in parts.items()}
+
+
+def _fingerprint(vocabulary: dict[str, int]) -> str:
+    """Of the ids in order, then their tokens' lengths, then the tokens. It may never change."""
+    tokens = list(vocabulary)
+    if len(set(vocabulary.values())) < len(tokens):
+        tokens.sort()
+    tokens.sort(key=vocabulary.__getitem__)
+    numbers = np.array([sorted(vocabulary.values()), list(map(len, tokens))], "<i8")
+    return checksum(numbers.tobytes() + "".join(tokens).encode())
 
 
 def _frame(engine: tokenizers.Tokenizer) -> tuple[list[int], list[int]]:
