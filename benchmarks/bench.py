@@ -14,7 +14,7 @@ import numpy as np
 import tokenloom as tl
 from benchmarks import environment
 from benchmarks.corpus import SUFFIX, Corpus, to_line, write_in_turn
-from benchmarks.measuring import Run, run
+from benchmarks.measuring import Run, run, warm
 from benchmarks.report import say
 
 WORKERS = 2
@@ -72,6 +72,7 @@ class Bench:
 
     def build(self, source: Path, out: Path) -> Run:
         """Build with the command line. Its cache is empty, so it pays for hashing the input."""
+        warm(source)
         with self.fresh_folder() as cache:
             return run(
                 *(sys.executable, "-m", "tokenloom", "build", source, "--out", out),

@@ -50,6 +50,14 @@ def run(*command: object, env: Mapping[str, str] = {}, open_files: int = 0) -> R
         return Run(**json.load(report), stdout=done.stdout)
 
 
+def warm(*folders: Path) -> None:
+    """Bring files into the page cache, from which a virtual machine may drop them at any time."""
+    for path in (path for folder in folders for path in folder.rglob("*") if path.is_file()):
+        with open(path, "rb", buffering=0) as file:
+            while file.read(1 << 22):
+                pass
+
+
 def job(python: Path | str, name: str, *arguments: object, open_files: int = 0) -> Run:
     """Run a module of `benchmarks.jobs`."""
     return run(python, "-m", f"benchmarks.jobs.{name}", *arguments, open_files=open_files)

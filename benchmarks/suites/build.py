@@ -9,7 +9,7 @@ import tokenloom as tl
 from benchmarks.bench import WORKERS, Bench
 from benchmarks.corpus import Corpus, sample, write_evenly
 from benchmarks.environment import pins
-from benchmarks.measuring import job, medians, require_same_tokens
+from benchmarks.measuring import job, medians, require_same_tokens, warm
 from benchmarks.report import Result
 
 # datatrove would need ten minutes or more for a gigabyte. On this much, starting up is a few
@@ -34,6 +34,7 @@ def measure(bench: Bench) -> Iterator[Result]:
             return corpus.size / 1e6 / bench.build(corpus.folder, out).seconds
 
     def peer(name: str, text: Corpus, expected: int) -> float:
+        warm(text.folder)
         with bench.fresh_folder() as out:
             run = job(python, f"build_{name}", text.folder, out, tokenizer, WORKERS)
         require_same_tokens(name, run.output["tokens"], expected)

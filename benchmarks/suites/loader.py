@@ -9,7 +9,7 @@ import tokenloom as tl
 from benchmarks.bench import Bench
 from benchmarks.environment import pins
 from benchmarks.jobs.timing import ROWS, SEQ_LEN
-from benchmarks.measuring import job, medians, require_same_tokens
+from benchmarks.measuring import job, medians, require_same_tokens, warm
 from benchmarks.report import Result, say
 
 UNIT = "M tokens/s"
@@ -19,7 +19,8 @@ def measure(bench: Bench) -> Iterator[Result]:
     python, flat = bench.peers, bench.flat
     tokens = tl.open(bench.dataset).num_tokens
 
-    def speed(python: Path | str, name: str, *arguments: object) -> float:
+    def speed(python: Path | str, name: str, *arguments: str | Path) -> float:
+        warm(Path(arguments[-1]))
         output = job(python, f"load_{name}", *arguments).output
         require_same_tokens(name, output["tokens"], tokens)
         return output["tokens_per_second"] / 1e6

@@ -8,7 +8,7 @@ from statistics import median
 
 from benchmarks.bench import Bench
 from benchmarks.jobs.timing import ROWS, SEQ_LEN
-from benchmarks.measuring import job, medians
+from benchmarks.measuring import job, medians, warm
 from benchmarks.report import Result
 from benchmarks.stores import write_many_shards, write_sparse
 
@@ -45,6 +45,7 @@ def _first_batch(bench: Bench) -> Iterator[Result]:
 
 def _many_shards(bench: Bench) -> Iterator[Result]:
     def speed(dataset: Path, open_files: int = 0) -> float:
+        warm(dataset)
         run = job(sys.executable, "load_tokenloom", dataset, open_files=open_files)
         return run.output["tokens_per_second"] / 1e6
 

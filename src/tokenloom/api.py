@@ -84,9 +84,12 @@ def build_with_summary(sources: Any, out: PathLike, **options: Any) -> "Summary"
     skip_bad = one_of("--on-error", options["on_error"], ("stop", "skip")) == "skip"
     reading = ReadOptions(**some("text_field", "encoding"))
     paths, folder = _sources(sources), _path(out, "--out")
-    tokenizer = load_tokenizer(options["tokenizer"], **some("bos", "eos", "allow_special"))
-    engine = choose_engine(tokenizer, options["engine"])
-    output = Tokenizing(tokenizer, engine, **some("val_fraction"))
+
+    def output() -> Tokenizing:
+        tokenizer = load_tokenizer(options["tokenizer"], **some("bos", "eos", "allow_special"))
+        engine = choose_engine(tokenizer, options["engine"])
+        return Tokenizing(tokenizer, engine, **some("val_fraction"))
+
     return run_build(
         paths, folder, reading, output, skip_bad=skip_bad, workers=workers, quiet=options["quiet"]
     )

@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,7 +12,9 @@ import msgspec
 from tokenloom.building.commit import join
 from tokenloom.building.execute import execute
 from tokenloom.building.job import Job
+from tokenloom.building.local import warm_up
 from tokenloom.building.plan import plan
+from tokenloom.building.pool import Pool
 from tokenloom.building.rejects import REJECTS, list_rejects
 from tokenloom.building.summary import Summary
 from tokenloom.building.tokenizing import Tokenizing, describe
@@ -20,14 +23,14 @@ from tokenloom.core.wording import by_reason
 from tokenloom.sources.finding import find_files
 from tokenloom.sources.options import ReadOptions
 from tokenloom.store.folder import claim
-from tokenloom.store.manifest import Manifest
+from tokenloom.store.manifest import MANIFEST, Manifest
 
 
 def run_build(
     sources: Sequence[str],
     out: Path,
     reading: ReadOptions,
-    output: Tokenizing,
+    make_output: Callable[[], Tokenizing],
     *,
     skip_bad: bool,
     workers: int | None,
@@ -37,9 +40,16 @@ def run_build(
     started = time.monotonic()
     found = find_files(sources, reading, avoid=str(out))
     units = plan(found.files, reading)
-    with claim(out, notify=lambda notice: print(one_line(notice), file=sys.stderr)) as folder:
+    with ExitStack() as stack:
+        pool = stack.enter_context(Pool())
+        if not (out / MANIFEST).exists():
+            warm_up(pool, units, workers)
+        output = make_output()
+        folder = stack.enter_context(
+            claim(out, notify=lambda notice: print(one_line(notice), file=sys.stderr))
+        )
         job = Job(folder, reading, output, skip_bad)
-        outcomes, tokens = execute(job, units, workers=workers, quiet=quiet)
+        outcomes, tokens = execute(job, units, pool, workers=workers, quiet=quiet)
         receipts = [outcome.receipt for outcome in outcomes]
         joined = join(found, units, receipts)
         rejects = [receipt.rejects for receipt in receipts]

@@ -3,12 +3,12 @@
 import os
 import time
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 
 from tokenloom.building.job import Job
 from tokenloom.building.local import run_locally
 from tokenloom.building.plan import Unit
+from tokenloom.building.pool import Pool
 from tokenloom.building.progress import Progress
 from tokenloom.building.receipts import sound_receipt
 from tokenloom.building.run import Outcome
@@ -20,7 +20,7 @@ _SAVE_EVERY = 60.0
 
 
 def execute(
-    job: Job, units: Sequence[Unit], *, workers: int | None, quiet: bool
+    job: Job, units: Sequence[Unit], pool: Pool, *, workers: int | None, quiet: bool
 ) -> tuple[list[Outcome], int]:
     """The outcomes in the units' order, with their files safely on disk, and the tokens made."""
     cache = ChecksumCache(job.folder.path)
@@ -38,8 +38,9 @@ def execute(
     try:
         with (
             Progress([units[i].size for i in todo], quiet=quiet) as progress,
-            closing(run_locally(job, [units[i] for i in todo], workers, progress)) as finished,
+            pool,  # it ends here, so that no worker outlives the claim on the folder
         ):
+            finished = run_locally(job, [units[i] for i in todo], pool, workers, progress)
             for number, outcome in finished:
                 outcomes[todo[number]] = outcome
                 progress.finish(number, reused=outcome.reused)

@@ -11,6 +11,7 @@ from tokenloom.building.plan import Unit
 from tokenloom.building.pool import Pool
 from tokenloom.building.progress import Progress
 from tokenloom.building.run import Outcome, run_unit
+from tokenloom.building.tokenizing import TOP_SPEED
 
 _WORTH_A_PROCESS = 1.0
 """Seconds of work. Starting a worker and loading its tokenizer takes half of that."""
@@ -27,8 +28,15 @@ def usable_cores() -> int:
     return min(cores or 1, -(-quota // period))
 
 
+def warm_up(pool: Pool, units: Sequence[Unit], workers: int | None) -> None:
+    """Start the workers that these units will need even at the best of speeds."""
+    sure = int(2 * sum(unit.weight for unit in units) / TOP_SPEED / _WORTH_A_PROCESS)
+    if (size := min(workers or usable_cores(), len(units), sure)) > 1:
+        pool.warm_up(size)
+
+
 def run_locally(
-    job: Job, units: Sequence[Unit], workers: int | None, progress: Progress
+    job: Job, units: Sequence[Unit], pool: Pool, workers: int | None, progress: Progress
 ) -> Generator[tuple[int, Outcome], None, None]:
     """Each unit's index and outcome, as they finish.
 
@@ -53,25 +61,25 @@ def run_locally(
     waiting = sorted(range(len(units)), key=lambda index: (seconds[index], -index))
     waiting_work = sum(seconds)
     running: dict[Future[Outcome], tuple[int, int]] = {}
-    with Pool(job, min(workers, len(units))) as pool:
+    pool.start(job, min(workers, len(units)))
 
-        def start_more() -> None:
-            nonlocal waiting_work
-            while waiting and sum(cores for _, cores in running.values()) < workers:
-                begun = sum(seconds[i] * progress.share_left(i) for i, _ in running.values())
-                index = waiting.pop()
-                cores = cores_for(index, waiting_work + begun)
-                waiting_work -= seconds[index]
-                unit, report = units[index], partial(progress.advance, index)
-                future = pool.submit(run_unit, unit, cores, about=str(unit), report=report)
-                running[future] = index, cores
+    def start_more() -> None:
+        nonlocal waiting_work
+        while waiting and sum(cores for _, cores in running.values()) < workers:
+            begun = sum(seconds[i] * progress.share_left(i) for i, _ in running.values())
+            index = waiting.pop()
+            cores = cores_for(index, waiting_work + begun)
+            waiting_work -= seconds[index]
+            unit, report = units[index], partial(progress.advance, index)
+            future = pool.submit(run_unit, unit, cores, about=str(unit), report=report)
+            running[future] = index, cores
 
+    start_more()
+    while running:
+        finished = wait(running, return_when=FIRST_COMPLETED).done
+        outcomes = [(running.pop(future)[0], future.result()) for future in finished]
         start_more()
-        while running:
-            finished = wait(running, return_when=FIRST_COMPLETED).done
-            outcomes = [(running.pop(future)[0], future.result()) for future in finished]
-            start_more()
-            yield from outcomes
+        yield from outcomes
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Worker processes that need no `__main__` guard, and cannot outlive or hang their parent.
 
 `multiprocessing` either forks, which is unsafe beside threads, or imports the user's script again.
-These workers are fresh interpreters that import only what their tasks name. Each is served by one
+These workers are fresh interpreters that import only what their tasks need. Each is served by one
 thread, so a dead worker is simply the end of its socket.
 """
 
@@ -27,7 +27,7 @@ T = TypeVar("T")
 # Ctrl-C reaches the whole process group, and is the parent's to handle.
 _START = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[2:];"
-    f"from {__name__} import serve; serve(int(sys.argv[1]))"
+    f"import tokenloom.building.run; from {__name__} import serve; serve(int(sys.argv[1]))"
 )
 _ONE_THREAD = {
     "TOKENIZERS_PARALLELISM": "false",
@@ -55,25 +55,34 @@ class _Worker:
 
 
 class Pool:
-    """Calls `function(context, report, *arguments)` in up to `size` processes."""
+    """Calls `function(context, report, *arguments)` in worker processes."""
 
-    def __init__(self, context: object, size: int) -> None:
-        import cloudpickle
-
-        self._context: bytes = cloudpickle.dumps(context)
-        self._size = size
-        self._threads = ThreadPoolExecutor(size, "tokenloom-pool")
+    def __init__(self) -> None:
+        self._context = b""
+        self._size = 0
+        self._threads = ThreadPoolExecutor(1)
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
         self._workers: list[_Worker] = []
 
     def __enter__(self) -> Self:
+        return self
+
+    def warm_up(self, size: int) -> None:
+        """Start workers early, so that they import while the context is being made."""
         try:
-            for _ in range(self._size):
+            while len(self._workers) < size:
                 self._workers.append(_Worker())
                 self._idle.put(self._workers[-1])
         except OSError as error:
-            self.__exit__()
             raise Error(f"Cannot start a worker: {error.strerror}. Use fewer --workers.") from error
+
+    def start(self, context: object, size: int) -> Self:
+        """Call it once, before any task."""
+        import cloudpickle
+
+        self.warm_up(size)
+        self._context, self._size = cloudpickle.dumps(context), size
+        self._threads = ThreadPoolExecutor(size, "tokenloom-pool")
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -81,7 +90,8 @@ class Pool:
         for worker in self._workers:
             worker.process.kill()
         self._threads.shutdown()
-        for worker in self._workers:
+        while self._workers:
+            worker = self._workers.pop()
             worker.process.communicate()
             worker.connection.close()
 

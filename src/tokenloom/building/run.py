@@ -26,6 +26,7 @@ from tokenloom.store.manifest import Ledger
 
 Report = Callable[[int, int], None]
 """Takes the bytes read and the tokens made since its last call."""
+_REPORT_EVERY = 0.25
 
 
 class Outcome(NamedTuple):
@@ -61,13 +62,15 @@ def _make(job: Job, report: Report, unit: Unit, cores: int) -> tuple[Receipt, in
     writers = {split: job.output.writer(job.folder) for split in job.output.splits}
     rejects = RejectsWriter(job.folder)
     dropped: Counter[str] = Counter()
-    kept = rerouted = reported = 0
+    kept = rerouted = reported = tokens = 0
+    due = time.monotonic() + _REPORT_EVERY
     with ExitStack() as stack:
         stack.callback(rejects.abandon)
         for writer in writers.values():
             stack.callback(writer.abandon)
         if cores > 1:
-            results = stack.enter_context(Pool(job, cores)).map(_process, blocks, about=str(unit))
+            pool = stack.enter_context(Pool()).start(job, cores)
+            results = pool.map(_process, blocks, about=str(unit))
         else:
             results = map(job.output.process, blocks)
         for done in results:
@@ -80,8 +83,11 @@ def _make(job: Job, report: Report, unit: Unit, cores: int) -> tuple[Receipt, in
             kept += done.kept
             rerouted += done.rerouted
             dropped += done.dropped + Counter(bad.reason for bad in done.bad)
-            report(reader.bytes - reported, done.tokens)
-            reported = reader.bytes
+            tokens += done.tokens
+            if time.monotonic() > due:
+                report(reader.bytes - reported, tokens)
+                reported, tokens, due = reader.bytes, 0, time.monotonic() + _REPORT_EVERY
+        report(reader.bytes - reported, tokens)
         splits = {split: writer.finish() for split, writer in writers.items()}
         ledger = Ledger(kept + dropped.total(), kept, dict(sorted(dropped.items())))
         records = reader.records if unit.span else 0

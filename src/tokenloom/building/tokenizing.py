@@ -21,6 +21,7 @@ from tokenloom.tokenization.encoder import Encoder, Engine
 from tokenloom.tokenization.reference import Ids
 from tokenloom.tokenization.tokenizer import Tokenizer
 
+TOP_SPEED = 100e6
 _UNCUTTABLE = (
     "unbroken text",
     f"over {MAX_UNCUT >> 20} MiB of text without a place where the tokenizer breaks it, which is "
@@ -102,7 +103,7 @@ class Tokenizing:
     @property
     def speed(self) -> float:
         """Roughly, in bytes a second on one core. It only decides whether workers pay off."""
-        return 2e6 if self.engine.name == "tokenizers" else 100e6
+        return 2e6 if self.engine.name == "tokenizers" else TOP_SPEED
 
     @cached_property
     def _encoder(self) -> Encoder:

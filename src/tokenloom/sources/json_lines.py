@@ -32,12 +32,13 @@ def read(stream: Stream, place: Place, options: ReadOptions) -> Iterator[Block]:
 
 
 def _lines(data: bytes) -> list[memoryview]:
-    if len(data) > 1 << 24:  # one huge line and a few others: spare the array of flags
-        ends = [data.find(b"\n")]
-        while ends[-1] + 1 < len(data):
-            ends.append(data.find(b"\n", ends[-1] + 1))
-    else:
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 10).tolist()
+    """`find` is quicker for long lines, and NumPy for short ones."""
+    ends: list[int] = []
+    at = 0
+    while at < len(data) and len(ends) < 16 + at // 1024:
+        at = data.find(b"\n", at) + 1
+        ends.append(at - 1)
+    ends += (np.flatnonzero(np.frombuffer(data, np.uint8, offset=at) == 10) + at).tolist()
     view = memoryview(data)
     return [view[start + 1 : end] for start, end in zip([-1, *ends], ends, strict=False)]
 

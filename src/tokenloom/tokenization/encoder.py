@@ -10,9 +10,9 @@ from tokenloom.tokenization import cutting, fast
 from tokenloom.tokenization.reference import Ids, Reference
 from tokenloom.tokenization.tokenizer import Tokenizer
 
-_SAMPLE = 512
+_SAMPLE = 256
 _SAMPLE_EVERY = 1 << 21
-"""Characters. The reference is so much slower that this costs 2% of the time."""
+"""Characters. The reference is so much slower that this costs 1% of the time."""
 _GROUP = 8
 
 
