@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import require
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -25,6 +27,5 @@ def private_cache(tmp_path_factory):
 def fixtures():
     """Real files from other projects, which are kept beside the repository and not in it."""
     folder = Path(__file__).parents[2] / "shared" / "fixtures"
-    if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("../shared/fixtures is missing")
+    require(folder.is_dir(), "../shared/fixtures is missing")
     return folder

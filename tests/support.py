@@ -1,12 +1,17 @@
 """What several test modules need: making input, and looking at output."""
 
+import io
 import json
+import os
 import subprocess
 import sys
 import sysconfig
+import tarfile
+import zipfile
 from functools import cache
 from pathlib import Path
 
+import pytest
 import tokenizers
 from huggingface_hub import hf_hub_download
 
@@ -17,6 +22,29 @@ EOS = 256
 
 def jsonl(texts, field="text"):
     return "".join(json.dumps({field: text}) + "\n" for text in texts).encode()
+
+
+def tar(members):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        for name, data in members.items():
+            data = data.encode() if isinstance(data, str) else data
+            header = tarfile.TarInfo(name)
+            header.size = len(data)
+            archive.addfile(header, io.BytesIO(data))
+    return file.getvalue()
+
+
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, data in members.items():
+            archive.writestr(zipfile.ZipInfo(name), data, method)
+    return file.getvalue()
+
+
+def require(present, reason):
+    """Skip for something that the system lacks, except in CI."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def put(path, data):
@@ -44,8 +72,25 @@ def manifest_of(folder):
     return json.loads((folder / "manifest.json").read_text())
 
 
+def ledger_of(folder):
+    ledger = manifest_of(folder)["ledger"]
+    return ledger["read"], ledger["kept"], ledger["dropped"]
+
+
+def rejects_of(folder):
+    return [json.loads(line) for line in (folder / "rejects.jsonl").read_text().splitlines()]
+
+
 def contents(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def dataset_of(folder):
+    """The manifest and the shards that it names, without what earlier builds left."""
+    manifest = manifest_of(folder)
+    shards = [shard for split in manifest["splits"].values() for shard in split["shards"]]
+    names = [f"shards/{name}.{role}" for shard in shards for role, name in shard["files"].items()]
+    return manifest, [(folder / name).read_bytes() for name in names]
 
 
 def cli(*arguments, **options):

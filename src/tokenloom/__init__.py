@@ -11,8 +11,8 @@ The names in `__all__` are public. The packages below it are internal, and may c
 
 __version__ = "0.1.0"
 
-from tokenloom.api import build, open, write
-from tokenloom.core.documents import Origin
+from tokenloom.api import build, clean, open, write
+from tokenloom.core.documents import Origin, Reject
 from tokenloom.core.errors import Error
 from tokenloom.loading.loader import Loader
 from tokenloom.loading.mix import Mix
@@ -29,7 +29,9 @@ __all__ = [
     "Mix",
     "Origin",
     "RandomWindows",
+    "Reject",
     "build",
+    "clean",
     "open",
     "write",
 ]

@@ -1,11 +1,11 @@
-"""`open`, `build` and `write`: they check options and wire the packages together.
+"""`open`, `build`, `clean` and `write`: they check options and wire the packages together.
 
 The building half is imported when it is used, so that a training job loads little but NumPy.
 """
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +14,13 @@ from tokenloom.store.dataset import Dataset, Decode, Stored
 from tokenloom.store.manifest import MANIFEST
 
 if TYPE_CHECKING:
+    from tokenloom.building.build import Request
     from tokenloom.building.summary import Summary
 
 PathLike = str | os.PathLike[str]
+Globs = str | Iterable[str]
+Step = str | Callable[[str], Any]
+Steps = Step | Iterable[Step]
 
 
 def open(path: PathLike, *, split: str = "train") -> Dataset:
@@ -37,8 +41,16 @@ def build(
     eos: str | int | bool | None = None,
     allow_special: bool = False,
     engine: str = "auto",
+    format: str | None = None,
+    include: Globs = (),
+    exclude: Globs = (),
+    split_on: str | None = None,
     encoding: str | None = None,
+    clean: Steps = (),
+    min_tokens: int | None = None,
+    max_tokens: int | None = None,
     on_error: str = "stop",
+    prune: bool = False,
     quiet: bool = False,
 ) -> Dataset:
     """Tokenize files into a dataset at `out`, and return its train split.
@@ -58,8 +70,15 @@ def build(
             By default the tokenizer's BOS if it adds one, and its EOS.
         allow_special: Turn text such as `<|endoftext|>` into its control id.
         engine: "reference" turns the fast path off. The output is the same.
+        format: Of all records, whatever the files' names, such as "jsonl", "csv" or "text".
+        include, exclude: Globs for the files of folders and the members of archives.
+        split_on: Cut plain text at each "line", at each "blank-line", or at this marker.
         encoding: Of text that is not UTF-8 and has no byte order mark.
+        clean: Steps, in order. Each is a name such as "ftfy" or "min-chars=200", or a function
+            from a text to a text, a list of texts, or `tl.Reject(reason)`.
+        min_tokens, max_tokens: Drop documents outside these lengths, BOS and EOS included.
         on_error: "stop" at a bad record, or "skip" it and list it in `rejects.jsonl`.
+        prune: Remove the shards of earlier builds. A job that still reads them will fail.
         quiet: Print no progress and no summary.
     """
     summary = build_with_summary(**locals())
@@ -68,31 +87,75 @@ def build(
     return open(out)
 
 
-def build_with_summary(sources: Any, out: PathLike, **options: Any) -> "Summary":
+def build_with_summary(**options: Any) -> "Summary":
     """The body of `build`, which the command line shares. It takes every option of `build`."""
     from tokenloom.building.build import run_build
     from tokenloom.building.tokenizing import Tokenizing
-    from tokenloom.sources.options import ReadOptions
     from tokenloom.tokenization.encoder import choose_engine
     from tokenloom.tokenization.tokenizer import load_tokenizer
 
-    def some(*names: str) -> dict[str, Any]:
-        return {name: options[name] for name in names}
+    def output() -> Tokenizing:
+        ends = _some(options, "bos", "eos", "allow_special")
+        tokenizer = load_tokenizer(options["tokenizer"], **ends)
+        engine = choose_engine(tokenizer, options["engine"])
+        limits = _some(options, "val_fraction", "min_tokens", "max_tokens")
+        return Tokenizing(tokenizer, engine, **limits)
+
+    return run_build(_request(options), output)
+
+
+def clean(
+    sources: PathLike | Iterable[PathLike],
+    out: PathLike,
+    *,
+    clean: Steps = (),
+    workers: int | None = None,
+    text_field: str = "text",
+    format: str | None = None,
+    include: Globs = (),
+    exclude: Globs = (),
+    split_on: str | None = None,
+    encoding: str | None = None,
+    on_error: str = "stop",
+    prune: bool = False,
+    quiet: bool = False,
+) -> Path:
+    """Write cleaned text as `.jsonl.zst` files, and return their folder. Options are `build`'s.
+
+    Building from that folder gives the tokens and origins of building with the same steps.
+    """
+    summary = clean_with_summary(**locals())
+    if not quiet:
+        print(summary, file=sys.stderr)
+    return _path(out, "--out")
+
+
+def clean_with_summary(**options: Any) -> "Summary":
+    from tokenloom.building.build import run_build
+    from tokenloom.building.cleaned_text import CleanedText
+
+    return run_build(_request(options), CleanedText, text=True)
+
+
+def _request(options: dict[str, Any]) -> "Request":
+    from tokenloom.building.build import Request
+    from tokenloom.cleaning.cleaner import Cleaner
+    from tokenloom.sources.options import ReadOptions
 
     workers = options["workers"]
-    workers = None if workers is None else whole_number("--workers", workers, minimum=1)
-    skip_bad = one_of("--on-error", options["on_error"], ("stop", "skip")) == "skip"
-    reading = ReadOptions(**some("text_field", "encoding"))
-    paths, folder = _sources(sources), _path(out, "--out")
-
-    def output() -> Tokenizing:
-        tokenizer = load_tokenizer(options["tokenizer"], **some("bos", "eos", "allow_special"))
-        engine = choose_engine(tokenizer, options["engine"])
-        return Tokenizing(tokenizer, engine, **some("val_fraction"))
-
-    return run_build(
-        paths, folder, reading, output, skip_bad=skip_bad, workers=workers, quiet=options["quiet"]
+    return Request(
+        sources=_sources(options["sources"]),
+        out=_path(options["out"], "--out"),
+        reading=ReadOptions(**_some(options, *ReadOptions.__dataclass_fields__)),
+        cleaner=Cleaner(options["clean"]),
+        skip_bad=one_of("--on-error", options["on_error"], ("stop", "skip")) == "skip",
+        workers=None if workers is None else whole_number("--workers", workers, minimum=1),
+        **_some(options, "prune", "quiet"),
     )
+
+
+def _some(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: options[name] for name in names}
 
 
 def write(

@@ -13,6 +13,7 @@ from tests.support import (
     build,
     contents,
     jsonl,
+    ledger_of,
     manifest_of,
     origins_of,
     put,
@@ -91,7 +92,7 @@ def test_an_error_in_a_later_range_has_the_line_of_the_whole_file(corpus, tmp_pa
 def test_an_empty_text_is_counted_and_keeps_its_line(tmp_path):
     data = build(put(tmp_path / "a.jsonl", jsonl(["", "hi"])), tmp_path / "d")
     assert (texts_of(data), origins_of(data)) == (["hi"], [("a.jsonl", 2)])
-    assert manifest_of(tmp_path / "d")["ledger"] == {"read": 2, "kept": 1, "dropped": {"empty": 1}}
+    assert ledger_of(tmp_path / "d") == (2, 1, {"empty": 1})
 
 
 def test_input_without_documents_is_an_error(tmp_path):

@@ -4,86 +4,93 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import msgspec
-
-from tokenloom.building.commit import join
+from tokenloom.building.commit import join, prune
 from tokenloom.building.execute import execute
 from tokenloom.building.job import Job
 from tokenloom.building.local import warm_up
-from tokenloom.building.plan import plan
+from tokenloom.building.output import Output
+from tokenloom.building.plan import numbered, plan
 from tokenloom.building.pool import Pool
+from tokenloom.building.receipts import receipt_file
 from tokenloom.building.rejects import REJECTS, list_rejects
 from tokenloom.building.summary import Summary
-from tokenloom.building.tokenizing import Tokenizing, describe
-from tokenloom.core.errors import Error, one_line
+from tokenloom.cleaning.cleaner import Cleaner
+from tokenloom.core.errors import Error, UsageError, one_line
 from tokenloom.core.wording import by_reason
+from tokenloom.sources.cleaned import LISTING
 from tokenloom.sources.finding import find_files
 from tokenloom.sources.options import ReadOptions
 from tokenloom.store.folder import claim
-from tokenloom.store.manifest import MANIFEST, Manifest
+from tokenloom.store.manifest import MANIFEST, Ledger
+
+
+@dataclass(frozen=True)
+class Request:
+    """What `build` and `clean` share."""
+
+    sources: Sequence[str]
+    out: Path
+    reading: ReadOptions
+    cleaner: Cleaner
+    skip_bad: bool
+    workers: int | None
+    prune: bool
+    quiet: bool
 
 
 def run_build(
-    sources: Sequence[str],
-    out: Path,
-    reading: ReadOptions,
-    make_output: Callable[[], Tokenizing],
-    *,
-    skip_bad: bool,
-    workers: int | None,
-    quiet: bool,
+    request: Request, make_output: Callable[[], Output], *, text: bool = False
 ) -> Summary:
-    """Until the last step, readers of `out` see the dataset that was there before, or none."""
-    started = time.monotonic()
-    found = find_files(sources, reading, avoid=str(out))
-    units = plan(found.files, reading)
+    """Until the last step, readers of the folder see what was there before, or nothing."""
+    started, out = time.monotonic(), request.out
+    if (out / (MANIFEST if text else LISTING)).exists():
+        holds = "a dataset" if text else "cleaned text"
+        raise UsageError(f"{out} holds {holds} and was left as it is. Give --out another folder.")
+    found = find_files(request.sources, request.reading, avoid=str(out))
+    units = plan(found.files, request.reading)
+    units = numbered(units) if text else units
     with ExitStack() as stack:
         pool = stack.enter_context(Pool())
-        if not (out / MANIFEST).exists():
-            warm_up(pool, units, workers)
+        if not (out / "receipts").exists():
+            warm_up(pool, units, request.workers)
         output = make_output()
         folder = stack.enter_context(
             claim(out, notify=lambda notice: print(one_line(notice), file=sys.stderr))
         )
-        job = Job(folder, reading, output, skip_bad)
-        outcomes, tokens = execute(job, units, pool, workers=workers, quiet=quiet)
+        job = Job(folder, request.reading, request.cleaner, output, request.skip_bad)
+        outcomes, tokens = execute(job, units, pool, workers=request.workers, quiet=request.quiet)
         receipts = [outcome.receipt for outcome in outcomes]
         joined = join(found, units, receipts)
         rejects = [receipt.rejects for receipt in receipts]
         if not joined.ledger.kept:
-            raise Error(
-                f"No documents are left of the {joined.ledger.read:,} that were read. Dropped: "
-                f"{by_reason(joined.ledger.dropped)}. Check the files and the options"
-                + (
-                    ", or leave out --on-error skip to see the first fault."
-                    if any(rejects)
-                    else "."
-                )
-            )
-        manifest = Manifest(
-            dtype=output.tokenizer.dtype,
-            tokenizer=describe(output.tokenizer),
-            settings={**asdict(reading), **output.settings},
-            libraries=output.libraries,
-            ledger=joined.ledger,
-            files=joined.files,
-            splits=joined.splits,
-            units=msgspec.Raw(msgspec.json.encode(joined.units)),
-        )
+            raise _nothing_left(joined.ledger, skipped_bad=any(rejects))
         list_rejects(folder, zip(joined.units, rejects, strict=True))
-        folder.commit(manifest, output.tokenizer.definition)
+        settings = {**asdict(request.reading), "clean": [s.label for s in request.cleaner.steps]}
+        committed = output.commit(folder, joined, settings, request.cleaner.libraries)
+        needed = {name for receipt in receipts for name, _ in receipt.files()}
+        needed.update(committed.files, (receipt_file(outcome.key) for outcome in outcomes))
+        unused = prune(folder, needed, remove=request.prune)
     return Summary(
         out=str(out),
-        manifest=manifest,
+        committed=committed,
         seconds=time.monotonic() - started,
         input_bytes=sum(file.size for file in found.files),
         units=len(units),
         reused=sum(outcome.reused for outcome in outcomes),
         tokenized=tokens,
-        engine=output.engine,
         rerouted=sum(outcome.rerouted for outcome in outcomes),
         rejects=str(out / REJECTS) if any(rejects) else None,
+        unused_bytes=unused,
+        pruned=request.prune,
+    )
+
+
+def _nothing_left(ledger: Ledger, *, skipped_bad: bool) -> Error:
+    advice = ", or leave out --on-error skip to see the first fault" * skipped_bad
+    return Error(
+        f"No documents are left of the {ledger.read:,} that were read. Dropped: "
+        f"{by_reason(ledger.dropped)}. Check the files and the options{advice}."
     )

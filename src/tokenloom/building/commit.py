@@ -1,17 +1,22 @@
-"""Commit: join the units' receipts into a manifest."""
+"""Commit: join the units' receipts into a manifest, and find what is no longer needed."""
 
+import os
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 import msgspec
 
 from tokenloom.building.plan import Unit
 from tokenloom.building.receipts import Receipt
+from tokenloom.core.errors import naming
 from tokenloom.sources.finding import Found
+from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import FileLedger, Ledger, Shard, Split, UnitInfo
 
 _EXAMPLES = 100
+_OURS = re.compile(r"[0-9a-f]{32}\.[a-z_]+")
 
 
 class Joined(NamedTuple):
@@ -25,18 +30,31 @@ def join(found: Found, units: Sequence[Unit], receipts: Sequence[Receipt]) -> Jo
     shards: dict[str, list[Shard]] = {}
     infos: list[UnitInfo] = []
     ledger = Ledger()
+    skipped = Counter(reason for _, reason in found.skipped)
+    examples = [name for name, _ in found.skipped[:_EXAMPLES]]
     next_record = 1
     for number, (unit, receipt) in enumerate(zip(units, receipts, strict=True)):
         first_record = next_record if unit.span and unit.span[0] else 1
         next_record = first_record + receipt.records
         infos.append(UnitInfo([file.name for file in unit.files], first_record))
         ledger.add(receipt.ledger)
+        skipped.update(receipt.skipped)
+        examples += [f"{unit.files[slot].name}/{member}" for slot, member in receipt.examples]
         for split, made in receipt.splits.items():
             shards.setdefault(split, [])
             shards[split] += [msgspec.structs.replace(shard, unit=number) for shard in made]
-    files = FileLedger(
-        read=len(found.files),
-        skipped=dict(sorted(Counter(reason for _, reason in found.skipped).items())),
-        examples=[name for name, _ in found.skipped[:_EXAMPLES]],
-    )
+    files = FileLedger(len(found.files), dict(sorted(skipped.items())), examples[:_EXAMPLES])
     return Joined({name: Split.of(made) for name, made in shards.items()}, infos, ledger, files)
+
+
+def prune(folder: Folder, needed: Set[str], *, remove: bool) -> int:
+    """The bytes in files that earlier builds wrote and this one does not need."""
+    size = 0
+    for place in ("receipts", "shards", "tokenizer"):
+        with naming(folder.path / place, "prune"):
+            for entry in os.scandir(folder.path / place) if (folder.path / place).is_dir() else ():
+                if f"{place}/{entry.name}" not in needed and _OURS.fullmatch(entry.name):
+                    size += entry.stat().st_size
+                    if remove:
+                        os.unlink(entry)
+    return size

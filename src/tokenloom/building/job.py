@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tokenloom.building.output import Output, Processed
 from tokenloom.building.plan import Unit
-from tokenloom.building.tokenizing import Tokenizing
+from tokenloom.cleaning.cleaner import Cleaner
+from tokenloom.core.documents import Block
 from tokenloom.core.hashing import digest
 from tokenloom.sources.formats import FORMATS
 from tokenloom.sources.options import ReadOptions
@@ -20,11 +22,12 @@ class Job:
 
     folder: Folder
     reading: ReadOptions
-    output: Tokenizing
+    cleaner: Cleaner
+    output: Output
     skip_bad: bool = False
 
     def key(self, unit: Unit, checksums: Sequence[str]) -> str:
-        """A hash of all that decides the unit's output, and nothing else: no names, no places."""
+        """A hash of all that decides the unit's output, and nothing else."""
         formats = [file.format for file in unit.files]
         options = {
             option: getattr(self.reading, option)
@@ -32,9 +35,12 @@ class Job:
             for option in FORMATS[kind].options
         }
         midway = bool(unit.span and unit.span[0])
-        return digest(RECIPE, checksums, formats, midway, options, self.output.identity)
+        steps, output = self.cleaner.identity, self.output.identity(unit)
+        return digest(RECIPE, checksums, formats, midway, options, steps, output)
+
+    def process(self, block: Block) -> Processed:
+        return self.output.process(self.cleaner.clean(block))
 
     @property
     def speed(self) -> float:
-        """Roughly, in bytes a second on one core. It only decides whether workers pay off."""
-        return self.output.speed
+        return 1 / (1 / self.output.speed + sum(1 / step.speed for step in self.cleaner.steps))

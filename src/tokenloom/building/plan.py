@@ -5,17 +5,17 @@ file's own name and rough size, so adding or removing a file disturbs only its g
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import xxhash
 
+from tokenloom.sources import ranges
 from tokenloom.sources.finding import SourceFile
-from tokenloom.sources.formats import without_compression
+from tokenloom.sources.formats import FORMATS, without_compression
 from tokenloom.sources.options import ReadOptions
-from tokenloom.sources.reading import line_ranges
 
 RANGE_BYTES = 64 << 20
-"""Of a large plain file, in one unit."""
+"""Of a large file's text, in one unit."""
 GROUP_BYTES = 8 << 20
 """Of small files, in one unit, on average. A file of half this size is a unit by itself."""
 GROUP_FILES = 512
@@ -27,6 +27,8 @@ class Unit:
 
     files: tuple[SourceFile, ...]
     span: tuple[int, int] | None = None
+    first_record: int = 1
+    """Of the span. Only `numbered` fills it in, since that takes a pass over the file."""
 
     def parts(self) -> Iterator[tuple[SourceFile, int, int]]:
         for file in self.files:
@@ -39,7 +41,7 @@ class Unit:
     @property
     def weight(self) -> int:
         """A guess at its bytes of text."""
-        return self.size if self.span else sum(map(_weight, self.files))
+        return sum((stop - start) * _expansion(file) for file, start, stop in self.parts())
 
     def __str__(self) -> str:
         others = len(self.files) - 1
@@ -56,10 +58,11 @@ def plan(files: Sequence[SourceFile], options: ReadOptions) -> list[Unit]:
             group.clear()
 
     for file in files:
-        weight = _weight(file)
+        weight = file.size * _expansion(file)
         if weight >= GROUP_BYTES // 2:
             end_group()
-            spans = line_ranges(file, options, RANGE_BYTES) if file.size > RANGE_BYTES else []
+            size = RANGE_BYTES // FORMATS[file.format].expansion
+            spans = ranges.cut(file, options, size) if file.size > size else []
             units += [Unit((file,), span) for span in spans] if spans[1:] else [Unit((file,))]
             continue
         group.append(file)
@@ -70,6 +73,16 @@ def plan(files: Sequence[SourceFile], options: ReadOptions) -> list[Unit]:
     return units
 
 
-def _weight(file: SourceFile) -> int:
-    packed = without_compression(file.name) != file.name
-    return file.size * (4 if packed else 1)
+def numbered(units: Sequence[Unit]) -> list[Unit]:
+    done: list[Unit] = []
+    for unit in units:
+        if unit.span and unit.span[0]:
+            file, start, stop = next(done[-1].parts())
+            first = done[-1].first_record + ranges.records_between(file, start, stop)
+            unit = replace(unit, first_record=first)
+        done.append(unit)
+    return done
+
+
+def _expansion(file: SourceFile) -> int:
+    return 4 if without_compression(file.name) != file.name else FORMATS[file.format].expansion

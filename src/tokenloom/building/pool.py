@@ -20,7 +20,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
 
-from tokenloom.core.errors import Error
+from tokenloom.core.errors import Error, UsageError
 
 T = TypeVar("T")
 
@@ -81,7 +81,13 @@ class Pool:
         import cloudpickle
 
         self.warm_up(size)
-        self._context, self._size = cloudpickle.dumps(context), size
+        try:
+            self._context, self._size = cloudpickle.dumps(context), size
+        except Exception as error:
+            raise UsageError(
+                f"A cleaning step cannot be sent to worker processes ({error}). Make what it holds "
+                "inside the step, or pass workers=1."
+            ) from error
         self._threads = ThreadPoolExecutor(size, "tokenloom-pool")
         return self
 

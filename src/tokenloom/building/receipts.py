@@ -15,9 +15,13 @@ class Receipt(Struct):
     splits: dict[str, list[Shard]]
     ledger: Ledger
     records: int
-    """Lines in a unit that is a range, from which the next range's numbers follow."""
+    """Records in a unit that is a range, from which the next range's numbers follow."""
     rejects: Checksum | None = None
     """Names the list of bad records that were skipped."""
+    skipped: dict[str, int] = {}
+    """Members of archives, by reason."""
+    examples: list[tuple[int, str]] = []
+    """The first few of them, each with its file's slot."""
 
     def files(self) -> Iterator[tuple[str, str]]:
         """Each file that the unit wrote, with its checksum."""

@@ -8,7 +8,7 @@ from tokenloom.building.plan import Unit
 from tokenloom.core.documents import BadRecord, Place
 from tokenloom.core.errors import Error, naming, one_line
 from tokenloom.core.files import scratch_name
-from tokenloom.sources.reading import lines_before
+from tokenloom.sources.ranges import records_between
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import UnitInfo, shard_file
 from tokenloom.store.writer import HashedFile
@@ -20,7 +20,7 @@ def stop_at(bad: BadRecord, unit: Unit) -> Error:
     file = unit.files[bad.place.slot]
     where = [bad.place.file or file.path, *filter(None, [bad.place.member])]
     if bad.noun:
-        earlier = lines_before(file, unit.span[0]) if unit.span else 0
+        earlier = records_between(file, 0, unit.span[0]) if unit.span else 0
         where.append(f"{bad.noun} {earlier + bad.record}")
     return Error(one_line(f"{', '.join(where)}: {bad.message} Or pass --on-error skip."))
 

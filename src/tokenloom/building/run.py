@@ -11,15 +11,16 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from tokenloom.building.job import Job
+from tokenloom.building.output import Processed
 from tokenloom.building.plan import Unit
 from tokenloom.building.pool import Pool
 from tokenloom.building.receipts import Receipt, sound_receipt, write_receipt
 from tokenloom.building.rejects import RejectsWriter, stop_at
-from tokenloom.building.tokenizing import Processed
 from tokenloom.core.documents import Block
 from tokenloom.core.errors import Error, naming
 from tokenloom.core.hashing import file_checksum
 from tokenloom.sources.options import BLOCK
+from tokenloom.sources.ranges import content_checksum
 from tokenloom.sources.reading import Reader
 from tokenloom.store.cache import stamp_of
 from tokenloom.store.manifest import Ledger
@@ -27,6 +28,7 @@ from tokenloom.store.manifest import Ledger
 Report = Callable[[int, int], None]
 """Takes the bytes read and the tokens made since its last call."""
 _REPORT_EVERY = 0.25
+_EXAMPLES = 8
 
 
 class Outcome(NamedTuple):
@@ -42,10 +44,7 @@ class Outcome(NamedTuple):
 def run_unit(job: Job, report: Report, unit: Unit, cores: int = 1) -> Outcome:
     """With several `cores`, this process reads and writes, and as many others do the rest."""
     started = time.time_ns()
-    checksums = []
-    for file, start, stop in unit.parts():
-        with naming(file.path, "read"):
-            checksums.append(file_checksum(file.path, start, stop))
+    checksums = [content_checksum(*part) for part in unit.parts()]
     key = job.key(unit, checksums)
     receipt = sound_receipt(job.folder, key, skip_bad=job.skip_bad, checksum_of=file_checksum)
     if receipt:
@@ -58,13 +57,13 @@ def run_unit(job: Job, report: Report, unit: Unit, cores: int = 1) -> Outcome:
 
 def _make(job: Job, report: Report, unit: Unit, cores: int) -> tuple[Receipt, int]:
     reader = Reader(job.reading)
-    blocks = _blocks(reader, unit)
-    writers = {split: job.output.writer(job.folder) for split in job.output.splits}
-    rejects = RejectsWriter(job.folder)
-    dropped: Counter[str] = Counter()
-    kept = rerouted = reported = tokens = 0
+    receipt = Receipt({}, Ledger(), 0)
+    blocks = _blocks(reader, unit, receipt)
+    rerouted = reported = tokens = 0
     due = time.monotonic() + _REPORT_EVERY
     with ExitStack() as stack:
+        writers = {split: job.output.writer(job.folder, unit) for split in job.output.splits}
+        rejects = RejectsWriter(job.folder)
         stack.callback(rejects.abandon)
         for writer in writers.values():
             stack.callback(writer.abandon)
@@ -72,37 +71,45 @@ def _make(job: Job, report: Report, unit: Unit, cores: int) -> tuple[Receipt, in
             pool = stack.enter_context(Pool()).start(job, cores)
             results = pool.map(_process, blocks, about=str(unit))
         else:
-            results = map(job.output.process, blocks)
+            results = map(job.process, blocks)
         for done in results:
-            if done.bad and not job.skip_bad:
+            bad = sorted(done.rest.bad, key=lambda bad: (bad.place.slot, bad.record))
+            if bad and not job.skip_bad:
                 _refuse_changed(unit)
-                raise stop_at(done.bad[0], unit)
-            rejects.add(done.bad)
+                raise stop_at(bad[0], unit)
+            rejects.add(bad)
             for split, part in done.parts.items():
                 writers[split].add(*part)
-            kept += done.kept
+            dropped = done.rest.dropped + Counter(record.reason for record in bad)
+            receipt.ledger.add(Ledger(done.rest.added, done.kept, dropped, done.rest.added))
             rerouted += done.rerouted
-            dropped += done.dropped + Counter(bad.reason for bad in done.bad)
             tokens += done.tokens
             if time.monotonic() > due:
                 report(reader.bytes - reported, tokens)
                 reported, tokens, due = reader.bytes, 0, time.monotonic() + _REPORT_EVERY
         report(reader.bytes - reported, tokens)
-        splits = {split: writer.finish() for split, writer in writers.items()}
-        ledger = Ledger(kept + dropped.total(), kept, dict(sorted(dropped.items())))
-        records = reader.records if unit.span else 0
-        return Receipt(splits, ledger, records, rejects.finish()), rerouted
+        if receipt.ledger.read != receipt.ledger.kept + sum(receipt.ledger.dropped.values()):
+            raise RuntimeError(f"{unit}: documents went uncounted: {receipt.ledger}")
+        receipt.splits = {split: writer.finish() for split, writer in writers.items()}
+        receipt.records = reader.records if unit.span else 0
+        receipt.rejects = rejects.finish()
+        return receipt, rerouted
 
 
 def _process(job: Job, _: Report, block: Block) -> Processed:
-    return job.output.process(block)
+    return job.process(block)
 
 
-def _blocks(reader: Reader, unit: Unit) -> Iterator[Block]:
-    """The unit's documents, with small files gathered into blocks of a worthwhile size."""
+def _blocks(reader: Reader, unit: Unit, receipt: Receipt) -> Iterator[Block]:
+    """The unit's documents in blocks of a worthwhile size. It notes what is read and skipped."""
     gathered, size = Block(), 0
     for slot, (file, start, stop) in enumerate(unit.parts()):
         for block in reader.read(file, slot, start, stop):
+            receipt.ledger.read += len(block.texts) + len(block.bad) + block.dropped.total()
+            for place, reason in block.skipped:
+                receipt.skipped[reason] = receipt.skipped.get(reason, 0) + 1
+                if len(receipt.examples) < _EXAMPLES:
+                    receipt.examples.append((slot, str(place.member)))
             gathered.extend(block)
             size += sum(map(len, block.texts)) + 32 * len(block.texts)
             if size >= BLOCK // 2 or block.bad:

@@ -3,31 +3,34 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tokenloom.building.output import Committed
 from tokenloom.core.errors import printable
 from tokenloom.core.wording import amount, count, duration, size, table
-from tokenloom.store import describe
-from tokenloom.store.manifest import Manifest
-from tokenloom.tokenization.encoder import Engine
 
 
 @dataclass(frozen=True)
 class Summary:
     out: str
-    manifest: Manifest
+    committed: Committed
     seconds: float
     input_bytes: int
     units: int
     reused: int
     tokenized: int
     """Tokens made by this run, as opposed to reused."""
-    engine: Engine
     rerouted: int
     rejects: str | None
+    unused_bytes: int
+    pruned: bool
 
     def facts(self) -> dict[str, Any]:
+        engine = None
+        if self.committed.engine:
+            name, why = self.committed.engine
+            engine = {"name": name, "why": why, "texts_left_to_reference": self.rerouted}
         return {
             "out": self.out,
-            **describe.facts(self.manifest),
+            **self.committed.facts,
             "seconds": round(self.seconds, 3),
             "input_bytes": self.input_bytes,
             "units": {
@@ -36,14 +39,15 @@ class Summary:
                 "reused": self.reused,
             },
             "tokenized": self.tokenized,
-            "engine": {**self.engine._asdict(), "texts_left_to_reference": self.rerouted},
+            "engine": engine,
+            "pruned_bytes" if self.pruned else "unused_bytes": self.unused_bytes,
             "rejects": self.rejects,
         }
 
     def __str__(self) -> str:
-        rows = describe.rows(self.manifest)
-        if self.reused < self.units:
-            rows["engine"] = f"{self.engine.name} ({self.engine.why})"
+        rows = dict(self.committed.rows)
+        if self.reused < self.units and self.committed.engine:
+            rows["engine"] = "{} ({})".format(*self.committed.engine)
         if self.rerouted:
             rows["engine"] += f"; tokenizers took {count(self.rerouted, 'text')} with rare Unicode"
         rows["work"] = (
@@ -53,4 +57,7 @@ class Summary:
         )
         if self.rejects:
             rows["rejects"] = self.rejects
+        if self.unused_bytes:
+            fate = "were removed" if self.pruned else "stay for running jobs; --prune removes them"
+            rows["unused"] = f"{size(self.unused_bytes)} of earlier builds {fate}"
         return printable(f"Built {self.out} in {duration(self.seconds)}\n{table(rows)}")

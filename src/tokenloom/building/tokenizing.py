@@ -1,20 +1,25 @@
 """The output of `build`: each block of documents is split, encoded and written to shards."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import tokenizers
 import xxhash
 
+from tokenloom.building.commit import Joined
+from tokenloom.building.output import Committed, Processed
+from tokenloom.building.plan import Unit
 from tokenloom.core.arrays import Indices
 from tokenloom.core.documents import BadRecord, Block, Place
-from tokenloom.core.errors import UsageError
+from tokenloom.core.errors import UsageError, whole_number
 from tokenloom.core.hashing import checksum, digest
+from tokenloom.store import describe as words
 from tokenloom.store.folder import Folder
-from tokenloom.store.manifest import TokenizerInfo
+from tokenloom.store.manifest import Manifest, TokenizerInfo
 from tokenloom.store.writer import ShardWriter
 from tokenloom.tokenization.cutting import MAX_UNCUT
 from tokenloom.tokenization.encoder import Encoder, Engine
@@ -37,19 +42,6 @@ class Encoded(NamedTuple):
     places: list[Place]
 
 
-@dataclass
-class Processed:
-    """What became of one block."""
-
-    parts: dict[str, Any] = field(default_factory=dict)
-    """The arguments of the writer's `add`, by split."""
-    kept: int = 0
-    dropped: Counter[str] = field(default_factory=Counter)
-    bad: list[BadRecord] = field(default_factory=list)
-    tokens: int = 0
-    rerouted: int = 0
-
-
 def describe(tokenizer: Tokenizer) -> TokenizerInfo:
     return TokenizerInfo(
         name=tokenizer.name,
@@ -68,8 +60,15 @@ class Tokenizing:
     tokenizer: Tokenizer
     engine: Engine
     val_fraction: float = 0.0
+    min_tokens: int | None = None
+    max_tokens: int | None = None
 
     def __post_init__(self) -> None:
+        for name in ("min_tokens", "max_tokens"):
+            if (value := getattr(self, name)) is not None:
+                least = (self.min_tokens or 1) if name == "max_tokens" else 0
+                value = whole_number(f"--{name.replace('_', '-')}", value, minimum=least)
+                object.__setattr__(self, name, value)
         if not (isinstance(self.val_fraction, int | float) and 0 <= self.val_fraction < 1):
             raise UsageError(
                 f"--val-fraction must be at least 0 and below 1, not {self.val_fraction!r}. "
@@ -88,21 +87,25 @@ class Tokenizing:
         return {
             "allow_special": self.tokenizer.allow_special,
             "val_fraction": float(self.val_fraction),
+            "min_tokens": self.min_tokens,
+            "max_tokens": self.max_tokens,
         }
 
     @property
     def libraries(self) -> dict[str, str]:
         return {} if self.tokenizer.kind == "bytes" else {"tokenizers": tokenizers.__version__}
 
+    def identity(self, unit: Unit) -> str:
+        return self._identity
+
     @cached_property
-    def identity(self) -> str:
+    def _identity(self) -> str:
         """The engine is left out, since it never changes the output."""
         info = describe(self.tokenizer)
         return digest(info.checksum, info.bos_id, info.eos_id, self.settings, self.libraries)
 
     @property
     def speed(self) -> float:
-        """Roughly, in bytes a second on one core. It only decides whether workers pay off."""
         return 2e6 if self.engine.name == "tokenizers" else TOP_SPEED
 
     @cached_property
@@ -110,19 +113,31 @@ class Tokenizing:
         return Encoder(self.tokenizer, self.engine)
 
     def process(self, block: Block) -> Processed:
-        """Runs in any process; blocks do not affect each other."""
-        done = Processed(bad=list(block.bad))
-        if not all(block.texts):
-            kept = [i for i, text in enumerate(block.texts) if text]
-            done.dropped["empty"] += len(block.texts) - len(kept)
-            block = block.select(kept)
+        done = Processed(block.keeping([]))
         for split, part in self._split(block).items():
             if part.texts:
                 done.parts[split] = self._encode(part, done)
         return done
 
-    def writer(self, folder: Folder) -> ShardWriter:
+    def writer(self, folder: Folder, unit: Unit) -> ShardWriter:
         return ShardWriter(folder)
+
+    def commit(
+        self, folder: Folder, joined: Joined, settings: dict[str, Any], libraries: Mapping[str, str]
+    ) -> Committed:
+        info = describe(self.tokenizer)
+        manifest = Manifest(
+            dtype=self.tokenizer.dtype,
+            tokenizer=info,
+            settings={**settings, **self.settings},
+            libraries={**libraries, **self.libraries},
+            ledger=joined.ledger,
+            files=joined.files,
+            splits=joined.splits,
+            units=msgspec.Raw(msgspec.json.encode(joined.units)),
+        )
+        folder.commit(manifest, self.tokenizer.definition)
+        return Committed(words.facts(manifest), words.rows(manifest), [info.file], self.engine)
 
     def _split(self, block: Block) -> dict[str, Block]:
         """By a hash of the text, so that duplicates stay together and growth moves nothing."""
@@ -132,7 +147,7 @@ class Tokenizing:
         sides: tuple[list[int], list[int]] = [], []
         for i, text in enumerate(block.texts):
             sides[xxhash.xxh3_64_intdigest(text.encode()) < limit].append(i)
-        return {"train": block.select(sides[0]), "val": block.select(sides[1])}
+        return {"train": block.keeping(sides[0]), "val": block.keeping(sides[1])}
 
     def _encode(self, block: Block, done: Processed) -> Encoded:
         encoder = self._encoder
@@ -143,18 +158,22 @@ class Tokenizing:
         lengths = counts + encoder.frame
         keep = counts >= 0
         for i in np.flatnonzero(~keep).tolist():
-            done.bad.append(BadRecord(block.places[i], block.records[i], *_UNCUTTABLE))
+            done.rest.bad.append(BadRecord(block.places[i], block.records[i], *_UNCUTTABLE))
         for reason, dropped in self._filters(lengths).items():
             if count := int((dropped & keep).sum()):
-                done.dropped[reason] += count
+                done.rest.dropped[reason] += count
                 keep &= ~dropped
         if not keep.all():
             kept = np.flatnonzero(keep).tolist()
-            block, documents = block.select(kept), [documents[i] for i in kept]
+            block, documents = block.keeping(kept), [documents[i] for i in kept]
         tokens = encoder.join(documents)
         done.kept += len(documents)
         done.tokens += len(tokens)
         return Encoded(tokens, lengths[keep], block.records, block.places)
 
     def _filters(self, lengths: Indices) -> dict[str, Any]:
-        return {"no tokens": lengths == 0}
+        return {
+            "no tokens": lengths == 0,
+            "too few tokens": lengths < (self.min_tokens or 0),
+            "too many tokens": lengths > (self.max_tokens or np.inf),
+        }

@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (building.build, inspecting.info, inspecting.show):
+for command in (building.build, building.clean, inspecting.info, inspecting.show):
     app.command()(command)
 
 

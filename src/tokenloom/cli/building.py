@@ -1,6 +1,8 @@
 """The commands that read sources."""
 
-from typing import Annotated
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -37,8 +39,20 @@ def build(
     engine: Annotated[
         str, Option(metavar="auto|reference", help="reference turns the fast path off.")
     ] = "auto",
+    format: shared.Format = None,
+    include: shared.Include = None,
+    exclude: shared.Exclude = None,
+    split_on: shared.SplitOn = None,
     encoding: shared.Encoding = None,
+    clean: shared.Clean = None,
+    min_tokens: Annotated[
+        int | None, Option(metavar="N", help="Drop shorter documents, counting BOS and EOS.")
+    ] = None,
+    max_tokens: Annotated[
+        int | None, Option(metavar="N", help="Drop longer documents, counting BOS and EOS.")
+    ] = None,
     on_error: shared.OnError = "stop",
+    prune: shared.Prune = False,
     quiet: shared.Quiet = False,
     as_json: shared.AsJson = False,
 ) -> None:
@@ -46,10 +60,39 @@ def build(
 
     Run it again to finish an interrupted build, or after the files have changed.
     """
-    options = dict(locals())
-    del options["as_json"]
-    summary = api.build_with_summary(**options)
+    _run(api.build_with_summary, **locals())
+
+
+def clean(
+    sources: shared.Sources,
+    out: shared.Out,
+    clean: shared.Clean = None,
+    workers: shared.Workers = None,
+    text_field: shared.TextField = "text",
+    format: shared.Format = None,
+    include: shared.Include = None,
+    exclude: shared.Exclude = None,
+    split_on: shared.SplitOn = None,
+    encoding: shared.Encoding = None,
+    on_error: shared.OnError = "stop",
+    prune: shared.Prune = False,
+    quiet: shared.Quiet = False,
+    as_json: shared.AsJson = False,
+) -> None:
+    """Write cleaned text as .jsonl.zst, to build from with any tokenizer.
+
+    Each record keeps its origin. Reruns work as for build.
+    """
+    _run(api.clean_with_summary, **locals())
+
+
+def _run(command: Callable[..., Any], as_json: bool, **options: Any) -> None:
+    try:
+        summary = command(**options)
+    except KeyboardInterrupt:
+        print("Interrupted. Run it again to go on; finished work is kept.", file=sys.stderr)
+        sys.exit(130)
     if as_json:
         shared.print_json(summary.facts())
-    elif not quiet:
+    elif not options["quiet"]:
         print(summary)

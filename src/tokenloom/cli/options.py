@@ -16,6 +16,35 @@ Workers = Annotated[
 TextField = Annotated[
     str, Option(metavar="F", help="The field or column with the text; a.b is b inside a.")
 ]
+Format = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="Read all as text, jsonl, json, csv, tsv, unquoted-tsv, parquet, arrow, sqlite, dat, "
+        "tar or zip. Default: by name.",
+    ),
+]
+Include = Annotated[
+    list[str] | None,
+    Option(metavar="GLOB", help="Take only these from folders and archives. Repeatable."),
+]
+Exclude = Annotated[
+    list[str] | None, Option(metavar="GLOB", help="Leave out these files or folders. Repeatable.")
+]
+SplitOn = Annotated[
+    str | None, Option(metavar="line|blank-line|MARKER", help="Cut plain text into documents.")
+]
+Clean = Annotated[
+    list[str] | None,
+    Option(
+        metavar="STEP",
+        help="Repeatable, in order: ftfy[=FORM], normalize[=FORM], strip-trailing-whitespace, "
+        "collapse-blank-lines, collapse-spaces, min-lines=N, min-chars=N, wikitext.",
+    ),
+]
+Prune = Annotated[
+    bool, Option("--prune", help="Remove earlier builds' shards. A job that reads them will fail.")
+]
 Encoding = Annotated[
     str | None, Option(metavar="NAME", help="For text that is not UTF-8, such as cp1252.")
 ]

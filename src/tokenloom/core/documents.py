@@ -1,10 +1,11 @@
 """Documents on their way from a file to a shard, and where they came from."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from tokenloom.core.errors import one_line
+from tokenloom.core.errors import UsageError, one_line
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,23 @@ class Place(NamedTuple):
     file: str | None = None
     """Stands in for the unit's file, when that only passes on text from elsewhere."""
 
+    def inside(self, name: str) -> "Place":
+        return self._replace(member=f"{self.member}/{name}" if self.member else name)
+
+
+class Reject(Exception):
+    """A cleaning step returns or raises it to drop a document. The ledger counts each `reason`."""
+
+    __module__ = "tokenloom"
+
+    def __init__(self, reason: str) -> None:
+        if not (isinstance(reason, str) and reason):
+            raise UsageError(
+                f'A rejection needs a reason, as in tl.Reject("spam"), not {reason!r}.'
+            )
+        super().__init__(reason)
+        self.reason = one_line(reason)
+
 
 class BadRecord(NamedTuple):
     """A record that is no document. It stops the build, or is skipped and listed."""
@@ -56,6 +74,12 @@ class Block:
     records: list[int] = field(default_factory=list)
     places: list[Place] = field(default_factory=list)
     bad: list[BadRecord] = field(default_factory=list)
+    dropped: Counter[str] = field(default_factory=Counter)
+    """Documents, by reason."""
+    added: int = 0
+    """Documents that came from cutting others up."""
+    skipped: list[tuple[Place, str]] = field(default_factory=list)
+    """Members of archives, each with the reason."""
 
     def add(self, text: str, record: int, place: Place) -> None:
         self.texts.append(text)
@@ -67,11 +91,14 @@ class Block:
         self.records += other.records
         self.places += other.places
         self.bad += other.bad
+        if other.dropped:
+            self.dropped += other.dropped
 
-    def select(self, indices: Sequence[int]) -> "Block":
-        """The documents at `indices`, without the bad records."""
-        return Block(
-            [self.texts[i] for i in indices],
-            [self.records[i] for i in indices],
-            [self.places[i] for i in indices],
+    def keeping(self, indices: Sequence[int]) -> "Block":
+        """Only the documents at `indices`. The account of the others is shared, and not copied."""
+        return replace(
+            self,
+            texts=[self.texts[i] for i in indices],
+            records=[self.records[i] for i in indices],
+            places=[self.places[i] for i in indices],
         )

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from tokenloom.core.errors import naming
 
+MARKER = ".tokenloom"
+"""An empty file that claims a folder for tokenloom, and is locked while something writes there."""
+
 
 def scratch_name(folder: Path) -> Path:
     """A path in `folder` that no other process or machine will pick."""

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterator
 
+from tokenloom.core.documents import BadRecord, Place
 from tokenloom.sources.options import MAX_DOCUMENT
 from tokenloom.sources.streams import Stream, Unreadable
 
@@ -61,6 +62,14 @@ def invalid(stream: Stream, error: UnicodeDecodeError) -> tuple[str, str]:
         f"not valid UTF-8 (byte 0x{error.object[error.start]:02x}). If the file is in another "
         "encoding, name it, as in --encoding cp1252.",
     )
+
+
+def decoded(data: bytes | bytearray, stream: Stream, place: Place, record: int) -> str | BadRecord:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        record += data.count(b"\n", 0, error.start) if stream.noun == "line" else 0
+        return BadRecord(place, record, *invalid(stream, error), stream.noun)
 
 
 def whole_lines(stream: Stream) -> Iterator[bytes | None]:

@@ -55,6 +55,12 @@ def text_of(record: Any, field: str) -> str:
 
 def as_text(value: Any, field: str) -> str:
     """A field's value as text. A list of strings holds paragraphs, as in lm_dataformat."""
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError as error:
+            found = f"not valid UTF-8 (byte 0x{value[error.start]:02x}). Mend the record."
+            raise NoText("invalid UTF-8", found) from None
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         value = "\n\n".join(value)
     if not isinstance(value, str):

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tokenloom.core.errors import Error, UsageError, naming, quoted
-from tokenloom.sources.formats import format_by_name
+from tokenloom.core.errors import Error, UsageError, naming, one_of, quoted
+from tokenloom.core.files import MARKER
+from tokenloom.sources import cleaned, selection
+from tokenloom.sources.formats import CHOICES, format_of
 from tokenloom.sources.options import ReadOptions
 
 
@@ -36,10 +38,13 @@ class Found:
 def find_files(sources: Sequence[str], options: ReadOptions, *, avoid: str) -> Found:
     """Every file once, in the order of its path's bytes, whatever the order of `sources`.
 
-    A file that is named, or matched by a glob, is always taken. `avoid` is the output folder.
+    A file that is named, or matched by a glob, is taken whatever its name, unless it is
+    excluded. `avoid` is the output folder.
     """
     if not sources:
         raise UsageError("No sources were given. Name some files, folders or globs.")
+    if options.format is not None:
+        one_of("--format", options.format, CHOICES)
     named = {os.path.abspath(path): path for source in sources for path in _expand(source)}
     avoid = os.path.realpath(avoid)
     for full, path in list(named.items()):
@@ -53,9 +58,14 @@ def find_files(sources: Sequence[str], options: ReadOptions, *, avoid: str) -> F
 
     entries: dict[str, tuple[str, str | None]] = {}
     for full in sorted(folders):
+        if _is_other_output(full):
+            raise Error(
+                f"{named[full]} is a dataset, or the output of a run that has not finished. "
+                "Name the text that it came from, or finish that run."
+            )
         walk = _walk(named[full], os.path.join(full, "").removeprefix(root), {avoid})
         for name, path, reason in walk:
-            entries[name] = path, reason or _reason_to_skip(name, options)
+            entries[name] = path, reason or selection.reason_to_skip_file(name, options)
     entries |= {f.removeprefix(root): (p, None) for f, p in named.items() if f not in folders}
 
     found = Found()
@@ -63,11 +73,12 @@ def find_files(sources: Sequence[str], options: ReadOptions, *, avoid: str) -> F
         path, reason = entries[name]
         if not name.isascii():
             name = os.fsencode(name).decode(errors="backslashreplace")
+        if selection.is_excluded(name, options):
+            reason = "excluded"
         if reason:
             found.skipped.append((name, reason))
         else:
-            kind = options.format or format_by_name(name) or "text"
-            found.files.append(SourceFile(path, name, kind, _stamp(path)))
+            found.files.append(_source_file(path, name, format_of(name, options.format)))
     if not found.files:
         passed = f" Skipped: {quoted(name for name, _ in found.skipped)}." if found.skipped else ""
         raise Error(
@@ -93,31 +104,43 @@ def _expand(source: str) -> list[str]:
 def _walk(folder: str, prefix: str, barred: set[str]) -> Iterator[tuple[str, str, str | None]]:
     """Names, paths and reasons to skip. Links are followed, except back into `barred` folders."""
     barred = barred | {os.path.realpath(folder)}
+    if (parts := cleaned.listed_parts(folder)) is not None:
+        yield from ((prefix + part, os.path.join(folder, part), None) for part in parts)
+        return
     with naming(folder, "list"):
         entries = list(os.scandir(folder))
+    names = {entry.name for entry in entries}
+    saved_by_datasets = "dataset_info.json" in names or "dataset_dict.json" in names
     for entry in entries:
         name = prefix + entry.name
         with naming(entry.path, "read"):
             is_folder = entry.is_dir()
         if is_folder and os.path.realpath(entry.path) in barred:
             continue
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
+        if selection.is_hidden(entry.name):
             yield name + "/" * is_folder, entry.path, "hidden"
-        elif is_folder:
-            yield from _walk(entry.path, name + "/", barred)
+        elif not is_folder:
+            about_data = saved_by_datasets and entry.name in selection.DATASETS_METADATA
+            yield name, entry.path, "metadata" if about_data else None
+        elif _is_other_output(entry.path):
+            yield name + "/", entry.path, "tokenloom's output"
         else:
-            yield name, entry.path, None
+            yield from _walk(entry.path, name + "/", barred)
 
 
-def _reason_to_skip(name: str, options: ReadOptions) -> str | None:
-    return None if options.format or format_by_name(name) else "unknown format"
+def _is_other_output(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, MARKER)) and cleaned.listed_parts(folder) is None
 
 
-def _stamp(path: str) -> tuple[int, int, int]:
+def _source_file(path: str, name: str, kind: str) -> SourceFile:
     try:
         status = os.stat(path)
     except OSError as error:
         raise Error(f"{path}: cannot read: {error.strerror}. Mend it, or --exclude it.") from error
     if not stat.S_ISREG(status.st_mode):
         raise Error(f"{path}: a pipe or device, which cannot be read twice. Save it to a file.")
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    if kind == "sqlite":
+        from tokenloom.sources.sqlite import refuse_unfinished
+
+        refuse_unfinished(path)
+    return SourceFile(path, name, kind, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))

@@ -1,8 +1,9 @@
-"""The table of formats, and how a file's name chooses among them."""
+"""The table of formats, and how a file's name and first bytes choose among them."""
 
 import importlib
 import re
 from collections.abc import Iterator
+from dataclasses import fields
 from typing import NamedTuple
 
 from tokenloom.core.documents import Block, Place
@@ -16,6 +17,8 @@ class Format(NamedTuple):
     extensions: tuple[str, ...]
     options: tuple[str, ...]
     """The fields of `ReadOptions` that affect its documents."""
+    expansion: int = 1
+    """A guess at its bytes of text for each byte of file."""
 
     def read(self, stream: Stream, place: Place, options: ReadOptions) -> Iterator[Block]:
         module = importlib.import_module(f"tokenloom.sources.{self.module}")
@@ -23,15 +26,39 @@ class Format(NamedTuple):
         return blocks
 
 
+_ALL = tuple(field.name for field in fields(ReadOptions))
+_FIELD = ("encoding", "text_field")
 FORMATS = {
     "text": Format("plain_text", ("txt", "text"), ("encoding", "split_on")),
-    "jsonl": Format(
-        "json_lines", ("jsonl", "ndjson", "jsonlines", "json"), ("encoding", "text_field")
-    ),
+    "jsonl": Format("json_lines", ("jsonl", "ndjson", "jsonlines"), _FIELD),
+    "json": Format("json_lines", ("json",), _FIELD),
+    "csv": Format("delimited", ("csv",), _FIELD),
+    "tsv": Format("delimited", ("tsv",), _FIELD),
+    "unquoted-tsv": Format("delimited", (), _FIELD),
+    "parquet": Format("parquet", ("parquet", "parq"), ("text_field",), 3),
+    "arrow": Format("columnar", ("arrow", "arrows", "feather"), ("text_field",)),
+    "sqlite": Format("sqlite", ("db", "sqlite", "sqlite3"), ("text_field",)),
+    "dat": Format("sized", ("dat",), ()),
+    "tar": Format("", ("tar", "tgz", "tbz", "tbz2", "txz", "tzst"), _ALL, 2),
+    "zip": Format("", ("zip",), _ALL, 3),
+    "cleaned": Format("cleaned", (), ()),
+    "auto": Format("", (), _ALL),
 }
+ARCHIVES = ("tar", "zip")
+CHOICES = [name for name in FORMATS if name not in ("auto", "cleaned")]
+CLEANED_SUFFIX = ".cleaned.jsonl.zst"
 
 _BY_EXTENSION = {ext: name for name, entry in FORMATS.items() for ext in entry.extensions}
 _COMPRESSED = re.compile(r"(\.(gz|gzip|zst|zstd|bz2|xz))+\Z", re.IGNORECASE)
+_EXTENSION = re.compile(r"\.([a-z][a-z0-9+]{0,9})\Z", re.IGNORECASE)
+_SIGNS = {
+    "tar": re.compile(rb"(?s).{257}ustar[\0 ]|.{148}[0-7]{6}\0 "),
+    "zip": re.compile(rb"PK(\x03\x04|\x05\x06)"),
+    "parquet": re.compile(rb"PAR1\x15"),
+    "arrow": re.compile(rb"ARROW1\0\0|\xff\xff\xff\xff"),
+    "sqlite": re.compile(rb"SQLite format 3\0"),
+    "json": re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"[^"\n]*"\s*:'),
+}
 
 
 def without_compression(name: str) -> str:
@@ -39,6 +66,25 @@ def without_compression(name: str) -> str:
 
 
 def format_by_name(name: str) -> str | None:
-    """The format that a file's name stands for, if any."""
-    _, dot, extension = without_compression(name).rpartition(".")
-    return _BY_EXTENSION.get(extension.lower()) if dot else None
+    """The format that a name stands for, if any. It is "auto" for a bare `data.xz`."""
+    if name.endswith(CLEANED_SUFFIX):
+        return "cleaned"
+    bare = without_compression(name)
+    if extension := _EXTENSION.search(bare):
+        return _BY_EXTENSION.get(extension[1].lower())
+    return "auto" if bare != name else None
+
+
+def format_of(name: str, chosen: str | None, *, member: bool = False) -> str:
+    """A `chosen` format of records also holds inside archives; one of archives does not."""
+    named = format_by_name(name)
+    if chosen in ARCHIVES:
+        chosen = None if member else chosen
+    elif named in (*ARCHIVES, "auto"):
+        return str(named)
+    return chosen or named or ("text" if _EXTENSION.search(without_compression(name)) else "auto")
+
+
+def format_by_content(head: bytes, chosen: str | None) -> str:
+    found = next((name for name, sign in _SIGNS.items() if sign.match(head)), "text")
+    return found if found in ARCHIVES or chosen in (None, *ARCHIVES) else str(chosen)

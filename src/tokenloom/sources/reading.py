@@ -1,16 +1,15 @@
-"""Reading a file, or a line-aligned range of one, as blocks of documents."""
+"""Reading a file, or a range of one, as blocks of documents. Archives are read through."""
 
 import os
 from collections.abc import Iterator
-from itertools import pairwise
 
 from tokenloom.core.documents import BadRecord, Block, Place
 from tokenloom.core.errors import naming
-from tokenloom.sources.encodings import detect
 from tokenloom.sources.finding import SourceFile
-from tokenloom.sources.formats import FORMATS
-from tokenloom.sources.options import BLOCK, ReadOptions
-from tokenloom.sources.streams import Stream, Unreadable, compression_of, decompressed
+from tokenloom.sources.formats import ARCHIVES, FORMATS, format_by_content, format_of
+from tokenloom.sources.options import ReadOptions
+from tokenloom.sources.selection import reason_to_skip_member
+from tokenloom.sources.streams import OnDisk, Stream, Unreadable, decompressed
 
 
 class Reader:
@@ -21,7 +20,8 @@ class Reader:
         self.bytes = 0
         """Read from disk so far."""
         self.records = 0
-        """Lines in the last file or range."""
+        """Lines or rows in the last file or range."""
+        self._fault: tuple[object, ...] = ()
 
     def read(self, file: SourceFile, slot: int, start: int, stop: int) -> Iterator[Block]:
         """Record numbers count from `start`. A fault in the data comes as a `BadRecord`."""
@@ -39,41 +39,47 @@ class Reader:
 
             stream = Stream(pull)
             stream.midway = start > 0
-            stream.path = file.path if stop - start == file.size else None
+            stream.on_disk = OnDisk(file.path, start, stop, self._count)
             yield from self._read_stream(stream, file.format, Place(slot))
 
-    def _read_stream(self, stream: Stream, kind: str, place: Place) -> Iterator[Block]:
+    def _count(self, size: int) -> None:
+        self.bytes += size
+
+    def _read_stream(
+        self, stream: Stream, kind: str, place: Place, number: int = 1, unless: str | None = None
+    ) -> Iterator[Block]:
+        """`unless` is the reason to skip it, if it turns out to be no archive."""
+        self._fault = ()
         try:
             stream = decompressed(stream)
-            yield from FORMATS[kind].read(stream, place, self._options)
+            stream.number = number
+            if kind == "auto":
+                kind = format_by_content(stream.peek(512), self._options.format)
+            if kind in ARCHIVES:
+                yield from self._read_members(stream, kind, place)
+            elif unless:
+                yield Block(skipped=[(place, unless)])
+            else:
+                yield from FORMATS[kind].read(stream, place, self._options)
         except Unreadable as fault:
-            noun = "line" if stream.records else ""
-            yield Block(
-                bad=[BadRecord(place, stream.records + 1, fault.reason, fault.message, noun)]
-            )
+            if fault.args != self._fault:  # a cut archive fails in a member, and again after it
+                self._fault = fault.args
+                noun = stream.noun if stream.records else ""
+                bad = BadRecord(place, stream.records + 1, fault.reason, fault.message, noun)
+                yield Block(bad=[bad])
         self.records = stream.records
 
+    def _read_members(self, stream: Stream, kind: str, place: Place) -> Iterator[Block]:
+        from tokenloom.sources import archives
 
-def line_ranges(file: SourceFile, options: ReadOptions, size: int) -> list[tuple[int, int]]:
-    """Cut a file into ranges of about `size` bytes, if its records can be read from any line."""
-    starts = [0]
-    with naming(file.path, "read"), open(file.path, "rb") as raw:
-        head = raw.read(1 << 16)
-        plain = not compression_of(head) and detect(head[:1024], options.encoding)[0] == "utf-8"
-        if plain and file.format == "jsonl" and b"\0" not in head:
-            while (at := starts[-1] + size) < file.size - size // 4:
-                raw.seek(at)
-                while (line := raw.readline(BLOCK)) and not line.endswith(b"\n"):
-                    pass
-                if raw.tell() >= file.size:
-                    break
-                starts.append(raw.tell())
-    return list(pairwise([*starts, file.size]))
-
-
-def lines_before(file: SourceFile, offset: int) -> int:
-    count = 0
-    with naming(file.path, "read"), open(file.path, "rb") as raw:
-        while data := raw.read(min(BLOCK, offset - raw.tell())):
-            count += data.count(b"\n")
-    return count
+        members = archives.tar_members(stream) if kind == "tar" else archives.zip_members(stream)
+        for number, (name, content) in enumerate(members, 1):
+            name = name.removeprefix("./")
+            inner = format_of(name, self._options.format, member=True)
+            reason = reason_to_skip_member(name, self._options) if content else "link or device"
+            if content is None or (
+                reason and (reason != "not included" or inner not in (*ARCHIVES, "auto"))
+            ):
+                yield Block(skipped=[(place.inside(name), str(reason))])
+            else:
+                yield from self._read_stream(content, inner, place.inside(name), number, reason)

@@ -5,7 +5,7 @@ import copy
 import lzma
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from isal import igzip_lib
 
@@ -25,6 +25,14 @@ def damaged(found: str) -> Unreadable:
     return Unreadable("damaged file", f"{found}. Fetch or write the file again.")
 
 
+class OnDisk(NamedTuple):
+    path: str
+    start: int
+    stop: int
+    note_read: Callable[[int], None]
+    """Takes the size of each read that goes round the stream, for the progress bar."""
+
+
 class Stream:
     """Bytes from `pull`, which returns some bytes, at most about as many as asked, until it ends.
 
@@ -39,14 +47,18 @@ class Stream:
                 "Unpack the outer ones.",
             )
         self.depth = depth
-        self.path: str | None = None
-        """The file on disk that has exactly these bytes, if one does."""
+        self.on_disk: OnDisk | None = None
+        """Where exactly these bytes lie, if they do."""
+        self.number = 1
+        """Its place among the members of its archive."""
         self.midway = False
         """Whether it starts inside a file, at the start of a line."""
         self.encoding = "UTF-8"
         """What the bytes were before they became UTF-8, for messages."""
         self.records = 0
         """How many lines or rows the format's reader has passed."""
+        self.noun = "line"
+        """What `records` counts."""
         self._pull = pull
         self._ahead = b""
         self._at = 0
@@ -91,12 +103,7 @@ class Stream:
                 if (converted := function(data)) or not data:
                     return converted
 
-        self._pull, self._ahead, self._at, self._fault, self.path = pull, b"", 0, None, None
-
-    def drain(self) -> None:
-        """Read to the end, where compressed streams keep their checksums."""
-        while self.read_some():
-            pass
+        self._pull, self._ahead, self._at, self._fault, self.on_disk = pull, b"", 0, None, None
 
 
 def _zstd() -> Any:

@@ -6,7 +6,7 @@ import msgspec
 
 from tokenloom.core.errors import quoted
 from tokenloom.core.wording import by_reason, count
-from tokenloom.store.manifest import Manifest
+from tokenloom.store.manifest import FileLedger, Ledger, Manifest
 
 
 def facts(manifest: Manifest) -> dict[str, Any]:
@@ -35,16 +35,7 @@ def rows(manifest: Manifest) -> dict[str, str]:
         name: ", ".join(count(split[f"{noun}s"], noun) for noun in ("document", "token", "shard"))
         for name, split in facts(manifest)["splits"].items()
     }
-    ledger, files = manifest.ledger, manifest.files
-    lines["documents"] = (
-        f"read {ledger.read:,}, kept {ledger.kept:,}, dropped {by_reason(ledger.dropped)}"
-    )
-    if files.read:
-        lines["files"] = f"read {files.read:,}, skipped {by_reason(files.skipped)}"
-    if files.examples:
-        shown = files.examples[:8]
-        more = sum(files.skipped.values()) - len(shown)
-        lines["skipped"] = quoted(shown) + (f" and {more:,} more" if more else "")
+    lines |= ledger_rows(manifest.ledger, manifest.files)
     lines["tokenizer"] = f"none, ids stored as {manifest.dtype}"
     if info := manifest.tokenizer:
         ends = {"BOS": info.bos_id, "EOS": info.eos_id}
@@ -53,4 +44,16 @@ def rows(manifest: Manifest) -> dict[str, str]:
         )
     if manifest.columns:
         lines["columns"] = ", ".join(manifest.columns)
+    return lines
+
+
+def ledger_rows(ledger: Ledger, files: FileLedger) -> dict[str, str]:
+    read = f"{ledger.read:,}" + (f" ({ledger.added:,} made by cleaning)" if ledger.added else "")
+    lines = {"documents": f"read {read}, kept {ledger.kept:,}, dropped {by_reason(ledger.dropped)}"}
+    if files.read:
+        lines["files"] = f"read {files.read:,}, skipped {by_reason(files.skipped)}"
+    if files.examples:
+        shown = files.examples[:8]
+        more = sum(files.skipped.values()) - len(shown)
+        lines["skipped"] = quoted(shown) + (f" and {more:,} more" if more else "")
     return lines

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenloom.core.errors import Error, UsageError, naming, quoted
-from tokenloom.core.files import flush_to_disk, write_whole
-from tokenloom.store.manifest import MANIFEST, MARKER, Manifest, is_ours
+from tokenloom.core.files import MARKER, flush_to_disk, write_whole
+from tokenloom.store.manifest import MANIFEST, Manifest, is_ours
 
 _LEFT_BY_THE_SYSTEM = {"lost+found", ".DS_Store"}
 

@@ -8,12 +8,11 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from tokenloom.core.errors import Error, naming, quoted
+from tokenloom.core.files import MARKER
 from tokenloom.core.hashing import digest
 
 VERSION = 1
 MANIFEST = "manifest.json"
-MARKER = ".tokenloom"
-"""An empty file that claims a folder for tokenloom, and is locked while something writes there."""
 
 # A checksum is also a file's name, so the pattern keeps a manifest from pointing anywhere else.
 Checksum = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
@@ -94,8 +93,11 @@ class Ledger(Struct):
     read: int = 0
     kept: int = 0
     dropped: dict[str, int] = {}
+    added: int = 0
+    """How many of `read` came from cleaning steps that cut documents up."""
 
     def add(self, other: "Ledger") -> None:
+        self.added += other.added
         self.read += other.read
         self.kept += other.kept
         for reason, count in other.dropped.items():

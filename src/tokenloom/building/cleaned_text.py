@@ -1,0 +1,113 @@
+"""The output of `clean`: a `.jsonl.zst` for each unit, in which every record has its origin."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from tokenloom.building.commit import Joined
+from tokenloom.building.output import Committed, Processed
+from tokenloom.building.plan import Unit
+from tokenloom.core.documents import Block
+from tokenloom.core.errors import naming
+from tokenloom.core.files import flush_to_disk, scratch_name
+from tokenloom.core.wording import count
+from tokenloom.core.zstd import zstd
+from tokenloom.sources import cleaned
+from tokenloom.sources.formats import CLEANED_SUFFIX
+from tokenloom.store import describe
+from tokenloom.store.folder import Folder
+from tokenloom.store.manifest import Shard
+from tokenloom.store.writer import HashedFile
+
+
+class CleanedText:
+    """Its units need their `first_record`, since origins stand in the files themselves."""
+
+    splits = ("train",)
+    speed = 100e6
+
+    def identity(self, unit: Unit) -> Any:
+        return "cleaned", zstd.zstd_version, [file.name for file in unit.files], unit.first_record
+
+    def process(self, block: Block) -> Processed:
+        parts = {"train": (Block(block.texts, block.records, block.places),)} if block.texts else {}
+        return Processed(block.keeping([]), parts, len(block.texts))
+
+    def writer(self, folder: Folder, unit: Unit) -> "_Writer":
+        return _Writer(folder, unit)
+
+    def commit(
+        self, folder: Folder, joined: Joined, settings: dict[str, Any], libraries: Mapping[str, str]
+    ) -> Committed:
+        """The files get names that sort in order, for other tools. Those of earlier runs go."""
+        shards = joined.splits["train"].shards
+        parts = [f"{i:06}-{s.files['text'][:8]}{CLEANED_SUFFIX}" for i, s in enumerate(shards)]
+        for shard, part in zip(shards, parts, strict=True):
+            _publish(folder, shard.file("text"), part)
+        listing = {
+            "format": "tokenloom-cleaned",
+            "version": cleaned.VERSION,
+            "settings": settings,
+            "libraries": {**libraries, "zstd": zstd.zstd_version},
+            "ledger": msgspec.to_builtins(joined.ledger),
+            "files": msgspec.to_builtins(joined.files),
+            "parts": parts,
+        }
+        encoded = msgspec.json.format(msgspec.json.encode(listing), indent=1) + b"\n"
+        folder.write(cleaned.LISTING, encoded, durable=True)
+        with naming(folder.path, "write"):
+            for name in set(os.listdir(folder.path)) - set(parts):
+                if cleaned.PART.match(name):
+                    (folder.path / name).unlink()
+        rows = {"text": f"{count(joined.ledger.kept, 'document')} in {count(len(parts), 'file')}"}
+        return Committed(listing, rows | describe.ledger_rows(joined.ledger, joined.files), [])
+
+
+def _publish(folder: Folder, shard: str, name: str) -> None:
+    source, target, temporary = (
+        folder.path / shard,
+        folder.path / name,
+        scratch_name(folder.scratch),
+    )
+    with suppress(OSError):
+        if source.samefile(target):
+            return
+    with naming(target, "write"):
+        try:
+            os.link(source, temporary)
+        except OSError:  # a file system without hard links
+            shutil.copyfile(source, temporary)
+            flush_to_disk(temporary)
+        os.replace(temporary, target)
+
+
+class _Writer:
+    def __init__(self, folder: Folder, unit: Unit) -> None:
+        self._unit = unit
+        self._file = HashedFile(folder, "text")
+        self._compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
+        self._documents = 0
+
+    def add(self, block: Block) -> None:
+        files, earlier = self._unit.files, self._unit.first_record - 1
+        records = [
+            cleaned.Record(text, file or files[slot].name, record + earlier, member)
+            for text, record, (slot, member, file) in zip(
+                block.texts, block.records, block.places, strict=True
+            )
+        ]
+        self._file.write(self._compressor.compress(msgspec.json.Encoder().encode_lines(records)))
+        self._documents += len(records)
+
+    def finish(self) -> list[Shard]:
+        if not self._documents:
+            return []
+        self._file.write(self._compressor.flush())
+        return [Shard(self._documents, 0, {"text": self._file.finish()})]
+
+    def abandon(self) -> None:
+        self._file.abandon()

@@ -1,0 +1,148 @@
+"""Tar and zip, as a series of members. Nothing is unpacked to disk."""
+
+import copy
+import lzma
+import struct
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
+
+from tokenloom.sources.as_files import seekable
+from tokenloom.sources.options import BLOCK
+from tokenloom.sources.streams import Stream, Unreadable, damaged
+
+_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, struct.error)
+_SELF_DESCRIBING = (zipfile.ZIP_BZIP2, 93, 95)  # bzip2, zstd and xz
+_MAX_HEADER = 16 << 20
+
+
+class Member(NamedTuple):
+    name: str
+    stream: Stream | None
+    """Good until the next member is asked for. None for a link or a device."""
+
+
+class _Forward:
+    """What `tarfile` needs of a file, if it only moves forward. Its stream mode is much slower."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._position = 0
+        self.ended = False
+        """Whether the latest header was the block of zeros that closes an archive."""
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> None:
+        if position < self._position:
+            raise damaged("a tar header is damaged")
+        while self._position < position and self.read(min(position - self._position, BLOCK)):
+            pass
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= _MAX_HEADER:
+            raise damaged("a tar header is damaged")
+        data = self._stream.read(size)
+        self._position += len(data)
+        return data
+
+
+class _Header(tarfile.TarInfo):
+    """Left alone, `tarfile` takes a damaged or missing header for the end of the archive."""
+
+    @classmethod
+    def fromtarfile(cls, archive: Any) -> Any:
+        source: _Forward = archive.fileobj
+        try:
+            header = super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            kind = type(error).__name__
+            if kind == "EOFHeaderError" or (kind == "EmptyHeaderError" and source.ended):
+                source.ended = True
+                raise
+            if kind in ("EmptyHeaderError", "TruncatedHeaderError"):
+                raise damaged("the tar archive ends too early") from None
+            raise damaged(f"a tar header is damaged ({error}), or this is no tar") from None
+        source.ended = False
+        return header
+
+
+@contextmanager
+def _faults(kind: str, faults: tuple[type[Exception], ...]) -> Iterator[None]:
+    try:
+        yield
+    except faults as error:
+        raise damaged(f"the {kind} archive is damaged or cut short ({error})") from None
+
+
+def tar_members(stream: Stream) -> Iterator[Member]:
+    """Archives that were joined with `cat` are read through."""
+    faults = tarfile.TarError, ValueError, RecursionError, IndexError
+
+    def content(file: IO[bytes]) -> Stream:
+        def pull(size: int) -> bytes:
+            with _faults("tar", faults):
+                return file.read(min(size, BLOCK))
+
+        return Stream(pull, depth=stream.depth + 1)
+
+    with _faults("tar", faults):
+        source: Any = _Forward(stream)
+        archive: Any = tarfile.TarFile(
+            fileobj=source,
+            tarinfo=_Header,
+            ignore_zeros=True,
+            encoding="utf-8",
+            errors="backslashreplace",
+        )
+        while header := archive.next():
+            archive.members.clear()  # there may be millions
+            if header.isfile():
+                yield Member(header.name, content(_tar_content(archive, header)))
+            elif not header.isdir():
+                yield Member(header.name, None)
+
+
+def _tar_content(archive: Any, header: tarfile.TarInfo) -> Any:
+    """Without the buffer that `extractfile` adds, which could read past where we stop."""
+    return archive.extractfile(header).detach()
+
+
+def zip_members(stream: Stream) -> Iterator[Member]:
+    with (
+        seekable(stream, "zip archive") as file,
+        _faults("zip", (*_ZIP_FAULTS, NotImplementedError)),
+        zipfile.ZipFile(file) as archive,
+    ):
+        for entry in archive.infolist():
+            if entry.external_attr >> 28 == 0o12:  # a symbolic link
+                yield Member(entry.filename, None)
+            elif not entry.filename.endswith(("/", "\\")):
+                yield Member(entry.filename, _zip_content(archive, entry, stream.depth + 1))
+
+
+def _zip_content(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, depth: int) -> Stream:
+    """It is opened at the first read, so that a member that is skipped cannot fail."""
+    if entry.compress_type in _SELF_DESCRIBING:
+        # Taken as stored, for our own decompressors, which bound their output.
+        entry = copy.copy(entry)
+        entry.compress_type, entry.file_size = zipfile.ZIP_STORED, entry.compress_size
+        del entry.CRC
+    most = 4096 if entry.compress_type == zipfile.ZIP_LZMA else BLOCK  # its output is unbounded
+    file: Any = None
+
+    def pull(size: int) -> bytes:
+        nonlocal file
+        with _faults("zip", (*_ZIP_FAULTS, OSError)):
+            try:
+                file = file or archive.open(entry)
+            except (RuntimeError, NotImplementedError):
+                what = "has a password" if entry.flag_bits & 1 else "has a rare compression"
+                raise Unreadable("unsupported", f"this member {what}. Unzip it first.") from None
+            return bytes(file.read1(min(size, most)))
+
+    return Stream(pull, depth=depth)

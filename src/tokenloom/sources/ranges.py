@@ -1,0 +1,69 @@
+"""Cutting a large file into ranges that can be read apart: whole lines, or Parquet's row groups."""
+
+from itertools import pairwise
+
+from tokenloom.core.errors import naming
+from tokenloom.core.hashing import digest, file_checksum
+from tokenloom.sources.encodings import detect
+from tokenloom.sources.finding import SourceFile
+from tokenloom.sources.json_lines import opening
+from tokenloom.sources.options import BLOCK, LINE, ReadOptions
+from tokenloom.sources.streams import compression_of
+
+
+def cut(file: SourceFile, options: ReadOptions, size: int) -> list[tuple[int, int]]:
+    """Ranges of about `size` bytes, or a single one if the file cannot be cut."""
+    with naming(file.path, "read"):
+        if file.format == "parquet":
+            from tokenloom.sources import parquet
+
+            starts = parquet.range_starts(file.path, size)
+        else:
+            starts = _line_starts(file, options, size)
+    return list(pairwise([*starts, file.size]))
+
+
+def _line_starts(file: SourceFile, options: ReadOptions, size: int) -> list[int]:
+    starts = [0]
+    with open(file.path, "rb") as raw:
+        head = raw.read(1 << 16)
+        encoding, mark = detect(head[:1024], options.encoding)
+        if file.format in ("jsonl", "json"):
+            by_lines = not opening(head[mark:])
+        else:
+            by_lines = file.format == "text" and options.split_on == LINE
+        plain = encoding == "utf-8" and not compression_of(head) and b"\0" not in head
+        if by_lines and plain and (b"\n" in head or b"\r" not in head):
+            while (at := starts[-1] + size) < file.size - size // 4:
+                raw.seek(at)
+                while (line := raw.readline(BLOCK)) and not line.endswith(b"\n"):
+                    pass
+                if raw.tell() >= file.size:
+                    break
+                starts.append(raw.tell())
+    return starts
+
+
+def records_between(file: SourceFile, start: int, stop: int) -> int:
+    with naming(file.path, "read"):
+        if file.format == "parquet":
+            from tokenloom.sources import parquet
+
+            return parquet.rows_between(file.path, start, stop)
+        count = 0
+        with open(file.path, "rb") as raw:
+            raw.seek(start)
+            while data := raw.read(min(BLOCK, stop - raw.tell())):
+                count += data.count(b"\n")
+        return count
+
+
+def content_checksum(file: SourceFile, start: int, stop: int) -> str:
+    """Of all the bytes that decide a range's documents."""
+    with naming(file.path, "read"):
+        checksum = file_checksum(file.path, start, stop)
+        if file.format != "parquet" or stop - start == file.size:
+            return checksum
+        from tokenloom.sources import parquet
+
+        return digest(checksum, start, file_checksum(file.path, parquet.footer_start(file.path)))

@@ -1,0 +1,57 @@
+"""Which files of a folder, and which members of an archive, are read."""
+
+import fnmatch
+import re
+from functools import lru_cache
+
+from tokenloom.sources.formats import ARCHIVES, format_by_name, without_compression
+from tokenloom.sources.options import ReadOptions
+
+_CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
+DATASETS_METADATA = {"dataset_info.json", "dataset_dict.json", "state.json"}
+"""What `datasets` saves beside its Arrow files."""
+
+
+def is_hidden(part: str) -> bool:
+    return (part.startswith(".") and part not in (".", "..")) or part in _CLUTTER
+
+
+def is_excluded(name: str, options: ReadOptions) -> bool:
+    return _matches(name, options.exclude)
+
+
+def reason_to_skip_file(name: str, options: ReadOptions) -> str | None:
+    """For a file in a folder. `--include` takes the place of the known formats."""
+    if options.include:
+        return None if _matches(name, options.include) else "not included"
+    return None if options.format or format_by_name(name) else "unknown format"
+
+
+def reason_to_skip_member(name: str, options: ReadOptions) -> str | None:
+    """Members of any name are taken, unless `--include` has globs for more than archives."""
+    if any(map(is_hidden, name.split("/"))):
+        return "hidden"
+    if is_excluded(name, options):
+        return "excluded"
+    narrowed = any(format_by_name(glob) not in (*ARCHIVES, "auto") for glob in options.include)
+    return "not included" if narrowed and not _matches(name, options.include) else None
+
+
+def _matches(name: str, globs: tuple[str, ...]) -> bool:
+    """Whether a glob matches the file, or a folder above it, from any folder on."""
+    if not globs:
+        return False
+    pattern, parts = _compiled(globs), name.split("/")
+    paths = [name, without_compression(name), *("/".join(parts[:i]) for i in range(1, len(parts)))]
+    return any(pattern.fullmatch(f"/{path}") for path in paths)
+
+
+@lru_cache
+def _compiled(globs: tuple[str, ...]) -> re.Pattern[str]:
+    def translated(glob: str) -> str:
+        glob = glob.removeprefix("./").replace("**/", "").strip("/")
+        if "/" in glob:
+            return fnmatch.translate(f"*/{glob}")
+        return r"(?s:.*)/(?=[^/]*\Z)" + fnmatch.translate(glob)
+
+    return re.compile("|".join(map(translated, globs)), re.IGNORECASE)
