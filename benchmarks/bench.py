@@ -70,14 +70,14 @@ class Bench:
         np.save(folder / "ends.npy", np.cumsum(lengths))
         return folder
 
-    def build(self, source: Path, out: Path) -> Run:
-        """Build with the command line. Its cache is empty, so it pays for hashing the input."""
+    def build(self, source: Path, out: Path, cache: Path | None = None) -> Run:
+        """Build with the command line. By default its cache is empty, so it hashes the input."""
         warm(source)
-        with self.fresh_folder() as cache:
+        with self.fresh_folder() as empty:
             return run(
                 *(sys.executable, "-m", "tokenloom", "build", source, "--out", out),
                 *("--tokenizer", "gpt2", "--workers", WORKERS),
-                env={"TOKENLOOM_CACHE": str(cache)},
+                env={"TOKENLOOM_CACHE": str(cache or empty)},
             )
 
     @contextmanager

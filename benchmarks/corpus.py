@@ -30,6 +30,9 @@ class Corpus:
         """Bytes of JSON. Counting them also brings the files into the page cache."""
         return sum(map(len, self.lines()))
 
+    def texts(self) -> Iterator[str]:
+        return (json.loads(line)["text"] for line in self.lines())
+
     def lines(self) -> Iterator[bytes]:
         for path in self.files:
             with io.BufferedReader(zstandard.open(path, "rb"), 2**20) as file:

@@ -29,9 +29,10 @@ def main(report: str, open_files: str, *command: str) -> int:
         while True:
             os.wait()
     except ChildProcessError:
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    costs = {"peak_mb": usage.ru_maxrss * 1024 / 1e6, "cpu": usage.ru_utime + usage.ru_stime}
     with open(report, "w") as file:
-        json.dump({"started": started, "seconds": seconds, "peak_mb": peak / 1e6}, file)
+        json.dump({"started": started, "seconds": seconds, **costs}, file)
     return os.waitstatus_to_exitcode(status)
 
 

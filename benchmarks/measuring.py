@@ -25,6 +25,8 @@ class Run:
     """From the start of the process to its exit."""
     peak_mb: float
     """The peak resident memory of the largest process in the tree, as the kernel recorded it."""
+    cpu: float
+    """Seconds of processor time, over the whole tree."""
     stdout: str
 
     @property

@@ -1,9 +1,11 @@
 """A suite is a module with `measure(bench)`, which yields `Result`s, and a line in this table."""
 
-from benchmarks.suites import build, loader, memory, scale
+from benchmarks.suites import build, loader, memory, repair, scale, shapes
 
 SUITES = {
     "build": build.measure,
+    "shapes": shapes.measure,
+    "ftfy": repair.measure,
     "memory": memory.measure,
     "loader": loader.measure,
     "scale": scale.measure,

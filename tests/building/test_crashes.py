@@ -139,7 +139,7 @@ def test_two_builds_into_one_folder_take_turns(world, out):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("spare", "workers"), [(0, 1), (3, 2), (4, 1), (9, 1), (15, 2)])
+@pytest.mark.parametrize(("spare", "workers"), [(0, 1), (3, 2), (4, 1), (9, 1), (11, 2)])
 def test_a_full_disk_names_the_file_and_a_rerun_finishes(world, tmp_path, spare, workers):
     unshare = ["unshare", "--map-root-user", "--mount"]
     works = shutil.which("unshare") and subprocess.run([*unshare, "true"]).returncode == 0

@@ -15,8 +15,8 @@ from tokenloom.cleaning.steps import STEPS
 FORMS = ["NFKC", "NFC", "NFD", "NFKD", "NONE"]
 MOJIBAKE = sorted(set(badness.BADNESS_RE.pattern + "".join(map(chr, range(0x80, 0x100)))))
 TRICKY = [
-    *"\n\n\n\r\x00\x1b\x7f\x85\u2028\ufeff\u206a\xa0<&;# aA1’“ﬁŉ＜＆；ｶﾞ\u3000…™²\u0301\u0327각\u1100",
-    *"\u1161\u11a8\u0b47\u0b3e\u212b\ud83d\ude00😀\u0344\u1e9b´",
+    *"\n\n\n\r\x00\x1b\x7f\x85\u2028\ufeff\u206a\xa0<&;# aA1’“ﬁŉ＜＆；ｶﾞ\u3000",
+    *"…™²\u0301\u0327각\u1100\u1161\u11a8\u0b47\u0b3e\u212b\ud83d\ude00😀\u0344\u1e9b´",
     *["&amp;", "&lt;", "&#x2019;", "amp;", "\r\n", "[31m", "Ã la", "Ã©", "â€™", "Â ", "Ð¿Ñ€Ð¸"],
 ]
 

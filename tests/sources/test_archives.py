@@ -98,7 +98,8 @@ def test_nesting_past_the_limit_is_refused(tmp_path):
 
 
 def c4(fixtures):
-    return [json.loads(line)["text"] for line in (fixtures / "webtext/c4_demo.jsonl").open()]
+    lines = (fixtures / "webtext/c4_demo.jsonl").read_bytes().splitlines()
+    return [json.loads(line)["text"] for line in lines]
 
 
 def test_every_lm_dataformat_file_gives_the_forty(fixtures, tmp_path):

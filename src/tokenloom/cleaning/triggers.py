@@ -78,7 +78,7 @@ class Triggers:
             self._learn(np.unique(trios[flags == 0]))
             flags = self._flags[trios]
         fits = self._fits[0][trios[0]] & self._fits[1][trios[1]] & self._fits[2][trios[2]]
-        return np.where(fits, flags[1] | HARD, flags[1])
+        return np.array(flags[1] | HARD * (fits != 0), np.uint8)
 
     def _learn(self, points: NDArray[np.uint32]) -> None:
         characters = "".join(map(chr, points.tolist()))

@@ -62,8 +62,12 @@ def _block(value: object, succeeded: object, column: str, stream: Stream, place:
 
 
 def _connect(stream: Stream) -> sqlite3.Connection:
+    page = int.from_bytes(stream.peek(18)[16:], "big")
+    data = memoryview(b"") if stream.on_disk else in_memory(stream, "database").getbuffer()
+    # SQLite notices missing pages, but fills a page that is cut short with zeros.
+    if (stream.on_disk.stop if stream.on_disk else len(data)) % (page if page > 1 else 1 << 16):
+        raise damaged("the database ends inside a page")
     if stream.on_disk is None:
-        data = in_memory(stream, "database").getbuffer()
         data[18:20] = b"\1\1"  # a database in memory cannot be in WAL mode
         database = sqlite3.connect(":memory:")
         database.deserialize(data)
