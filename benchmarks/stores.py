@@ -30,6 +30,22 @@ def write_many_shards(path: Path, flat: Path, *, shards: int) -> None:
         folder.commit(Manifest(dtype="uint16", splits={"train": Split.of(written)}), None)
 
 
+def write_lengths(path: Path, lengths: np.ndarray) -> None:
+    """Documents of these lengths, whose tokens are sparse zeros."""
+    shards = []
+    with claim(path) as folder:
+        for index, part in enumerate(np.array_split(lengths, -(-len(lengths) // 500_000))):
+            ends, tokens = HashedFile(folder, "ends"), int(part.sum())
+            ends.write(np.cumsum(part).astype("<i8"))
+            files = {
+                "ends": ends.finish(),
+                "origins": _hole(path, "origins", index, len(part) * ORIGIN.itemsize),
+                "tokens": _hole(path, "tokens", index, tokens * 2),
+            }
+            shards.append(Shard(len(part), tokens, files))
+        folder.commit(Manifest(dtype="uint16", splits={"train": Split.of(shards)}), None)
+
+
 def write_sparse(path: Path, *, tokens: int) -> Manifest:
     """Full-size shards of zeros that take a few MB of disk.
 

@@ -15,6 +15,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ.pop("WORLD_SIZE", None)
 
 

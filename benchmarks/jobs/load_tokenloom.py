@@ -1,4 +1,4 @@
-"""tokenloom: `load_tokenloom DATASET`, with the loader's defaults."""
+"""tokenloom: `load_tokenloom PACKING DATASET...`. Several are mixed, with weights 1, 1/2, ..."""
 
 import sys
 
@@ -14,10 +14,12 @@ def all_four(batch: dict[str, np.ndarray]) -> np.ndarray:
     return inputs
 
 
-def main(path: str) -> None:
-    dataset = tl.open(path)
-    loader = tl.Loader(dataset, seq_len=SEQ_LEN, global_batch_size=ROWS, seed=0)
-    time_batches(loader, all_four, tokens=dataset.num_tokens)
+def main(packing: str, *paths: str) -> None:
+    sources = {path: tl.open(path) for path in paths}
+    weights = {path: 1 / number for number, path in enumerate(paths, 1)}
+    mix = tl.Mix(sources, weights=weights)
+    loader = tl.Loader(mix, seq_len=SEQ_LEN, global_batch_size=ROWS, packing=packing)
+    time_batches(loader, all_four, tokens=sum(data.num_tokens for data in sources.values()))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """A suite is a module with `measure(bench)`, which yields `Result`s, and a line in this table."""
 
-from benchmarks.suites import build, loader, memory, repair, scale, shapes
+from benchmarks.suites import build, loader, memory, packing, repair, scale, shapes
 
 SUITES = {
     "build": build.measure,
@@ -8,5 +8,6 @@ SUITES = {
     "ftfy": repair.measure,
     "memory": memory.measure,
     "loader": loader.measure,
+    "packing": packing.measure,
     "scale": scale.measure,
 }

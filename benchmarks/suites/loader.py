@@ -30,7 +30,7 @@ def measure(bench: Bench) -> Iterator[Result]:
         for name in ("litdata", "megatron"):
             job(python, f"load_{name}", "write", flat, folder / name)
         trials = {
-            "tokenloom": partial(speed, sys.executable, "tokenloom", bench.dataset),
+            "tokenloom": partial(speed, sys.executable, "tokenloom", "concat", bench.dataset),
             "grain": partial(speed, python, "grain", flat),
             "litdata": partial(speed, python, "litdata", "read", folder / "litdata"),
             "megatron-core": partial(speed, python, "megatron", "read", folder / "megatron"),

@@ -46,7 +46,7 @@ def _first_batch(bench: Bench) -> Iterator[Result]:
 def _many_shards(bench: Bench) -> Iterator[Result]:
     def speed(dataset: Path, open_files: int = 0) -> float:
         warm(dataset)
-        run = job(sys.executable, "load_tokenloom", dataset, open_files=open_files)
+        run = job(sys.executable, "load_tokenloom", "concat", dataset, open_files=open_files)
         return run.output["tokens_per_second"] / 1e6
 
     what, unit = f"{SHARDS:,} shards, {OPEN_FILES} open files", "M tokens/s"

@@ -6,7 +6,8 @@
     for batch in tl.Loader(data, seq_len=2048, global_batch_size=512):
         ...
 
-The names in `__all__` are public. The packages below it are internal, and may change.
+The names in `__all__` are public, as are those of the modules in `frameworks` and `compat`. The
+rest is internal, and may change.
 """
 
 __version__ = "0.1.0"
@@ -17,10 +18,14 @@ from tokenloom.core.errors import Error
 from tokenloom.loading.loader import Loader
 from tokenloom.loading.mix import Mix
 from tokenloom.loading.objectives import Causal
+from tokenloom.loading.packing.documents import BestFit, Bucketed, Padded
 from tokenloom.loading.packing.windows import Concat, RandomWindows
+from tokenloom.loading.tracing import Span
 from tokenloom.store.dataset import Dataset
 
 __all__ = [
+    "BestFit",
+    "Bucketed",
     "Causal",
     "Concat",
     "Dataset",
@@ -28,8 +33,10 @@ __all__ = [
     "Loader",
     "Mix",
     "Origin",
+    "Padded",
     "RandomWindows",
     "Reject",
+    "Span",
     "build",
     "clean",
     "open",

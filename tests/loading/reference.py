@@ -58,15 +58,42 @@ def interleaved(weights):
     return trees[0][2]
 
 
-def pack(documents, seq_len, packing):
+def best_fit(lengths, capacity):
+    """Bins, as lists of item numbers."""
+    bins = []
+    for item in sorted(range(len(lengths)), key=lambda item: -lengths[item]):
+        rooms = [capacity - sum(lengths[i] for i in items) for items in bins]
+        if fitting := [(room, b) for b, room in enumerate(rooms) if room >= lengths[item]]:
+            bins[min(fitting)[1]].append(item)
+        else:
+            bins.append([item])
+    return bins
+
+
+def pieces(documents, seq_len, overflow):
+    for d, ids in enumerate(documents):
+        pairs = [((d, i), (d, i + 1)) for i in range(len(ids) - 1)]
+        if len(pairs) > seq_len and overflow != "split":
+            pairs = {"truncate": pairs[:seq_len], "truncate_left": pairs[-seq_len:], "drop": []}[
+                overflow
+            ]
+        yield from (pairs[i : i + seq_len] for i in range(0, len(pairs), seq_len))
+
+
+def pack(documents, seq_len, packing, overflow):
     """An epoch's rows. A row is a list of (input, target), and a token is (document, place)."""
     tokens = [(d, i) for d, ids in enumerate(documents) for i in range(len(ids))]
     pairs = list(itertools.pairwise(tokens))
     if packing == "concat":
         return [pairs[i : i + seq_len] for i in range(0, len(pairs), seq_len)]
-    assert packing == "random"
-    offsets = range(max(1, len(pairs) - seq_len + 1))
-    return [pairs[i : i + seq_len] for i in offsets for _ in range(64)]
+    if packing == "random":
+        offsets = range(max(1, len(pairs) - seq_len + 1))
+        return [pairs[i : i + seq_len] for i in offsets for _ in range(64)]
+    rows = list(pieces(documents, seq_len, overflow))
+    if packing == "best_fit":
+        bins = sorted(best_fit(list(map(len, rows)), seq_len))
+        return [[pair for item in items for pair in rows[item]] for items in bins]
+    return rows
 
 
 def arrays(row, documents, width, pad_id):
@@ -85,25 +112,70 @@ def at(stages, step):
     return stages[max(first for first in stages if first <= step)]
 
 
-def batches(sources, *, seq_len, sizes, weights, seed, shuffle, packing, epochs=None, pad_id=0):
+def batches(
+    sources,
+    *,
+    seq_len,
+    sizes,
+    weights,
+    seed,
+    shuffle,
+    packing,
+    overflow="split",
+    window=1,
+    round_to=1,
+    epochs=None,
+):
     """Global batches as dicts of lists. `sizes` and whole-number `weights` go by first step."""
-    rows = {name: pack(documents, seq_len, packing) for name, documents in sources.items()}
-    taken = dict.fromkeys(sources, 0)
-    current = None
+    rows = {
+        name: pack(documents, seq_len, packing, overflow) for name, documents in sources.items()
+    }
+    used = {name: set() for name in sources}  # the draws that have been delivered
+
+    def row_of(name, number):
+        epoch, place = divmod(number, len(rows[name]))
+        if shuffle == "full" or packing == "random":
+            place = permuted(place, len(rows[name]), draw(key_of("order", seed, name), epoch))
+        return rows[name][place] if epoch < (epochs or math.inf) else []
+
+    def plan(step, size, stage, names):
+        """The next steps' draws: one step, or a window of them under bucketing."""
+        steps = 1
+        if packing == "bucketed":
+            steps = window
+            if len(stage) == 1:
+                (name,) = stage
+                count = len(rows[name])
+                steps = max(1, min(steps, (count - len(used[name]) % count) // size))
+        free = {n: itertools.filterfalse(used[n].__contains__, itertools.count()) for n in sources}
+        draws = [(name, next(free[name])) for name in itertools.islice(names, steps * size)]
+        by_length = sorted(range(len(draws)), key=lambda i: len(row_of(*draws[i])))
+        cut = [sorted(by_length[i : i + size]) for i in range(0, len(draws), size)]
+        order = range(steps)
+        if shuffle != "none":
+            order = sorted(order, key=lambda i: draw(key_of("buckets", seed), step + i))
+        return [[draws[i] for i in cut[number]] for number in order]
+
+    current = current_size = None
     for step in itertools.count():
         stage = {name: weight for name, weight in at(weights, step).items() if weight}
         stage = {name: weight // math.gcd(*stage.values()) for name, weight in stage.items()}
+        size = at(sizes, step)
         if stage != current:
-            current, names = stage, interleaved(stage)
-        batch = []
-        for name in itertools.islice(names, at(sizes, step)):
-            epoch, place = divmod(taken[name], len(rows[name]))
-            taken[name] += 1
-            if shuffle == "full" or packing == "random":
-                place = permuted(place, len(rows[name]), draw(key_of("order", seed, name), epoch))
-            batch.append((name, rows[name][place] if epoch < (epochs or math.inf) else []))
-        if not any(row for _, row in batch):
+            dealt = 0
+        if (stage, size) != (current, current_size):
+            current, current_size, planned = stage, size, []
+        names = itertools.islice(interleaved(stage), dealt, None)
+        planned = planned or plan(step, size, stage, names)
+        draws, dealt = planned.pop(0), dealt + size
+        for name, number in draws:
+            used[name].add(number)
+        batch = [(name, row_of(name, number)) for name, number in draws]
+        if not (longest := max(len(row) for _, row in batch)):
             return
+        width = seq_len
+        if packing == "bucketed":
+            width = min(seq_len, math.ceil(longest / round_to) * round_to)
         turn = draw(key_of("rotation", seed), step) % len(batch) if len(stage) > 1 else 0
-        made = [arrays(row, sources[n], seq_len, pad_id) for n, row in batch[turn:] + batch[:turn]]
+        made = [arrays(row, sources[n], width, 0) for n, row in batch[turn:] + batch[:turn]]
         yield {key: [fields[key] for fields in made] for key in made[0]}

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import tokenloom as tl
 from tests.loading import reference
+from tests.loading.support import numbered
 from tokenloom.core.hashing import draw, key_of
 from tokenloom.loading.permutation import permute
 
@@ -90,3 +91,22 @@ def test_neighbours_in_a_large_shuffle_are_unrelated():
         cells = np.histogram2d(order[:-lag], order[lag:], bins=20)[0]
         assert ((cells - cells.mean()) ** 2 / cells.mean()).sum() < 480  # 361 degrees of freedom
     assert len(set(np.diff(order).tolist())) > size // 2
+
+
+@pytest.mark.parametrize(
+    ("packing", "firsts"),
+    [
+        ("concat", [1501, 1393, 661, 925]),
+        ("best_fit", [2342, 678, 586, 1314]),
+        ("padded", [1895, 521, 428, 751]),
+        ("bucketed", [574, 250, 2134, 1614]),
+    ],
+)
+def test_golden_mixes(tmp_path, packing, firsts):
+    sources = {name: numbered([2 + i * i % 13 for i in range(300)], 1) for name in ("a", "b")}
+    mix = tl.Mix(
+        {name: tl.write(documents, tmp_path / name) for name, documents in sources.items()},
+        weights={0: {"a": 0.7, "b": 0.3}, 5: {"a": 1, "b": 2}},
+    )
+    loader = tl.Loader(mix, seq_len=12, global_batch_size={0: 3, 9: 4}, seed=7, packing=packing)
+    assert loader.batch(20)["input_ids"][:, 0].tolist() == firsts

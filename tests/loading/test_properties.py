@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import tokenloom as tl
 from tests.loading import reference
 from tests.loading.support import joined, numbered, ranks
+from tokenloom.loading.packing import PACKINGS, documents
 from tokenloom.store import column, ends, writer
 
 STEPS = 14
@@ -22,7 +23,7 @@ def stages(values):
 
 
 @pytest.mark.filterwarnings("ignore:global_batch_size")
-@settings(max_examples=200)
+@settings(max_examples=300)
 @given(st.data())
 def test_any_world_size_resumed_anywhere_gives_the_reference_batches(tmp_path_factory, data):
     names = data.draw(st.sampled_from([["default"], ["web", "code"], ["c", "a", "b"]]))
@@ -34,17 +35,24 @@ def test_any_world_size_resumed_anywhere_gives_the_reference_batches(tmp_path_fa
         "seq_len": data.draw(st.integers(1, 12)),
         "seed": data.draw(st.integers(0, 3)),
         "shuffle": data.draw(st.sampled_from(["full", "none"])),
-        "packing": data.draw(st.sampled_from(["concat", "random"])),
+        "packing": data.draw(st.sampled_from(list(PACKINGS))),
     }
+    details = {}
+    if options["packing"] not in ("concat", "random"):
+        overflows = ["split", "truncate", "truncate_left", "drop"]
+        details["overflow"] = data.draw(st.sampled_from(overflows))
+    if options["packing"] == "bucketed":
+        details |= {name: data.draw(st.integers(1, 5)) for name in ("window", "round_to")}
     if len(names) == 1 and options["packing"] != "random":
         options["epochs"] = data.draw(st.sampled_from([None, 1, 2]))
-    expected = list(
-        islice(reference.batches(sources, sizes=sizes, weights=weights, **options), STEPS)
-    )
+    expected = reference.batches(sources, sizes=sizes, weights=weights, **options, **details)
+    expected = list(islice(expected, STEPS))
+    options["packing"] = PACKINGS[options["packing"]](**details)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(writer, "SHARD_TOKENS", data.draw(st.sampled_from([30, 1000])))
         patch.setattr(ends, "MAX_LOADED", data.draw(st.sampled_from([0, 1000])))
+        patch.setattr(documents, "MAX_IN_MEMORY", data.draw(st.sampled_from([0, 1000])))
         patch.setattr(column, "MAP_AFTER", data.draw(st.sampled_from([0, 10**6])))
         patch.setattr("tokenloom.store.file.settled", lambda *_: True)  # written long ago
         folder = tmp_path_factory.mktemp("sources")
@@ -59,4 +67,19 @@ def test_any_world_size_resumed_anywhere_gives_the_reference_batches(tmp_path_fa
         for loader in after:
             loader.load_state_dict(json.loads(state))
         got += joined(after, STEPS - stop, (reference.at(sizes, step) for step in count(stop)))
-    assert got == expected
+        assert got == expected
+        check_addresses(ranks(mix, 1, global_batch_size=sizes, **options)[0], sources, expected)
+
+
+def check_addresses(loader, sources, expected):
+    """Ids are unique, so the batches themselves tell which documents they hold."""
+    for step, batch in enumerate(expected):
+        for spans, ids in zip(loader.trace(step), batch["input_ids"], strict=True):
+            traced = [i for s in spans for i in sources[s.source][s.document][s.start : s.stop]]
+            assert traced == [id_ for id_ in ids if id_]
+    seen = [{id_ for row in batch["input_ids"] for id_ in row} for batch in expected]
+    for name, source in sources.items():
+        for number, ids in list(enumerate(source))[::3]:
+            start = number % 4
+            steps = [step for step, found in enumerate(seen) if step >= start and found & set(ids)]
+            assert loader.steps_of(number, source=name, start=start, stop=len(seen)) == steps

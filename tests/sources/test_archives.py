@@ -116,8 +116,8 @@ def test_every_webtext_file_gives_its_texts(fixtures, tmp_path):
     with pytest.raises(tl.Error, match=r"no_text_field.jsonl.zst, line 1: .*--text-field message"):
         build(folder, tmp_path / "d")
     first, second = (
-        [json.loads(line)["text"] for line in gzip.open(folder / name)]
-        for name in ("000.json.gz", "cc_en_head-0091.jsonl.gz")
+        [json.loads(line)["text"] for line in gzip.decompress(path.read_bytes()).splitlines()]
+        for path in (folder / "000.json.gz", folder / "cc_en_head-0091.jsonl.gz")
     )
     data = build(folder, tmp_path / "d", exclude="no_*")
     assert texts_of(data) == [*first, *c4(fixtures), *second]

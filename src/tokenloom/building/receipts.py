@@ -3,12 +3,11 @@
 import os
 from collections.abc import Callable, Iterator
 
-import msgspec
 from msgspec import Struct
 
-from tokenloom.core.hashing import checksum
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import Checksum, Ledger, Shard, shard_file
+from tokenloom.store.sealed import read_sealed, write_sealed
 
 
 class Receipt(Struct):
@@ -32,34 +31,25 @@ class Receipt(Struct):
             yield shard_file(self.rejects, "rejects"), self.rejects
 
 
-class _Sealed(Struct):
-    checksum: str
-    receipt: msgspec.Raw
-
-
 def receipt_file(key: str) -> str:
     return f"receipts/{key}.json"
 
 
 def write_receipt(folder: Folder, key: str, receipt: Receipt) -> None:
-    body = msgspec.json.encode(receipt)
-    folder.write(receipt_file(key), msgspec.json.encode(_Sealed(checksum(body), msgspec.Raw(body))))
+    write_sealed(folder, receipt_file(key), receipt)
 
 
 def sound_receipt(
     folder: Folder, key: str, *, skip_bad: bool, checksum_of: Callable[[str], str | None]
 ) -> Receipt | None:
     """The unit's receipt, if it has one and all its files are right. Else the unit must run."""
+    receipt = read_sealed(folder.path / receipt_file(key), Receipt)
+    if receipt is None or (receipt.rejects and not skip_bad):
+        return None
     try:
-        sealed = msgspec.json.decode((folder.path / receipt_file(key)).read_bytes(), type=_Sealed)
-        if checksum(bytes(sealed.receipt)) != sealed.checksum:
-            return None
-        receipt = msgspec.json.decode(sealed.receipt, type=Receipt)
-        if receipt.rejects and not skip_bad:
-            return None
         for name, expected in receipt.files():
             if checksum_of(os.path.join(folder.path, name)) != expected:
                 return None
-    except (OSError, ValueError, msgspec.DecodeError):
+    except OSError:
         return None
     return receipt

@@ -1,18 +1,38 @@
 """`Loader`: one rank's position in the stream of batches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from typing import Any
+from typing import Any, TypeVar
 
+from tokenloom.core.errors import UsageError, whole_number
 from tokenloom.loading import state as states
+from tokenloom.loading import tracing
 from tokenloom.loading.mix import Mix
 from tokenloom.loading.objectives import Causal
 from tokenloom.loading.packing.rows import Packing
 from tokenloom.loading.prefetch import batches
-from tokenloom.loading.ranks import choose_share
+from tokenloom.loading.ranks import Share, choose_share
 from tokenloom.loading.stream import Stream
+from tokenloom.loading.summary import summarize
+from tokenloom.loading.tracing import Span
 from tokenloom.loading.window import Batch
 from tokenloom.store.dataset import Dataset
+
+T = TypeVar("T")
+
+
+class Copies:
+    """Tells whether something reads the batches without moving the loader, as workers do."""
+
+    def __init__(self, reader: str | None = None) -> None:
+        self._reader = reader
+
+    def reader(self) -> str | None:
+        return self._reader
+
+    def note_placed(self, step: int) -> None:
+        """The loader's step is right again."""
+        self._reader = None
 
 
 class Loader:
@@ -31,7 +51,8 @@ class Loader:
         epochs, steps: Where to stop, whichever comes first. With neither it is endless.
         drop_last: Drop the last batch of the last epoch if it is not full, and do not pad it.
         shuffle: "full" or "none".
-        packing: How documents become rows: a name, or an object such as `tl.Concat()`.
+        packing: How documents become rows: "concat", "random", "best_fit", "padded" or "bucketed",
+            or an object such as `tl.BestFit(overflow="drop")`.
         objective: What to predict. The default is `tl.Causal()`.
         pad_id: By default the tokenizer's padding id, else its EOS, else 0.
         prefetch: Whether a background thread reads ahead. It never changes a batch or the state.
@@ -77,6 +98,7 @@ class Loader:
         self._step = 0
         self._placed = False  # whether the step was set since the last iteration began
         self._remembered: dict[str, states.SourceState] = {}
+        self._copies = Copies()
 
     def __repr__(self) -> str:
         length = "" if self._stream.length is None else f" of {self._stream.length:,}"
@@ -103,21 +125,31 @@ class Loader:
         One that was put at its end, by `seek` or by a state, first yields nothing, so resuming a
         finished run does not train on it again.
         """
-        if self._step == self._stream.length and not self._placed:
-            self._step = 0
-        self._stream.refuse_absent(self._step, self._stream.length)
-        return self._iterate()
+        return self._deliver(self._share, lambda found: map(self._shaped, found))
 
-    def _iterate(self) -> Iterator[Batch]:
+    def _first_step(self) -> int:
+        """Where a new iteration begins."""
+        return 0 if self._step == self._stream.length and not self._placed else self._step
+
+    def _deliver(
+        self, share: Share, convert: Callable[[Iterator[Batch]], Iterator[T]]
+    ) -> Iterator[T]:
+        """Iterate through an adapter, which may read ahead: only what it hands over is counted."""
+        self._step = self._first_step()
+        self._stream.refuse_absent(self._step, self._stream.length)
+        self._copies.note_placed(self._step)
+        return self._iterate(share, convert)
+
+    def _iterate(
+        self, share: Share, convert: Callable[[Iterator[Batch]], Iterator[T]]
+    ) -> Iterator[T]:
         while self._step != self._stream.length:
             step = self._step
-            with closing(
-                batches(self._stream, self._share, step, background=self._prefetch)
-            ) as rest:
-                for batch in rest:
+            with closing(batches(self._stream, share, step, background=self._prefetch)) as rest:
+                for batch in convert(rest):
                     self._step = step = step + 1
                     self._placed = False
-                    yield self._shaped(batch)
+                    yield batch
                     if self._step != step:  # the caller has moved the loader
                         break
         self._placed = False
@@ -131,9 +163,15 @@ class Loader:
         """Make `step` the next batch, also in the middle of a loop. It reads nothing."""
         self._step = self._stream.checked_step(step, may_be_end=True)
         self._placed = True
+        self._copies.note_placed(self._step)
 
     def state_dict(self, *, step: int | None = None) -> dict[str, Any]:
         """A small, JSON-safe dict that is the same on every rank: as of now, or as of `step`."""
+        if step is None and (reader := self._copies.reader()):
+            raise UsageError(
+                f"{reader} read ahead of your loop, so this loader cannot tell how far you are. "
+                "Pass the number of finished steps, as in loader.state_dict(step=step)."
+            )
         step = self._step if step is None else self._stream.checked_step(step, may_be_end=True)
         return states.to_dict(states.capture(self._stream, step, self._remembered))
 
@@ -145,6 +183,32 @@ class Loader:
         corpus = self._stream.corpus
         gone = set(corpus.names) - corpus.present.keys()
         self._remembered = {name: was for name, was in saved.sources.items() if name in gone}
+
+    def summary(self, *, steps: int | None = None) -> dict[str, Any]:
+        """Rows per epoch, padding, drops, and each source's epochs over `steps`. It prints well.
+
+        `steps` is the loader's length by default. No tokens are read.
+        """
+        steps = None if steps is None else self._stream.checked_step(steps, may_be_end=True)
+        return summarize(self._stream, self._stream.length if steps is None else steps)
+
+    def trace(self, step: int) -> list[list[Span]]:
+        """For each row of `batch(step)`, its documents in order. A padding row has none."""
+        return tracing.trace(self._stream, self._share, self._stream.checked_step(step))
+
+    def steps_of(
+        self, document: int, *, source: str | None = None, start: int = 0, stop: int | None = None
+    ) -> list[int]:
+        """The steps from `start` to before `stop` in which some rank reads a document."""
+        stream = self._stream
+        ends = [end for end in (stop, stream.length) if end is not None]
+        if not ends:
+            raise UsageError(
+                "This loader is endless. Pass stop=, the step at which to stop looking."
+            )
+        stop = stream.checked_step(min(whole_number("stop", end) for end in ends), may_be_end=True)
+        steps = range(whole_number("start", start, minimum=0), stop)
+        return tracing.steps_of(stream, source, document, steps)
 
     def _shaped(self, batch: Batch) -> Batch:
         if (size := self._share.microbatch_size) is None:

@@ -12,3 +12,4 @@ class Causal:
 
     __module__ = "tokenloom"
     _name = "causal"
+    _shift = 1

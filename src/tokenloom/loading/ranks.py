@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +15,9 @@ from tokenloom.core.errors import UsageError, whole_number
 
 @dataclass(frozen=True)
 class Share:
-    rank: int
-    world_size: int
-    microbatch_size: int | None
+    rank: int = 0
+    world_size: int = 1
+    microbatch_size: int | None = None
 
     def slots(self, size: int) -> Indices:
         """Its places in a global batch of `size` rows. A place of `size` or more is padding."""
@@ -45,6 +45,20 @@ class Share:
                     stacklevel=3,
                 )
                 return
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chosen(Share):
+    """A share that a framework has worked out for itself."""
+
+    choose: Callable[[int], Indices]
+    """Stands in for `slots`."""
+
+    def slots(self, size: int) -> Indices:
+        return self.choose(size)
+
+    def height(self, size: int) -> int:
+        return len(self.choose(size))
 
 
 def choose_share(rank: Any, world_size: Any, microbatch_size: Any) -> Share:

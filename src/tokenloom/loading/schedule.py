@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import Any, TypeVar
 
@@ -37,6 +38,17 @@ class Stage:
 
     def row_of(self, step: int) -> int:
         return self.first_row + (step - self.first_step) * self.size
+
+    def taken(self, rows: int) -> Indices:
+        """How many of the stream's first `rows` come from each source, if this stage goes on."""
+        taken = self.blend.taken.copy()
+        for source, count in self.blend.interleave.counts(rows - self.blend.first_row).items():
+            taken[source] += count
+        return taken
+
+    @cached_property
+    def taken_before(self) -> Indices:
+        return self.taken(self.first_row)
 
 
 def _without_repeats(stages: Mapping[int, T]) -> list[tuple[int, T]]:
@@ -91,8 +103,4 @@ class Schedule:
 
     def taken(self, rows: int) -> Indices:
         """How many of the stream's first `rows` come from each source."""
-        blend = self.at_row(rows).blend
-        taken = blend.taken.copy()
-        for source, count in blend.interleave.counts(rows - blend.first_row).items():
-            taken[source] += count
-        return taken
+        return self.at_row(rows).taken(rows)

@@ -1,7 +1,9 @@
 """A loader's state: the step, and enough about the steps before it to refuse a wrong resume."""
 
 import dataclasses
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,6 +15,7 @@ from tokenloom.loading.stream import DEFAULT_NAME, Stream
 from tokenloom.store.manifest import Count
 
 T = TypeVar("T")
+_TEXT = "tokenloom"
 
 
 class SourceState(Struct):
@@ -20,6 +23,7 @@ class SourceState(Struct):
     path: str
     """Only a hint: data may move."""
     split: str
+    overflow: str | None = None
 
 
 class State(Struct):
@@ -41,7 +45,9 @@ class State(Struct):
 def capture(stream: Stream, step: int, remembered: Mapping[str, SourceState]) -> State:
     """`remembered` describes sources that were left out of the mix after their last stage."""
     sources = {
-        name: SourceState(stored.fingerprint, str(stored.folder), stored.split)
+        name: SourceState(
+            stored.fingerprint, str(stored.folder), stored.split, stream.packing._overflow(stored)
+        )
         for name, stored in stream.corpus.present.items()
     }
     return State(
@@ -68,7 +74,15 @@ def to_dict(state: State) -> dict[str, Any]:
     return plain
 
 
+def as_text(state: dict[str, Any]) -> dict[str, str]:
+    """For checkpoint formats that flatten dicts, and then expect the same keys when they load."""
+    return {_TEXT: json.dumps(state)}
+
+
 def from_dict(saved: Any) -> State:
+    if isinstance(saved, Mapping) and isinstance(saved.get(_TEXT), str):
+        with suppress(ValueError):
+            saved = json.loads(saved[_TEXT])
     version = saved.get("order_version") if isinstance(saved, Mapping) else None
     if isinstance(version, int) and version > order.VERSION:
         raise UsageError(
@@ -109,6 +123,11 @@ def refuse_changes(saved: State, stream: Stream) -> None:
                 "Use the same data. To go on with new data, give it a new name in a tl.Mix, with "
                 f"weights={_extended(weights, step, {'new': 1})}",
             )
+        if theirs and now and theirs.overflow != now.overflow:
+            raise refuse(
+                f'"{name}" had overflow="{theirs.overflow}", but now has "{now.overflow}"',
+                f'Give the packing overflow="{theirs.overflow}"',
+            )
     if weights != our_weights:
         wanted = _before(ours.weights, step + 1)[-1][1]
         hint = f' (a lone dataset has the name "{DEFAULT_NAME}")' * (DEFAULT_NAME in saved.sources)
@@ -146,7 +165,9 @@ def _same(name: str, saved: State, ours: State, refuse: Any) -> None:
 
 
 def _options(choice: Any) -> dict[str, Any]:
-    return {"name": choice._name, **dataclasses.asdict(choice)}
+    """`overflow` stands with each source, since its default depends on the kind of data."""
+    options = dataclasses.asdict(choice)
+    return {"name": choice._name, **{k: v for k, v in options.items() if k != "overflow"}}
 
 
 def _shown(value: Any) -> str:

@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import Error, OutOfRange, UsageError, one_of, quoted, whole_number
+from tokenloom.loading.bucketing import BucketedOrder
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.mix import Mix
 from tokenloom.loading.objectives import Causal
 from tokenloom.loading.order import Order, Picks, Shuffle
 from tokenloom.loading.packing import choose_packing
+from tokenloom.loading.packing.documents import Bucketed
 from tokenloom.loading.packing.rows import Packing, Spans
 from tokenloom.loading.ranks import Share
-from tokenloom.loading.schedule import Schedule
+from tokenloom.loading.schedule import Schedule, Stage
 from tokenloom.loading.window import Window
 from tokenloom.store.dataset import Dataset, inside
 
@@ -52,7 +55,7 @@ class Stream:
         self.seq_len = whole_number("seq_len", seq_len, minimum=1)
         self.seed = whole_number("seed", seed)
         self.corpus = _corpus(mix)
-        self.packing = choose_packing(packing)
+        self.packing = choose_packing(packing, self.corpus)
         self.shuffle = one_of("shuffle", shuffle, ("full", "none"))
         if not self.packing._has_epochs:
             self.shuffle = "full"  # the shuffle is what makes its windows random
@@ -62,14 +65,17 @@ class Stream:
                 "This data has features, which need one document in each row. "
                 'Pass packing="padded" or "bucketed".'
             )
-        self.rows = self.packing._rows(self.corpus, self.seq_len)
+        self.rows = self.packing._rows(self.corpus, self.seq_len, self.objective._shift)
         names = self.corpus.names
         by_size = {0: dict(zip(names, self.rows.counts.tolist(), strict=True))}
         self._refuse_empty(mix._stages or {0: dict.fromkeys(names, 1.0)})
         self.schedule = Schedule(global_batch_size, mix._stages or by_size, names)
         self.shuffler = Shuffle(names, self.rows.counts, self.seed, enabled=self.shuffle != "none")
         total = self._total_rows(epochs, drop_last)
-        self.order = Order(self.schedule, self.seq_len, self.seed, total)
+        basis = self.schedule, self.seq_len, self.seed, total
+        self.order = Order(*basis)
+        if isinstance(self.packing, Bucketed):
+            self.order = BucketedOrder(*basis, self.packing, self.shuffler, self._lengths)
         ends = [] if total is None else [self.schedule.step_of(total - 1) + 1]
         ends += [] if steps is None else [whole_number("steps", steps, minimum=0)]
         self.length = min(ends, default=None)
@@ -85,13 +91,16 @@ class Stream:
             )
         return number
 
+    def absent(self, stage: Stage) -> list[str]:
+        sources = stage.blend.interleave.sources
+        return [self.corpus.names[s] for s in sources if not self.corpus.sources[s]]
+
     def refuse_absent(self, first: int, stop: int | None) -> None:
         """Raise if one of these steps draws on a source that was left out of the mix."""
         for stage in self.schedule.stages[self.schedule.number_at(first) :]:
             if stop is not None and stage.first_step >= stop:
                 break
-            sources = stage.blend.interleave.sources
-            if absent := [self.corpus.names[s] for s in sources if not self.corpus.sources[s]]:
+            if absent := self.absent(stage):
                 raise UsageError(
                     f"Step {max(first, stage.first_step):,} draws on {quoted(absent)}, but the mix "
                     f"has only {quoted(self.corpus.present)}. Correct the name in weights, add "
@@ -114,6 +123,16 @@ class Stream:
             )
         picks, spans = self.locate(first, count, share)
         return Window(self.corpus, spans, height, picks.widths, self.pad_id, spent)
+
+    def _lengths(self, sources: Indices, draws: Indices) -> Indices:
+        if absent := [
+            self.corpus.names[s] for s in np.unique(sources) if not self.corpus.sources[s]
+        ]:
+            raise UsageError(
+                f"Bucketing needs the lengths in {quoted(absent)} to tell which rows earlier steps "
+                "used. Keep it among the mix's sources, with no weight from then on."
+            )
+        return self.rows.spans(sources, self.shuffler.rows(sources, draws)).length
 
     def _pad_id(self, pad_id: int | None) -> int:
         if pad_id is None:

@@ -17,7 +17,7 @@ Stamp = tuple[int, int, int]
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("TOKENLOOM_CACHE"):
-        return Path(chosen)
+        return Path(chosen).absolute()
     import platformdirs
 
     return platformdirs.user_cache_path("tokenloom")

@@ -44,6 +44,7 @@ class Column:
         self.dtype = np.result_type(*(dtype for dtype, _ in kinds)) if kinds else np.dtype("u2")
         self._mapped: Mapped | None = None
         self._reads = 0
+        self._loaded: NDArray[Any] | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_mapped": None, "_reads": 0}
@@ -57,18 +58,30 @@ class Column:
             return columns[0]
         return cls(extent for column in columns for extent in column.extents)
 
+    def load(self) -> None:
+        """Hold all of it in memory from now on."""
+        self._loaded = self.read(0, len(self))
+
     def read(self, start: int, stop: int) -> NDArray[Any]:
         return self.read_runs(np.array([start]), np.array([stop - start]))
 
     def read_runs(self, starts: Indices, lengths: Indices) -> NDArray[Any]:
         """The runs, one after another."""
         places = borders(lengths)
+        if self._loaded is not None:
+            return self._loaded.take(
+                np.repeat(starts - places[:-1], lengths) + np.arange(places[-1])
+            )
         out = np.empty(places[-1], self.dtype)
         self.gather(starts, lengths, out, places[:-1])
         return out
 
     def gather(self, starts: Indices, lengths: Indices, out: NDArray[Any], places: Indices) -> None:
         """Copy each run of `length` items at `start` to `out[place:]`. Costs one read a run."""
+        if self._loaded is not None:
+            runs, within = unroll(lengths)
+            out[places[runs] + within] = self._loaded[starts[runs] + within]
+            return
         if not lengths.all():
             starts, lengths, places = (a[lengths > 0] for a in (starts, lengths, places))
         if not len(starts):

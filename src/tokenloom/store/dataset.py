@@ -66,6 +66,15 @@ class Stored:
         """The optional columns. A per-document one has `width` items for each document."""
         return {name: self._optional_column(name) for name in self.manifest.columns}
 
+    def checked(self, index: int) -> int:
+        index = whole_number("A document's index", index)
+        if not -self.documents <= index < self.documents:
+            raise OutOfRange(
+                f"There is no document {index:,}: {self.folder} has {self.documents:,}, "
+                "counted from 0."
+            )
+        return index % self.documents
+
     def origin(self, document: int) -> Origin:
         record, slot, place = self._origins.read(document, document + 1)[0].tolist()
         number = int(np.searchsorted(self._origins.starts, document, "right")) - 1
@@ -158,7 +167,7 @@ class Dataset:
 
     def __getitem__(self, index: int) -> NDArray[np.unsignedinteger]:
         """A document's token ids, in a new array of the stored width."""
-        index = self._checked(index)
+        index = self._stored.checked(index)
         start, stop = self._stored.ends.borders(index, index + 1).tolist()
         return self._stored.tokens.read(start, stop)
 
@@ -189,16 +198,7 @@ class Dataset:
 
     def origin(self, index: int) -> Origin:
         """The file and record that a document came from."""
-        return self._stored.origin(self._checked(index))
-
-    def _checked(self, index: int) -> int:
-        index = whole_number("A document's index", index)
-        if not -len(self) <= index < len(self):
-            raise OutOfRange(
-                f"There is no document {index:,}: {self._stored.folder} has {len(self):,}, "
-                "counted from 0."
-            )
-        return index % len(self)
+        return self._stored.origin(self._stored.checked(index))
 
 
 def inside(dataset: Dataset) -> Stored:

@@ -65,6 +65,11 @@ class Ends:
             return found
         return self._search_on_disk(positions)
 
+    def verify(self) -> None:
+        for extent in self._column.extents:
+            if extent.file:
+                extent.file.verify()
+
     def _in_memory(self, look_ups: int) -> Indices | None:
         count = len(self._column)
         if self._loaded is None and count <= MAX_LOADED:

@@ -7,7 +7,7 @@ import time
 import weakref
 from typing import Any
 
-from tokenloom.core.errors import Error
+from tokenloom.core.errors import Error, naming
 from tokenloom.core.hashing import file_checksum
 from tokenloom.store.cache import settled, stamp_of
 
@@ -52,6 +52,14 @@ class StoredFile:
         self._descriptor = -1
         self._trusted = (0, 0)
 
+    @classmethod
+    def just_checked(cls, path: str, size: int, checksum: str) -> "StoredFile":
+        """Opened at once if there is room, so that it may be deleted while in use."""
+        file = cls(path, size, checksum, time.time_ns())
+        file.release(file.open(descriptor_budget()))
+        file._trusted = file.stamp() or (0, 0)
+        return file
+
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredFile, (self.path, self.size, self.checksum, self.since)
 
@@ -89,6 +97,16 @@ class StoredFile:
             raise Error(f"{self.path}: cannot read: {error.strerror}. {REMEDY}") from error
         return stamp if stamp == self._trusted else None
 
+    def verify(self, fault: str = "damaged") -> None:
+        """Hash all of it."""
+        with naming(self.path, "read"):
+            found = file_checksum(self.path)
+        if found != self.checksum:
+            raise Error(
+                f"{self.path}: {fault}: its checksum is {found}, but should be {self.checksum}. "
+                + REMEDY
+            )
+
     def stamp(self) -> tuple[int, int] | None:
         """The time of change and the size, without opening the file."""
         try:
@@ -106,12 +124,7 @@ class StoredFile:
         stamp, now = stamp_of(status), time.time_ns()
         # An unlinked file shows a new time, but nobody can have written to it by name.
         if status.st_nlink and not settled(stamp, self.since):
-            found = file_checksum(self.path)
-            if found != self.checksum:
-                raise Error(
-                    f"{self.path}: changed while in use: its checksum is {found}, "
-                    f"but should be {self.checksum}. {REMEDY}"
-                )
+            self.verify("changed while in use")
             if abs(now - status.st_ctime_ns) < 3_000_000_000 and not settled(stamp, now):
                 return  # another write within this tick of the file clock would not show
         self._trusted = status.st_ctime_ns, status.st_size

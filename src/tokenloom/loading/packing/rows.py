@@ -5,6 +5,8 @@ from typing import ClassVar, NamedTuple
 
 from tokenloom.core.arrays import Indices
 from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.packing.planning import Tally
+from tokenloom.store.dataset import Stored
 
 
 class Spans(NamedTuple):
@@ -26,9 +28,21 @@ class Rows(ABC):
 
     counts: Indices
     """Each source's rows in an epoch."""
+    tallies: list[Tally]
 
     @abstractmethod
     def spans(self, sources: Indices, rows: Indices) -> Spans: ...
+
+    @abstractmethod
+    def rows_of(self, source: int, document: int, start: int, stop: int) -> list[range]:
+        """The rows that read a document, which is tokens `start` to `stop` of its source."""
+
+    def rows_per_epoch(self, source: int) -> int:
+        return int(self.counts[source])
+
+    def mean_length(self, source: int) -> float:
+        """Positions in a row, without padding."""
+        return self.tallies[source].positions / int(self.counts[source])
 
 
 class Packing(ABC):
@@ -39,4 +53,7 @@ class Packing(ABC):
     _one_document: ClassVar[bool] = False
 
     @abstractmethod
-    def _rows(self, corpus: Corpus, seq_len: int) -> Rows: ...
+    def _rows(self, corpus: Corpus, seq_len: int, shift: int) -> Rows: ...
+
+    def _overflow(self, stored: Stored) -> str | None:
+        return None

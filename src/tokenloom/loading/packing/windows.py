@@ -6,6 +6,7 @@ import numpy as np
 
 from tokenloom.core.arrays import Indices, unroll
 from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.packing.planning import Tally
 from tokenloom.loading.packing.rows import Packing, Rows, Spans
 
 _COPIES = 64
@@ -23,8 +24,8 @@ class Concat(Packing):
     __module__ = "tokenloom"
     _name = "concat"
 
-    def _rows(self, corpus: Corpus, seq_len: int) -> Rows:
-        return _Windows(corpus, seq_len, anywhere=False)
+    def _rows(self, corpus: Corpus, seq_len: int, shift: int) -> Rows:
+        return _Windows(corpus, seq_len, shift, anywhere=False)
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,16 @@ class RandomWindows(Packing):
     _name = "random"
     _has_epochs = False
 
-    def _rows(self, corpus: Corpus, seq_len: int) -> Rows:
-        return _Windows(corpus, seq_len, anywhere=True)
+    def _rows(self, corpus: Corpus, seq_len: int, shift: int) -> Rows:
+        return _Windows(corpus, seq_len, shift, anywhere=True)
 
 
 class _Windows(Rows):
-    def __init__(self, corpus: Corpus, seq_len: int, *, anywhere: bool) -> None:
+    def __init__(self, corpus: Corpus, seq_len: int, shift: int, *, anywhere: bool) -> None:
         self._corpus = corpus
         self._seq_len = seq_len
-        self._targets = np.maximum(np.diff(corpus.token_bases) - 1, 0)
+        self._targets = np.maximum(np.diff(corpus.token_bases) - shift, 0)
+        self.tallies = [Tally(positions=targets) for targets in self._targets.tolist()]
         self._stride = 1 if anywhere else seq_len
         beyond_first = np.maximum(self._targets - seq_len, 0)
         self._offsets = (self._targets > 0) - (-beyond_first // self._stride)
@@ -61,3 +63,17 @@ class _Windows(Rows):
         begins = np.where(within, np.roll(ends, 1), starts[row])
         spans = Spans(row, begins, ends - begins)
         return spans if spans.length.all() else Spans(*(a[spans.length > 0] for a in spans))
+
+    def rows_of(self, source: int, document: int, start: int, stop: int) -> list[range]:
+        stop = min(stop, int(self._targets[source]))
+        first = max(0, (start - self._seq_len) // self._stride + 1)
+        last = min((stop - 1) // self._stride, int(self._offsets[source]) - 1)
+        return [range(first * self._copies, (last + 1) * self._copies)] if start < stop else []
+
+    def rows_per_epoch(self, source: int) -> int:
+        return -(-int(self._targets[source]) // self._seq_len)
+
+    def mean_length(self, source: int) -> float:
+        if self._copies == 1:
+            return super().mean_length(source)
+        return min(int(self._targets[source]), self._seq_len)

@@ -1,0 +1,15 @@
+"""`plan DATASET`: the seconds to a first `best_fit` batch, import included, and the rows."""
+
+import json
+import sys
+import time
+
+if __name__ == "__main__":
+    started = time.perf_counter()
+    import tokenloom as tl
+
+    loader = tl.Loader(tl.open(sys.argv[1]), seq_len=2048, global_batch_size=32, packing="best_fit")
+    next(iter(loader))
+    seconds = time.perf_counter() - started
+    rows = loader.summary()["sources"]["default"]["rows_per_epoch"]
+    print(json.dumps({"seconds": seconds, "rows": rows}))

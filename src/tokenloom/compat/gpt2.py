@@ -1,0 +1,45 @@
+"""The input function of the TPU GPT-2 code."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tokenloom import api
+from tokenloom.core.errors import UsageError, quoted, whole_number
+from tokenloom.loading.loader import Loader
+from tokenloom.store.dataset import Dataset
+
+__all__ = ["gpt2_input"]
+
+
+def gpt2_input(params: Mapping[str, Any]) -> Any:
+    """An endless `tf.data.Dataset` of int32 `(inputs, labels)`: random windows, shifted by one.
+
+    `params` has `dataset` (what `tl.open` takes, or a `Dataset`), `n_ctx`, and this host's
+    `batch_size`. It may have `n_vocab`, and a TPU `context` or `dataset_index` with
+    `dataset_num_shards`. New are `seed`, and `step` to resume from.
+    """
+    from tokenloom.frameworks.tensorflow import dataset
+
+    if missing := [name for name in ("dataset", "n_ctx", "batch_size") if not params.get(name)]:
+        raise UsageError(f"params needs {quoted(missing)}.")
+    data = params["dataset"]
+    data = data if isinstance(data, Dataset) else api.open(data)
+    n_ctx, n_vocab = whole_number("n_ctx", params["n_ctx"], minimum=1), params.get("n_vocab")
+    if data.num_tokens <= n_ctx:
+        raise UsageError(f"A window needs {n_ctx + 1:,} tokens, but there are {data.num_tokens:,}.")
+    if n_vocab and data.vocab_size and data.vocab_size > n_vocab:
+        raise UsageError(f"n_vocab is {n_vocab}, but the data has {data.vocab_size} ids. Raise it.")
+    host, hosts = params.get("dataset_index", 0), params.get("dataset_num_shards", 1)
+    if context := params.get("context"):
+        host, hosts = context.current_input_fn_deployment()[1:3]
+    loader = Loader(
+        data,
+        seq_len=n_ctx,
+        global_batch_size=params["batch_size"] * hosts,
+        seed=params.get("seed") or 0,
+        rank=host,
+        world_size=hosts,
+        packing="random",
+    )
+    loader.seek(params.get("step", 0))
+    return dataset(loader).map(lambda batch: (batch["input_ids"], batch["targets"]))

@@ -1,0 +1,1 @@
+"""Adapters for PyTorch, transformers, JAX and TensorFlow. Each imports its framework."""

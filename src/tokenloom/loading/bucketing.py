@@ -1,0 +1,118 @@
+"""The order under `Bucketed`: windows of whole steps are sorted by length into shuffled batches.
+
+A window is planned as if its stage went on for ever, since a later stage must not change the steps
+before it. The rows that a new stage cuts off are the first that their sources give afterwards.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenloom.core.arrays import Indices
+from tokenloom.core.hashing import draw, key_of
+from tokenloom.loading.order import Backlog, Order, Picks, Shuffle
+from tokenloom.loading.packing.documents import Bucketed
+from tokenloom.loading.schedule import Schedule, Stage
+
+
+class _Sorted(NamedTuple):
+    """A window's rows, in the order of the stream."""
+
+    steps: range
+    sources: Indices
+    draws: Indices
+    batches: Indices
+    """For each step, its rows."""
+    widths: Indices
+
+
+class BucketedOrder(Order):
+    def __init__(
+        self,
+        schedule: Schedule,
+        seq_len: int,
+        seed: int,
+        total: int | None,
+        options: Bucketed,
+        shuffle: Shuffle,
+        lengths: Callable[[Indices, Indices], Indices],
+    ) -> None:
+        """`lengths` takes sources and their draws."""
+        super().__init__(schedule, seq_len, seed, total)
+        self._options, self._shuffle, self._lengths = options, shuffle, lengths
+        self._key = key_of("buckets", seed)
+        self._latest: _Sorted | None = None
+        self._backlogs = {0: super().backlog(schedule.stages[0])}
+
+    def window(self, step: int) -> range:
+        """With one source, windows keep to its epochs. A step that lies in two is on its own."""
+        stage, size = self.schedule.at(step), self._options.window
+        low, high = stage.first_step, step + size
+        if len(sources := stage.blend.interleave.sources) == 1:
+            count, given = int(self._shuffle.counts[sources[0]]), self.backlog(stage).given
+            before = int(given[sources[0]]) + (step - stage.first_step) * stage.size
+            low = max(low, step - before % count // stage.size)
+            high = step + (count - before % count) // stage.size
+            if high == step:
+                return range(step, step + 1)
+        first = step - (step - low) % size
+        return range(first, min(first + size, high))
+
+    def stretch(self, step: int) -> int:
+        stop = self.window(step).stop
+        return min(stop, super().stretch(step) or stop)
+
+    def pick(self, first: int, count: int, slots: Indices) -> Picks:
+        window, stage = self._sorted(first), self.schedule.at(first)
+        steps = np.arange(first, first + count)
+        offsets, place = self._offsets(stage, steps, slots)
+        rows = window.batches[steps[:, None] - window.steps.start, offsets].ravel()[place]
+        widths = window.widths[steps - window.steps.start]
+        return Picks(place, window.sources[rows], window.draws[rows], widths)
+
+    def backlog(self, stage: Stage) -> Backlog:
+        if stage.first_step not in self._backlogs:
+            for later in self.schedule.stages[1 : self.schedule.number_at(stage.first_step) + 1]:
+                if later.first_step not in self._backlogs:
+                    self._backlogs[later.first_step] = self._left_at(later.first_step)
+        return self._backlogs[stage.first_step]
+
+    def steps_of_rows(self, stage: Stage, rows: Indices) -> Indices:
+        steps = super().steps_of_rows(stage, rows)
+        moved = np.full_like(steps, -1)
+        while len(todo := np.flatnonzero(moved < 0)):
+            window = self._sorted(min(int(steps[todo].min()), self.last_step(stage)))
+            todo = todo[steps[todo] < window.steps.stop]
+            places = np.argsort(window.batches.ravel())[rows[todo] - stage.row_of(window.steps[0])]
+            moved[todo] = window.steps.start + places // stage.size
+        return moved
+
+    def _left_at(self, step: int) -> Backlog:
+        stage, steps = self.schedule.at(step - 1), self.window(step - 1)
+        backlog = self.backlog(stage).after(self.asked(stage, stage.row_of(steps.stop)))
+        if steps.stop == step:
+            return backlog
+        window = self._sorted(step - 1)
+        left = window.batches[step - steps.start :].ravel()
+        return backlog.with_returned(window.sources[left], window.draws[left])
+
+    def _sorted(self, step: int) -> _Sorted:
+        steps, stage, latest = self.window(step), self.schedule.at(step), self._latest
+        if latest and latest.steps == steps:
+            return latest
+        rows = np.arange(stage.row_of(steps.start), stage.row_of(steps.stop))
+        sources, draws = self._draws(stage, rows)
+        lengths = self._lengths(sources, draws)
+        if self.total is not None:
+            lengths[rows >= self.total] = 0
+        narrow = lengths.astype(np.uint16) if self._seq_len < 1 << 16 else lengths
+        batches = np.argsort(narrow, kind="stable").reshape(-1, stage.size)
+        unit = self._options.round_to
+        widths = np.minimum(-(-lengths[batches[:, -1]] // unit) * unit, self._seq_len)
+        batches.sort(axis=1)
+        if self._shuffle.enabled:
+            order = np.argsort(draw(self._key, np.arange(steps.start, steps.stop)))
+            batches, widths = batches[order], widths[order]
+        self._latest = latest = _Sorted(steps, sources, draws, batches, widths)
+        return latest

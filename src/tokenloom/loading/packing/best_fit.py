@@ -1,0 +1,70 @@
+"""Best-fit-decreasing, on a histogram of lengths. Loader states depend on its every choice.
+
+Items go in from the longest, each into the fullest bin that has room, and the oldest of those.
+Equal items fill whole runs of equal bins at once, so the loop's cost follows the number of distinct
+lengths, and not the number of items.
+"""
+
+import heapq
+from bisect import bisect_left, insort
+
+import numpy as np
+
+from tokenloom.core.arrays import Indices, unroll
+
+
+def best_fit(lengths: Indices, capacity: int) -> tuple[Indices, Indices]:
+    """Each item's bin, and its place in that bin. Lengths run from 1 to `capacity`."""
+    slack = capacity - lengths
+    order = np.argsort(slack.astype(np.uint16) if capacity <= 1 << 16 else slack, kind="stable")
+    firsts = np.flatnonzero(np.diff(slack[order], prepend=-1, append=-1))
+    histogram = zip(lengths[order[firsts[:-1]]].tolist(), np.diff(firsts).tolist(), strict=True)
+    shelf = _Shelf(capacity)
+    for length, count in histogram:
+        shelf.add(length, count)
+    first_bin, items, each, held = np.array(shelf.moves, np.int64).reshape(-1, 4).T
+    move, number = unroll(items)
+    further, place = np.divmod(number, each[move])
+    bins, places = np.empty_like(order), np.empty_like(order)
+    bins[order], places[order] = first_bin[move] + further, held[move] + place
+    return bins, places
+
+
+class _Shelf:
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._bins = 0
+        self._rooms: list[int] = []  # sorted
+        self._runs: dict[int, list[tuple[int, int, int]]] = {}  # first bin, bins, items in each
+        self.moves: list[tuple[int, int, int, int]] = []
+        """First bin, items placed, items for each bin, and items that each already held."""
+
+    def add(self, length: int, count: int) -> None:
+        while count:
+            at = bisect_left(self._rooms, length)
+            if at == len(self._rooms):
+                room, first, held = self._capacity, self._bins, 0
+                bins = -(-count // (room // length))
+                self._bins += bins
+            else:
+                room = self._rooms[at]
+                first, bins, held = heapq.heappop(self._runs[room])
+                if not self._runs[room]:
+                    del self._rooms[at], self._runs[room]
+            each = room // length
+            placed = min(count, bins * each)
+            self.moves.append((first, placed, each, held))
+            count -= placed
+            full, rest = divmod(placed, each)
+            self._keep(room - each * length, first, full, held + each)
+            if full < bins:
+                begun = int(rest > 0)
+                self._keep(room - rest * length, first + full, begun, held + rest)
+                self._keep(room, first + full + begun, bins - full - begun, held)
+
+    def _keep(self, room: int, first: int, bins: int, held: int) -> None:
+        if room and bins:
+            if room not in self._runs:
+                self._runs[room] = []
+                insort(self._rooms, room)
+            heapq.heappush(self._runs[room], (first, bins, held))

@@ -1,0 +1,141 @@
+"""Packings that keep documents apart: each is a sequence of its own, and no target crosses two."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenloom.core.arrays import Indices, borders
+from tokenloom.core.errors import UsageError, one_of, whole_number
+from tokenloom.core.wording import count
+from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.packing import planning
+from tokenloom.loading.packing.planning import Rules, Tally
+from tokenloom.loading.packing.rows import Packing, Rows, Spans
+from tokenloom.store.column import Column
+from tokenloom.store.dataset import Stored
+from tokenloom.store.ends import Ends
+
+OVERFLOWS = ("split", "truncate", "truncate_left", "drop", "error")
+MAX_IN_MEMORY = 1 << 21
+"""Pieces, at up to 40 bytes each. Larger plans are read from their files."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Whole(Packing):
+    overflow: str | None = None
+    """For a document longer than a row. By default text is split, and other data is an error."""
+
+    def __post_init__(self) -> None:
+        if self.overflow is not None:
+            one_of("overflow", self.overflow, OVERFLOWS)
+
+    def _overflow(self, stored: Stored) -> str:
+        return self.overflow or ("split" if stored.manifest.kind == "text" else "error")
+
+    def _rows(self, corpus: Corpus, seq_len: int, shift: int) -> Rows:
+        return _Planned(self, corpus, seq_len, shift)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BestFit(_Whole):
+    """A row is several whole documents, packed best-fit-decreasing.
+
+    `overflow` is "split", "truncate", "truncate_left", "drop" or "error".
+    """
+
+    __module__ = "tokenloom"
+    _name = "best_fit"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Padded(_Whole):
+    """A row is one document. `overflow` is as for `BestFit`."""
+
+    __module__ = "tokenloom"
+    _name = "padded"
+    _one_document = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bucketed(_Whole):
+    """A row is one document, and a global batch holds similar lengths.
+
+    The rows of `window` steps are sorted by length and cut into batches, which are shuffled. A
+    batch is as wide as its longest row, rounded up to a multiple of `round_to`, at most `seq_len`.
+    """
+
+    __module__ = "tokenloom"
+    _name = "bucketed"
+    _one_document = True
+
+    window: int = 512
+    round_to: int = 8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("window", "round_to"):
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), minimum=1))
+
+
+class _Planned(Rows):
+    """All sources' plans, joined end to end."""
+
+    def __init__(self, packing: _Whole, corpus: Corpus, seq_len: int, shift: int) -> None:
+        from tokenloom.loading.packing.plans import Plan
+
+        self._corpus, self._seq_len = corpus, seq_len
+        plans: list[Plan | None] = []
+        for stored in corpus.sources:
+            if stored is None:
+                plans.append(None)
+                continue
+            rules = Rules(seq_len, not packing._one_document, packing._overflow(stored), shift)
+            plans.append(plan := Plan(stored, rules))
+            if rules.overflow == "error" and plan.tally.too_long:
+                raise _too_long(stored, plan.tally, rules, packing)
+        self.tallies = [plan.tally if plan else Tally() for plan in plans]
+        self._groups = [plan.groups if plan else [(0, 0, 0)] for plan in plans]
+        self.counts, bins, pieces = np.array([groups[-1] for groups in self._groups]).T
+        self._row_bases, self._bin_bases = borders(self.counts), borders(bins)
+        self._piece_bases = borders(pieces)
+        rows, self._bins, self._pieces = (
+            Column.join([plan.tables[role] for plan in plans if plan])
+            for role in ("rows", "bins", "pieces")
+        )
+        if len(self._pieces) <= MAX_IN_MEMORY:
+            for table in (rows, self._bins, self._pieces):
+                table.load()
+        self._row_ends = Ends(rows, self.counts[self.counts > 0].tolist())
+
+    def spans(self, sources: Indices, rows: Indices) -> Spans:
+        rows = rows + self._row_bases[sources]
+        numbers = self._row_ends.find(rows)
+        ones = np.ones_like(numbers)
+        bins = self._bins.read_runs(numbers, ones)
+        pieces = self._pieces.read_runs(bins["first"] + self._piece_bases[sources], bins["count"])
+        row = np.repeat(np.arange(len(rows)), bins["count"])
+        rows_left = (self._row_ends.ends(numbers, ones) - rows)[row]
+        passed = (-(-pieces["count"] // self._seq_len) - rows_left) * self._seq_len
+        starts = self._corpus.token_bases[sources][row] + pieces["first"] + passed
+        return Spans(row, starts, np.minimum(pieces["count"] - passed, self._seq_len))
+
+    def rows_of(self, source: int, document: int, start: int, stop: int) -> list[range]:
+        number = document // planning.GROUP
+        low, high = np.array(self._groups[source][number : number + 2])[:, 1:]
+        if (low == high).all():
+            return []
+        bins = self._bins.read(*(self._bin_bases[source] + np.array([low[0], high[0]])))
+        pieces = self._pieces.read(*(self._piece_bases[source] + np.array([low[1], high[1]])))
+        ours = np.flatnonzero((start <= pieces["first"]) & (pieces["first"] < stop)) + low[1]
+        holders = np.searchsorted(bins["first"], ours, "right") - 1
+        holders = np.unique(holders + low[0] + self._bin_bases[source]).tolist()
+        return [range(*self._row_ends.borders(i, i + 1) - self._row_bases[source]) for i in holders]
+
+
+def _too_long(stored: Stored, tally: Tally, rules: Rules, packing: _Whole) -> UsageError:
+    return UsageError(
+        f"{stored.folder}: {tally.too_long:,} of its {count(stored.documents, 'document')} would "
+        f"not fit in seq_len={rules.seq_len}; the longest needs {tally.longest:,}. Raise seq_len, "
+        f'or choose: packing=tl.{type(packing).__name__}(overflow="drop"), or "truncate", '
+        '"truncate_left" or "split".'
+    )

@@ -1,0 +1,128 @@
+"""Planning rows of whole documents from their lengths, a group of documents at a time.
+
+A plan is a list of bins. A bin is either several pieces that share a row, or one piece that fills
+as many rows as it needs. So a plan grows with the documents, however long they are.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from tokenloom.core.arrays import Indices, borders, unroll
+from tokenloom.loading.packing.best_fit import best_fit
+from tokenloom.store.dataset import Stored
+
+GROUP = 1 << 20
+"""Documents that are packed together. Loader states depend on it."""
+_CHUNK = 1 << 22
+
+
+@dataclass(frozen=True)
+class Rules:
+    seq_len: int
+    share_rows: bool
+    overflow: str
+    shift: int
+    """How many more tokens than positions a document has."""
+
+
+class Tally(Struct):
+    """What a plan keeps and drops. A position is a target, unless its weight is 0."""
+
+    positions: int = 0
+    longest: int = 0
+    too_long: int = 0
+    dropped: dict[str, tuple[int, int]] = {}
+    """By reason: the documents affected, and the positions lost."""
+
+    def drop(self, reason: str, documents: int, positions: int) -> None:
+        if documents:
+            before = self.dropped.get(reason, (0, 0))
+            self.dropped[reason] = before[0] + int(documents), before[1] + int(positions)
+
+
+class Group(NamedTuple):
+    rows: Indices
+    """Of each bin."""
+    sizes: Indices
+    """Pieces in each bin."""
+    pieces: Indices
+    """A start and a number of positions for each, bin after bin."""
+
+
+def plan_groups(stored: Stored, rules: Rules, tally: Tally) -> Iterator[Group]:
+    for first in range(0, stored.documents, GROUP):
+        edges = stored.ends.borders(first, min(first + GROUP, stored.documents))
+        starts, lengths = _kept(edges[:-1], np.diff(edges) - rules.shift, rules, tally)
+        if "weights" in stored.columns and rules.shift:
+            starts, lengths = _with_something_to_learn(stored, starts, lengths, rules, tally)
+        tally.positions += int(lengths.sum())
+        if rules.share_rows:
+            yield _shared(starts, lengths, rules.seq_len)
+        else:
+            pieces = np.stack([starts, lengths], axis=1)
+            yield Group(-(-lengths // rules.seq_len), np.ones_like(lengths), pieces)
+
+
+def _kept(starts: Indices, lengths: Indices, rules: Rules, tally: Tally) -> tuple[Indices, Indices]:
+    keep, excess = lengths > 0, np.maximum(lengths - rules.seq_len, 0)
+    too_long = int(np.count_nonzero(excess))
+    tally.longest = max(tally.longest, int(lengths.max()))
+    tally.too_long += too_long
+    tally.drop("nothing to predict", len(keep) - int(keep.sum()), 0)
+    if rules.overflow == "drop":
+        tally.drop("too long", too_long, int(lengths[excess > 0].sum()))
+        keep &= excess == 0
+    elif rules.overflow in ("truncate", "truncate_left"):
+        tally.drop("truncated", too_long, int(excess.sum()))
+        starts, lengths = starts + excess * (rules.overflow == "truncate_left"), lengths - excess
+    return (starts, lengths) if keep.all() else (starts[keep], lengths[keep])
+
+
+def _with_something_to_learn(
+    stored: Stored, starts: Indices, lengths: Indices, rules: Rules, tally: Tally
+) -> tuple[Indices, Indices]:
+    """Cut into rows' lengths, without the pieces whose targets all have weight 0."""
+    document, number = unroll(-(-lengths // rules.seq_len))
+    starts = starts[document] + number * rules.seq_len
+    lengths = np.minimum(lengths[document] - number * rules.seq_len, rules.seq_len)
+    keep = np.zeros(len(starts), bool)
+    first = 0
+    while first < len(starts):
+        part = slice(first, int(np.searchsorted(starts, starts[first] + _CHUNK)))
+        low, high = starts[first], (starts[part] + lengths[part])[-1]
+        counted: NDArray[np.bool_] = stored.columns["weights"].read(low + 1, high + 1) != 0
+        edges = np.stack([starts[part], starts[part] + lengths[part]], axis=1).ravel() - low
+        keep[part] = np.logical_or.reduceat(counted, edges[:-1])[::2]
+        first = part.stop
+    tally.drop("nothing to learn", len(np.unique(document[~keep])), int(lengths[~keep].sum()))
+    return starts[keep], lengths[keep]
+
+
+def _shared(starts: Indices, lengths: Indices, seq_len: int) -> Group:
+    """A long document's full rows make one bin, and its end is packed with the rest.
+
+    Bins come in the order of their first pieces in the data.
+    """
+    rests = lengths % seq_len
+    pieces = np.stack([starts, lengths - rests, starts + lengths - rests, rests], axis=1)
+    pieces = pieces.reshape(-1, 2)[np.flatnonzero(pieces[:, 1::2])]
+    short = np.flatnonzero(pieces[:, 1] < seq_len)
+    bins, places = best_fit(pieces[short, 1], seq_len)
+
+    leads = np.ones(len(pieces), bool)
+    leads[short] = places == 0
+    numbers = np.cumsum(leads) - 1
+    renumbered = np.empty(len(short), np.int64)
+    renumbered[bins[places == 0]] = numbers[short[places == 0]]
+    numbers[short] = renumbered[bins]
+    sizes = np.bincount(numbers)
+    targets = borders(sizes)[numbers]
+    targets[short] += places
+    ordered = np.empty_like(pieces)
+    ordered[targets] = pieces
+    return Group(-(-pieces[leads, 1] // seq_len), sizes, ordered)

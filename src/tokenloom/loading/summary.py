@@ -1,0 +1,73 @@
+"""What a run will do with its data, told before it starts."""
+
+from typing import Any
+
+from tokenloom.core.errors import printable
+from tokenloom.core.wording import count, table
+from tokenloom.loading.bucketing import BucketedOrder
+from tokenloom.loading.ranks import Share
+from tokenloom.loading.stream import Stream
+
+_MEASURED = 1024
+"""Steps. The padding of bucketed batches is known only once they are sorted."""
+
+
+class Summary(dict[str, Any]):
+    """A JSON-safe dict that prints as a table."""
+
+    def __str__(self) -> str:
+        rows = {}
+        for name, source in self["sources"].items():
+            rows[name] = f"{count(source['rows_per_epoch'], 'row')} an epoch"
+            if source["epochs"] is not None:
+                rows[name] += f", {source['epochs']:,.3g} epochs ({count(source['rows'], 'row')})"
+            for reason, lost in source["dropped"].items():
+                documents, targets = (count(lost[f"{n}s"], n) for n in ("document", "target"))
+                rows[name] += f"; {reason}: {documents}, {targets} dropped"
+        length = "Endless" if self["steps"] is None else count(self["steps"], "step")
+        return printable(f"{length}, {self['padding_share']:.1%} padding\n{table(rows)}")
+
+
+def summarize(stream: Stream, steps: int | None) -> Summary:
+    schedule, counts = stream.schedule, stream.rows.counts
+    horizon = stream.order.horizon(steps) if steps else schedule.at(0).size << 20
+    taken = schedule.taken(horizon)
+    sources = {}
+    positions = 0.0
+    for number, (name, tally) in enumerate(
+        zip(stream.corpus.names, stream.rows.tallies, strict=True)
+    ):
+        if name not in stream.corpus.present:
+            taken[number] = 0
+            continue
+        per_epoch = stream.rows.rows_per_epoch(number)
+        positions += taken[number] * stream.rows.mean_length(number) if counts[number] else 0
+        used = None if steps is None else int(taken[number]) * bool(steps)
+        sources[name] = {
+            "rows_per_epoch": per_epoch,
+            "targets_per_epoch": tally.positions,
+            "dropped": {
+                reason: {"documents": documents, "targets": targets}
+                for reason, (documents, targets) in tally.dropped.items()
+            },
+            "rows": used,
+            "epochs": None if used is None else used / (per_epoch or 1),
+        }
+    rows = int(taken.sum()) + (schedule.row_of(steps) - horizon if steps else 0)
+    filled = positions / max(rows * stream.seq_len, 1)
+    if isinstance(stream.order, BucketedOrder):
+        filled = _filled_at_first(stream, stream.order, steps)
+    return Summary(steps=steps, padding_share=float(1 - filled), sources=sources)
+
+
+def _filled_at_first(stream: Stream, order: BucketedOrder, steps: int | None) -> float:
+    """Measured on the first few windows whose sources are all at hand."""
+    stage = next(stage for stage in stream.schedule.stages if not stream.absent(stage))
+    step, positions, cells = stage.first_step, 0, 0
+    stop = min(max(steps or step + _MEASURED, step + 1), order.last_step(stage) + 1)
+    while step < min(stop, stage.first_step + _MEASURED):
+        picks, spans = stream.locate(step, min(order.stretch(step), stop) - step, Share())
+        positions += int(spans.length.sum())
+        cells += int(picks.widths.sum()) * stage.size
+        step += len(picks.widths)
+    return positions / max(cells, 1)

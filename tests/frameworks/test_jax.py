@@ -1,0 +1,33 @@
+import jax
+import numpy as np
+import pytest
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from tests.loading.support import take
+from tokenloom.frameworks.jax import Batches
+
+
+def sharding(*spec):
+    mesh = Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("data", "model"))
+    return NamedSharding(mesh, PartitionSpec(*spec))
+
+
+@pytest.mark.parametrize("spec", [("data",), (("model", "data"),), ("data", "model"), ()])
+def test_global_arrays_hold_the_global_batch(loader_of, spec):
+    loader = loader_of(global_batch_size={0: 4, 3: 8}, rank=1, world_size=2)
+    batches = iter(Batches(loader, sharding(*spec)))
+    first = next(batches)
+    assert (first["targets"].sharding, loader.step) == (sharding(*spec), 1)
+    assert take([first, *batches]) == take(loader_of(global_batch_size={0: 4, 3: 8}))
+
+
+def test_microbatches_are_sharded_along_their_rows(loader_of):
+    batches = Batches(loader_of(global_batch_size=8, microbatch_size=4), sharding(None, "data"))
+    assert take(batches) == take(loader_of(global_batch_size=8, microbatch_size=4))
+
+
+def test_a_batch_that_does_not_divide_gets_padding_rows(loader_of):
+    with pytest.warns(UserWarning, match="1 padding rows"):
+        (batch,) = take(Batches(loader_of(global_batch_size=3), sharding("data")), 1)
+    expected = loader_of(global_batch_size=3).batch(0)["targets"].tolist()
+    assert batch["targets"] == [*expected, [-100] * 16]

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tokenloom as tl
+from tests.loading.support import take
+from tests.support import python
+from tokenloom.compat.gpt2 import gpt2_input
+from tokenloom.frameworks.tensorflow import dataset
+
+REPLICAS = """
+import sys, numpy as np, tensorflow as tf, tokenloom as tl
+from tokenloom.frameworks.tensorflow import dataset
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+loader = tl.Loader(tl.open(sys.argv[1]), seq_len=2, global_batch_size=4, steps=3, shuffle="none")
+for batch in strategy.distribute_datasets_from_function(lambda context: dataset(loader, context)):
+    print(*strategy.gather(batch["input_ids"], axis=0).numpy().ravel())
+"""
+
+
+def test_shapes_are_static_and_numbers_the_loaders(loader_of):
+    loader = loader_of(microbatch_size=2)
+    loader.seek(2)
+    made = dataset(loader)
+    assert made.element_spec["targets"] == tf.TensorSpec([2, 2, 16], tf.int32)
+    assert take(made.as_numpy_iterator()) == take(loader_of(microbatch_size=2))[2:]
+    with pytest.raises(tl.Error, match="step=step"):
+        loader.state_dict()
+
+
+def test_each_host_gets_its_replicas_slices_in_turn(loader_of):
+    context = tf.distribute.InputContext(2, 1, 4)
+    got = take(dataset(loader_of(global_batch_size=8), context).as_numpy_iterator())
+    for number, rank in enumerate((2, 3)):
+        assert got[number::2] == take(loader_of(global_batch_size=8, rank=rank, world_size=4))
+
+
+@pytest.mark.slow
+def test_replicas_of_a_strategy_join_to_the_global_batch(tmp_path):
+    tl.write([range(25)], tmp_path / "d")
+    done = python(REPLICAS, tmp_path / "d")
+    assert done.stdout.split() == list(map(str, range(24))), done.stderr
+
+
+def test_gpt2_input_gives_shifted_windows_and_other_ones_to_each_host(tmp_path):
+    tl.write([range(1000)], tmp_path / "d")
+    params = {"dataset": str(tmp_path / "d"), "n_ctx": 8, "batch_size": 3, "dataset_num_shards": 2}
+    firsts = []
+    for host in range(2):
+        made = gpt2_input(params | {"dataset_index": host})
+        assert made.element_spec == (tf.TensorSpec([3, 8], tf.int32),) * 2
+        inputs, labels = next(made.as_numpy_iterator())
+        assert (inputs == inputs[:, :1] + np.arange(8)).all() and (labels == inputs + 1).all()
+        firsts += inputs[:, 0].tolist()
+    assert len(set(firsts)) == 6
