@@ -1,6 +1,6 @@
 """A suite is a module with `measure(bench)`, which yields `Result`s, and a line in this table."""
 
-from benchmarks.suites import build, loader, memory, packing, repair, scale, shapes
+from benchmarks.suites import build, loader, memory, packing, records, repair, scale, shapes
 
 SUITES = {
     "build": build.measure,
@@ -9,5 +9,6 @@ SUITES = {
     "memory": memory.measure,
     "loader": loader.measure,
     "packing": packing.measure,
+    "tfrecord": records.measure,
     "scale": scale.measure,
 }

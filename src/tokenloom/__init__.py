@@ -6,13 +6,13 @@
     for batch in tl.Loader(data, seq_len=2048, global_batch_size=512):
         ...
 
-The names in `__all__` are public, as are those of the modules in `frameworks` and `compat`. The
-rest is internal, and may change.
+The names in `__all__` are public, as are those of the modules in `frameworks` and `compat`, and
+of `formats.tfrecord`. The rest is internal, and may change.
 """
 
 __version__ = "0.1.0"
 
-from tokenloom.api import build, clean, open, write
+from tokenloom.api import build, clean, convert, open, write
 from tokenloom.core.documents import Origin, Reject
 from tokenloom.core.errors import Error
 from tokenloom.loading.loader import Loader
@@ -39,6 +39,7 @@ __all__ = [
     "Span",
     "build",
     "clean",
+    "convert",
     "open",
     "write",
 ]

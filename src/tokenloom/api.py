@@ -1,4 +1,4 @@
-"""`open`, `build`, `clean` and `write`: they check options and wire the packages together.
+"""The public functions: they check options and wire the packages together.
 
 The building half is imported when it is used, so that a training job loads little but NumPy.
 """
@@ -9,9 +9,14 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tokenloom.core.errors import UsageError, one_of, whole_number
-from tokenloom.store.dataset import Dataset, Decode, Stored
+from tokenloom.core.inputs import look_up
+from tokenloom.core.urls import hide, is_url
+from tokenloom.store.dataset import Dataset, Decode, inside
 from tokenloom.store.manifest import MANIFEST
+from tokenloom.store.native import Native
 
 if TYPE_CHECKING:
     from tokenloom.building.build import Request
@@ -23,10 +28,74 @@ Step = str | Callable[[str], Any]
 Steps = Step | Iterable[Step]
 
 
-def open(path: PathLike, *, split: str = "train") -> Dataset:
-    """Open the "train" or "val" split of a dataset. It reads only the manifest."""
-    folder = _path(path, "The dataset")
-    return Dataset(Stored(folder.parent if folder.name == MANIFEST else folder, split), _decoder)
+def open(
+    path: PathLike | Iterable[PathLike],
+    *,
+    split: str = "train",
+    tokenizer: Any = None,
+    dtype: Any = None,
+    eos_id: int | None = None,
+) -> Dataset:
+    """Open a dataset of ours, which reads only its manifest, or another tool's tokens.
+
+    Args:
+        path: A folder, file, glob or URL, or a list of them. docs/formats.md lists the formats.
+        split: "train" or "val".
+        tokenizer: As for `build`, for data that has none. It gives `text` and the padding id.
+        dtype: The tokens' type, such as "uint16", for a file that does not say.
+        eos_id: End a document after each of these, for data without boundaries.
+    """
+    several = isinstance(path, Iterable) and not isinstance(path, str | bytes)
+    given: Any = path if several else [path]
+    if not (paths := [_location(item, "The dataset") for item in given]):
+        raise UsageError("The list of paths is empty. Does your glob match anything?")
+    options = {"tokenizer": tokenizer, "dtype": dtype, "eos_id": eos_id}
+    options = {name: value for name, value in options.items() if value is not None}
+    if len(paths) == 1 and not options and look_up(f"{paths[0]}/{MANIFEST}"):
+        return Dataset(Native(paths[0], split), _decoder)
+    from tokenloom.formats.opening import open_any
+
+    stored = open_any(paths, split, tokenizer, dtype, eos_id)
+    if dtype is not None:
+        options["dtype"] = np.dtype(dtype).name
+    stored.opened_with = {
+        name: value if isinstance(value, int) else os.fspath(value)
+        for name, value in options.items()
+        if isinstance(value, str | int | os.PathLike)
+    }
+    return Dataset(stored, _decoder)
+
+
+def convert(
+    data: Dataset | PathLike,
+    out: PathLike,
+    *,
+    to: str,
+    seq_len: int | None = None,
+    shuffle: bool = False,
+    seed: int = 0,
+    name: str | None = None,
+    records_per_file: int = 100_000,
+    compression: str | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write tokens in another format, in constant memory. Returns counts, and the files' paths.
+
+    Args:
+        data: A dataset, or what `open` takes.
+        out: A folder for "tokenloom" and "tfrecord", the common start of the two files for
+            "megatron", and the file for "tok16", "tok32", "npz" and "llmc".
+        seq_len: Cut the token stream into rows of `seq_len + 1`, in place of whole documents.
+        shuffle, seed: Shuffle the documents or rows.
+        name, records_per_file, compression: For TFRecords. The name is by default the folder's.
+        overwrite: Replace files of an earlier conversion.
+    """
+    options = locals()
+    from tokenloom.formats.converting import Conversion
+
+    stored = inside(data if isinstance(data, Dataset) else open(data))
+    options["out"] = _path(out, "--out")
+    return Conversion(**_some(options, *Conversion.__dataclass_fields__)).run(stored)
 
 
 def build(
@@ -184,12 +253,17 @@ def _decoder(definition: str, bos: int | None, eos: int | None) -> Decode:
     return make_decoder(definition, bos, eos)
 
 
-def _path(path: Any, what: str) -> Path:
+def _location(path: Any, what: str) -> str:
+    """A local path, or a URL without its credentials."""
     if not isinstance(path, str | os.PathLike) or not str(path) or "\0" in str(path):
         raise UsageError(f"{what} must be a path, not {path!r}.")
-    if "://" in str(path):
+    return os.path.expanduser(hide(os.fspath(path)))
+
+
+def _path(path: Any, what: str) -> Path:
+    if is_url(location := _location(path, what)):
         raise UsageError(f"{what} must be a local path, not a URL.")
-    return Path(os.path.expanduser(path))
+    return Path(location)
 
 
 def _sources(sources: Any) -> list[str]:

@@ -14,7 +14,8 @@ from tokenloom.building.receipts import sound_receipt
 from tokenloom.building.run import Outcome
 from tokenloom.core.errors import naming
 from tokenloom.core.files import flush_to_disk
-from tokenloom.store.cache import ChecksumCache, Stamp, stamp_of
+from tokenloom.core.inputs import Stamp, stamp_of
+from tokenloom.store.cache import ChecksumCache
 
 _SAVE_EVERY = 60.0
 

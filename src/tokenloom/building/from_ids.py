@@ -1,7 +1,6 @@
 """Writing a dataset from token ids that the caller already has."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,83 +8,31 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from tokenloom.building.tokenizing import describe
-from tokenloom.core.documents import Place
 from tokenloom.core.errors import Error, UsageError, one_of, quoted
-from tokenloom.core.files import flush_to_disk
-from tokenloom.store.folder import Folder, claim
-from tokenloom.store.manifest import COLUMNS, ColumnInfo, Ledger, Manifest, Shard, Split
-from tokenloom.store.writer import ShardWriter
+from tokenloom.store.folder import claim
+from tokenloom.store.id_writer import Documents, IdWriter
+from tokenloom.store.manifest import COLUMNS, ColumnInfo
 from tokenloom.tokenization.tokenizer import Tokenizer
 
 Document = dict[str, NDArray[Any]]
 
-_MAX_ID = 2**31 - 1  # batches are int32
 
-
-def write_ids(items: Iterable[Any], out: Path, tokenizer: Tokenizer | None, dtype: Any) -> None:
-    """Stream `items` to `out`, as they are. With no `dtype`, the narrowest that fits is used."""
+def write_ids(items: Iterable[Any], out: Any, tokenizer: Tokenizer | None, dtype: Any) -> None:
     if dtype is not None:
         name = getattr(dtype, "__name__", None) or str(dtype)
         dtype = one_of("dtype", name, ("uint16", "uint32"))
-    limit = min(
-        tokenizer.vocab_size - 1 if tokenizer else _MAX_ID, 65535 if dtype == "uint16" else _MAX_ID
-    )
-    stored = dtype or (tokenizer.dtype if tokenizer else "uint16")
     columns: dict[str, ColumnInfo] | None = None
-    count = 0
-    with claim(out) as folder:
-        writer = ShardWriter(folder)
-        try:
-            for batch in _batches(items):
-                columns = _columns_of(batch[0]) if columns is None else columns
-                _check(batch, count, columns)
-                values = {name: np.concatenate([d[name] for d in batch]) for name in batch[0]}
-                ids = values.pop("ids")
-                if len(ids) and (ids.min() < 0 or ids.max() > limit):
-                    raise _bad_id(batch, count, limit, tokenizer)
-                if stored == "uint16" and len(ids) and ids.max() > 65535:
-                    stored = "uint32"
-                    writer.widen()
-                writer.add(
-                    ids.astype(stored),
-                    np.array([len(document["ids"]) for document in batch]),
-                    range(count + 1, count + 1 + len(batch)),
-                    [Place(0)] * len(batch),
-                    per_token={n: v for n, v in values.items() if columns[n].per == "token"},
-                    per_document={
-                        n: v.reshape(len(batch), -1)
-                        for n, v in values.items()
-                        if columns[n].per == "document"
-                    },
-                )
-                count += len(batch)
-            shards = writer.finish()
-        finally:
-            writer.abandon()
+    vocab_size = tokenizer.vocab_size if tokenizer else None
+    with claim(out) as folder, IdWriter(folder, dtype, vocab_size) as writer:
+        for batch in _batches(items):
+            columns = _columns_of(batch[0]) if columns is None else columns
+            _check(batch, writer.documents, columns)
+            values = {name: np.concatenate([d[name] for d in batch]) for name in batch[0]}
+            lengths = np.array([len(document["ids"]) for document in batch])
+            writer.add(Documents(values.pop("ids"), lengths, columns=values))
         if columns is None:
             raise Error(f"{out}: there were no documents to write. Is the iterator used up?")
-        _commit(folder, shards, stored, columns, tokenizer)
-
-
-def _commit(
-    folder: Folder,
-    shards: list[Shard],
-    dtype: Any,
-    columns: dict[str, ColumnInfo],
-    tokenizer: Tokenizer | None,
-) -> None:
-    count = sum(shard.documents for shard in shards)
-    manifest = Manifest(
-        dtype=dtype,
-        tokenizer=describe(tokenizer) if tokenizer else None,
-        columns=columns,
-        ledger=Ledger(read=count, kept=count),
-        splits={"train": Split.of(shards)},
-    )
-    for shard in shards:
-        for role in shard.files:
-            flush_to_disk(folder.path / shard.file(role))
-    folder.commit(manifest, tokenizer.definition if tokenizer else None)
+        writer.commit(*((describe(tokenizer), tokenizer.definition) if tokenizer else ()))
 
 
 def _batches(items: Iterable[Any]) -> Iterator[list[Document]]:
@@ -159,18 +106,3 @@ def _check(batch: list[Document], first: int, columns: dict[str, ColumnInfo]) ->
                     f"Document {number}: {name} has {len(document[name])} values, "
                     f"but needs {needed}: {rule}."
                 )
-
-
-def _bad_id(batch: list[Document], first: int, limit: int, tokenizer: Tokenizer | None) -> Error:
-    number, ids = next(
-        (number, wrong)
-        for number, document in enumerate(batch, first)
-        if len(wrong := document["ids"][(document["ids"] < 0) | (document["ids"] > limit)])
-    )
-    if ids[0] < 0 or limit == _MAX_ID:
-        remedy = "Mend the document"
-    elif tokenizer and limit == tokenizer.vocab_size - 1:
-        remedy = f"Pass the tokenizer that made them, in place of {tokenizer.name}"
-    else:
-        remedy = 'Pass dtype="uint32"'
-    return Error(f"Document {number} has the id {ids[0]}, but ids run from 0 to {limit}. {remedy}.")

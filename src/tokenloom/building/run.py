@@ -19,10 +19,10 @@ from tokenloom.building.rejects import RejectsWriter, stop_at
 from tokenloom.core.documents import Block
 from tokenloom.core.errors import Error, naming
 from tokenloom.core.hashing import file_checksum
+from tokenloom.core.inputs import stamp_of
 from tokenloom.sources.options import BLOCK
 from tokenloom.sources.ranges import content_checksum
 from tokenloom.sources.reading import Reader
-from tokenloom.store.cache import stamp_of
 from tokenloom.store.manifest import Ledger
 
 Report = Callable[[int, int], None]

@@ -5,12 +5,13 @@ Results go to stdout, and progress and warnings to stderr. Exit 1 is bad data an
 
 import io
 import sys
+import warnings
 from typing import Annotated
 
 import typer
 
 from tokenloom import __version__
-from tokenloom.cli import building, inspecting
+from tokenloom.cli import building, converting, inspecting
 from tokenloom.core.errors import Error, OutOfRange, UsageError, printable
 
 app = typer.Typer(
@@ -20,7 +21,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (building.build, building.clean, inspecting.info, inspecting.show):
+for command in (
+    building.build,
+    building.clean,
+    converting.convert,
+    inspecting.info,
+    inspecting.show,
+    converting.create_tfrecords,
+):
     app.command()(command)
 
 
@@ -42,6 +50,7 @@ def _tokenloom(
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
     try:
         app(arguments, prog_name="tokenloom")
     except Error as error:

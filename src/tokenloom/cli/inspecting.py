@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from tokenloom import api
 from tokenloom.cli import options as shared
 from tokenloom.core.errors import printable, whole_number
 from tokenloom.core.wording import count, table
@@ -13,9 +12,17 @@ from tokenloom.store import describe
 from tokenloom.store.dataset import inside
 
 
-def info(data: shared.Data, as_json: shared.AsJson = False) -> None:
+def info(
+    data: shared.Data,
+    tokenizer: shared.ItsTokenizer = None,
+    dtype: shared.Dtype = None,
+    eos_id: shared.EosId = None,
+    as_json: shared.AsJson = False,
+) -> None:
     """Print a dataset's sizes, tokenizer and settings, and what its build dropped."""
-    manifest = inside(api.open(data)).manifest
+    stored = inside(shared.opened(locals()))
+    manifest = stored.manifest
+    manifest.splits[stored.split].fingerprint = stored.fingerprint
     if as_json:
         shared.print_json(describe.facts(manifest))
         return
@@ -24,7 +31,7 @@ def info(data: shared.Data, as_json: shared.AsJson = False) -> None:
         rows["settings"] = ", ".join(settings)
     if manifest.libraries:
         rows["libraries"] = ", ".join(map(" ".join, manifest.libraries.items()))
-    print(printable(f"{data}: {manifest.kind}, format {manifest.version}\n{table(rows)}"))
+    print(printable(f"{stored.location}: {manifest.kind}\n{table(rows)}"))
 
 
 def show(
@@ -33,11 +40,14 @@ def show(
         list[int] | None,
         Argument(metavar="[INDEX]...", help="Documents, counted from 0. Default: the first three."),
     ] = None,
-    split: Annotated[str, Option(metavar="train|val", help="The split to look in.")] = "train",
+    split: shared.Split = "train",
     ids: Annotated[bool, Option("--ids", help="Print token ids in place of text.")] = False,
     limit: Annotated[
         int, Option(metavar="N", help="Characters or ids to print of each; 0 for all.")
     ] = 2000,
+    tokenizer: shared.ItsTokenizer = None,
+    dtype: shared.Dtype = None,
+    eos_id: shared.EosId = None,
     as_json: shared.AsJson = False,
 ) -> None:
     """Print documents, with the file and record that each came from.
@@ -45,7 +55,7 @@ def show(
     With --json each is one line, whole, with both its text and its ids.
     """
     limit = whole_number("--limit", limit, minimum=0)
-    dataset = api.open(data, split=split)
+    dataset = shared.opened(locals())
     has_text = dataset.vocab_size is not None
     for number in index or range(min(3, len(dataset))):
         tokens, origin = dataset[number], dataset.origin(number)

@@ -5,8 +5,24 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from tokenloom import api
+from tokenloom.store.dataset import Dataset
+
+_OPENING = ("split", "tokenizer", "dtype", "eos_id")
+
 Sources = Annotated[list[str], Argument(metavar="SOURCE...", help="Files, folders or globs.")]
-Data = Annotated[str, Argument(metavar="DATA", help="A dataset's folder.")]
+Data = Annotated[
+    str, Argument(metavar="DATA", help="A dataset, or another tool's tokens: a path, glob or URL.")
+]
+Split = Annotated[str, Option(metavar="train|val", help="The split to use.")]
+ItsTokenizer = Annotated[str | None, Option(metavar="NAME", help="For data that has none.")]
+Dtype = Annotated[
+    str | None, Option(metavar="uint16|uint32", help="For a file that does not say its type.")
+]
+EosId = Annotated[
+    int | None, Option(metavar="ID", help="Ends each document, in data without boundaries.")
+]
+Seed = Annotated[int, Option(metavar="N", help="Decides everything that is random.")]
 Out = Annotated[
     str, Option(metavar="DIR", help="A new or empty folder, or one that this command wrote before.")
 ]
@@ -58,3 +74,14 @@ AsJson = Annotated[bool, Option("--json", help="Print the result as JSON, for pr
 def print_json(value: Any) -> None:
     """In ASCII, so that no text in it can steer a terminal."""
     print(json.dumps(value).replace("\x7f", "\\u007f"))
+
+
+def opened(options: dict[str, Any]) -> Dataset:
+    """The data that a command's arguments name."""
+    return api.open(
+        options["data"], **{name: options[name] for name in _OPENING if name in options}
+    )
+
+
+def without_opening(options: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in options.items() if k not in (*_OPENING, "data", "as_json", "options")}

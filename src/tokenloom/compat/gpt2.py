@@ -14,8 +14,8 @@ __all__ = ["gpt2_input"]
 def gpt2_input(params: Mapping[str, Any]) -> Any:
     """An endless `tf.data.Dataset` of int32 `(inputs, labels)`: random windows, shifted by one.
 
-    `params` has `dataset` (what `tl.open` takes, or a `Dataset`), `n_ctx`, and this host's
-    `batch_size`. It may have `n_vocab`, and a TPU `context` or `dataset_index` with
+    `params` has `dataset` (a `Dataset`, or paths and globs joined by commas), `n_ctx`, and this
+    host's `batch_size`. It may have `n_vocab`, and a TPU `context` or `dataset_index` with
     `dataset_num_shards`. New are `seed`, and `step` to resume from.
     """
     from tokenloom.frameworks.tensorflow import dataset
@@ -23,7 +23,8 @@ def gpt2_input(params: Mapping[str, Any]) -> Any:
     if missing := [name for name in ("dataset", "n_ctx", "batch_size") if not params.get(name)]:
         raise UsageError(f"params needs {quoted(missing)}.")
     data = params["dataset"]
-    data = data if isinstance(data, Dataset) else api.open(data)
+    if not isinstance(data, Dataset):
+        data = api.open(data.split(",") if isinstance(data, str) else data)
     n_ctx, n_vocab = whole_number("n_ctx", params["n_ctx"], minimum=1), params.get("n_vocab")
     if data.num_tokens <= n_ctx:
         raise UsageError(f"A window needs {n_ctx + 1:,} tokens, but there are {data.num_tokens:,}.")

@@ -2,7 +2,10 @@
 
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from tokenloom.core.errors import naming
 
@@ -39,3 +42,18 @@ def write_whole(path: Path, data: bytes, *, scratch: Path, durable: bool = False
                 flush_to_disk(path.parent)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    """A file to write to, which replaces `path` in one step if no error comes first."""
+    temporary = path.with_name(f".{scratch_name(path.parent).name}")
+    try:
+        with naming(path, "write"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(temporary, "wb") as file:
+                yield file
+            os.replace(temporary, path)
+    finally:
+        with suppress(OSError):
+            temporary.unlink()

@@ -15,6 +15,7 @@ from tokenloom.loading.packing.documents import Bucketed
 from tokenloom.loading.prefetch import batches
 from tokenloom.loading.ranks import Chosen
 from tokenloom.loading.window import Batch
+from tokenloom.store.manifest import COLUMNS
 
 with needing("tensorflow"):
     import tensorflow as tf
@@ -53,7 +54,7 @@ def dataset(loader: Loader, context: Any = None) -> Any:
     width = None if isinstance(stream.packing, Bucketed) else stream.seq_len
     keys = "input_ids", "targets", "position_ids", "segment_ids"
     kinds: dict[str, Any] = dict.fromkeys(keys, np.int32)
-    kinds |= {name: column.dtype for name, column in stream.corpus.columns.items()}
+    kinds |= {name: COLUMNS[name].dtype for name in stream.corpus.columns}
     signature = {
         key: tf.TensorSpec([*lead, stream.corpus.widths[key] if key == "features" else width], kind)
         for key, kind in kinds.items()

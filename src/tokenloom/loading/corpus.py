@@ -7,9 +7,9 @@ import numpy as np
 from tokenloom.core.arrays import borders
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.store.column import Column, Extent
-from tokenloom.store.dataset import Stored
 from tokenloom.store.ends import Ends
 from tokenloom.store.manifest import COLUMNS
+from tokenloom.store.stored import Stored
 
 _ABSENT = {"weights": 1, "token_type_ids": 0, "features": 0}
 """What a source without the column contributes to a mix that has it."""

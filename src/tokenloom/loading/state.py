@@ -24,6 +24,8 @@ class SourceState(Struct):
     """Only a hint: data may move."""
     split: str
     overflow: str | None = None
+    opened_with: dict[str, Any] = {}
+    """Also a hint."""
 
 
 class State(Struct):
@@ -46,7 +48,11 @@ def capture(stream: Stream, step: int, remembered: Mapping[str, SourceState]) ->
     """`remembered` describes sources that were left out of the mix after their last stage."""
     sources = {
         name: SourceState(
-            stored.fingerprint, str(stored.folder), stored.split, stream.packing._overflow(stored)
+            stored.fingerprint,
+            stored.location,
+            stored.split,
+            stream.packing._overflow(stored),
+            stored.opened_with,
         )
         for name, stored in stream.corpus.present.items()
     }

@@ -151,7 +151,7 @@ class Stream:
             stored = self.corpus.present.get(name)
             if stored and not count and any(stage.get(name) for stage in stages.values()):
                 raise Error(
-                    f"{stored.folder} ({stored.split}) gives no rows: nothing is left to predict "
+                    f"{stored.location} ({stored.split}) gives no rows: nothing is left to predict "
                     f"of its {stored.num_tokens:,} tokens in {stored.documents:,} documents. Add "
                     "data, or choose a packing that drops less."
                 )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, borders
+from tokenloom.core.errors import Error
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.objectives import IGNORE
 from tokenloom.loading.packing.rows import Spans
@@ -123,6 +124,8 @@ class Window:
             fills = {"input_ids": self._pad_id, "targets": IGNORE}
             for key in batch.keys() - {"segment_ids"}:
                 np.copyto(batch[key], fills.get(key, 0), where=padding)
+        if self._buffers["tokens"].dtype != np.uint16:
+            _refuse_negative(batch)
         if "weights" in batch:
             np.copyto(batch["targets"], IGNORE, where=batch["weights"] == 0)
         if self._features is not None:
@@ -143,6 +146,14 @@ class Window:
             apart = self._buffers[name][self._step_cells[-1] :]
             targets[self._patch_rows[low:high], self._patch_columns[low:high]] = apart[low:high]
         return targets
+
+
+def _refuse_negative(batch: Batch) -> None:
+    """Other tools' files may hold anything, and a negative id would wrap round in an embedding."""
+    if batch["input_ids"].min() < 0 or (batch["targets"] < 0)[batch["segment_ids"] > 0].any():
+        raise Error(
+            "The data holds an id below 0, or of 2^31 or more. Run `tokenloom check` on it."
+        )
 
 
 _ramp = np.arange(0, dtype=np.int32)

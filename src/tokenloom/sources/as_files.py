@@ -1,10 +1,10 @@
 """Streams as file objects, for libraries that want one."""
 
 import io
-from typing import Any
+from typing import Any, BinaryIO
 
 from tokenloom.sources.options import MAX_IN_MEMORY
-from tokenloom.sources.streams import OnDisk, Stream, Unreadable
+from tokenloom.sources.streams import Stream, Unreadable
 
 
 class _Sequential(io.RawIOBase):
@@ -20,25 +20,13 @@ class _Sequential(io.RawIOBase):
         return len(data)
 
 
-class _Counted(io.FileIO):
-    def __init__(self, where: OnDisk) -> None:
-        super().__init__(where.path)
-        self._note_read = where.note_read
-
-    def readinto(self, buffer: Any) -> int:
-        size = super().readinto(buffer) or 0
-        self._note_read(size)
-        return size
-
-
 def sequential(stream: Stream) -> io.BufferedReader:
     return io.BufferedReader(_Sequential(stream))
 
 
-def seekable(stream: Stream, what: str) -> io.BufferedReader | io.BytesIO:
-    return (
-        io.BufferedReader(_Counted(stream.on_disk)) if stream.on_disk else in_memory(stream, what)
-    )
+def seekable(stream: Stream, what: str) -> BinaryIO:
+    where = stream.in_file
+    return where.file.open(where.note_read) if where else in_memory(stream, what)
 
 
 def in_memory(stream: Stream, what: str) -> io.BytesIO:
@@ -47,8 +35,9 @@ def in_memory(stream: Stream, what: str) -> io.BytesIO:
         if file.tell() + len(data) > MAX_IN_MEMORY:
             raise Unreadable(
                 "too large",
-                f"a {what} that is compressed or inside an archive must be held in memory, and "
-                f"this one is over {MAX_IN_MEMORY >> 20} MiB, which is the limit. Unpack it first.",
+                f"a {what} that is compressed, archived or remote must be held in memory, and "
+                f"this one is over {MAX_IN_MEMORY >> 20} MiB, which is the limit. "
+                "Unpack it to disk first.",
             )
         file.write(data)
     file.seek(0)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tokenloom.core.errors import Error, UsageError, naming, one_of, quoted
 from tokenloom.core.files import MARKER
+from tokenloom.core.inputs import Input, Stamp, stamp_of
 from tokenloom.sources import cleaned, selection
 from tokenloom.sources.formats import CHOICES, format_of
 from tokenloom.sources.options import ReadOptions
@@ -20,8 +21,11 @@ class SourceFile(NamedTuple):
     name: str
     """Relative to the folder that holds all sources, for the manifest."""
     format: str
-    stamp: tuple[int, int, int]
-    """Size, time of modification and time of change."""
+    stamp: Stamp
+
+    @property
+    def input(self) -> Input:
+        return Input(self.path, self.stamp)
 
     @property
     def size(self) -> int:
@@ -143,4 +147,4 @@ def _source_file(path: str, name: str, kind: str) -> SourceFile:
         from tokenloom.sources.sqlite import refuse_unfinished
 
         refuse_unfinished(path)
-    return SourceFile(path, name, kind, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return SourceFile(path, name, kind, stamp_of(status))

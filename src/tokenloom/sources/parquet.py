@@ -27,7 +27,7 @@ def read(stream: Stream, place: Place, options: ReadOptions) -> Iterator[Block]:
             group = table.metadata.row_group(number)
             if not 0 <= _extent(group)[0] < size:  # or no range would take it
                 raise damaged("a row group lies outside the Parquet file")
-            if (part := stream.on_disk) and not _starts_in(group, part.start, part.stop):
+            if (part := stream.in_file) and not _starts_in(group, part.start, part.stop):
                 continue
             # Dictionary pages hide the size of the text, hence the cap.
             rows = min(1024, max(1, group.num_rows * BLOCK // max(group.total_byte_size, 1)))

@@ -1,15 +1,15 @@
 """Reading a file, or a range of one, as blocks of documents. Archives are read through."""
 
-import os
 from collections.abc import Iterator
+from contextlib import closing
 
 from tokenloom.core.documents import BadRecord, Block, Place
 from tokenloom.core.errors import naming
 from tokenloom.sources.finding import SourceFile
 from tokenloom.sources.formats import ARCHIVES, FORMATS, format_by_content, format_of
-from tokenloom.sources.options import ReadOptions
+from tokenloom.sources.options import BLOCK, ReadOptions
 from tokenloom.sources.selection import reason_to_skip_member
-from tokenloom.sources.streams import OnDisk, Stream, Unreadable, decompressed
+from tokenloom.sources.streams import InFile, Stream, Unreadable, decompressed
 
 
 class Reader:
@@ -25,21 +25,15 @@ class Reader:
 
     def read(self, file: SourceFile, slot: int, start: int, stop: int) -> Iterator[Block]:
         """Record numbers count from `start`. A fault in the data comes as a `BadRecord`."""
-        with naming(file.path, "read"), open(file.path, "rb", buffering=0) as raw:
-            position = start
+        with naming(file.path, "read"), closing(file.input.chunks(start, stop, BLOCK)) as chunks:
 
-            def pull(size: int) -> bytes:
-                nonlocal position
-                if position >= stop:
-                    return b""
-                data = os.pread(raw.fileno(), min(size, stop - position), position)
-                position += len(data)
-                self.bytes += len(data)
+            def pull(_: int) -> bytes:
+                self.bytes += len(data := next(chunks, b""))
                 return data
 
             stream = Stream(pull)
             stream.midway = start > 0
-            stream.on_disk = OnDisk(file.path, start, stop, self._count)
+            stream.in_file = InFile(file.input, start, stop, self._count)
             yield from self._read_stream(stream, file.format, Place(slot))
 
     def _count(self, size: int) -> None:

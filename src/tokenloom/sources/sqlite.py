@@ -8,11 +8,13 @@ from pathlib import Path
 
 from tokenloom.core.documents import BadRecord, Block, Place
 from tokenloom.core.errors import Error, quoted
+from tokenloom.core.inputs import Input
+from tokenloom.core.urls import is_url
 from tokenloom.sources.as_files import in_memory
 from tokenloom.sources.encodings import decoded
 from tokenloom.sources.fields import NoText, as_text, match_name, missing
 from tokenloom.sources.options import MAX_DOCUMENT, TOO_LARGE, ReadOptions
-from tokenloom.sources.streams import Stream, Unreadable, damaged
+from tokenloom.sources.streams import InFile, Stream, Unreadable, damaged
 
 _MAGIC = b"SQLite format 3\0"
 _SUCCEEDED = "preprocessing_succeeded"  # where this is false, BenchPress stores an error as text
@@ -26,8 +28,7 @@ def read(stream: Stream, place: Place, options: ReadOptions) -> Iterator[Block]:
         )
     try:
         with closing(_connect(stream)) as database:
-            database.execute("PRAGMA trusted_schema = OFF")
-            tables = _tables(database)
+            tables = tables_of(database)
             table, column = _choose(tables, options.text_field)
             others = [name for name in tables if name != table]
             yield Block(skipped=[(place.inside(name), "other table") for name in others])
@@ -62,18 +63,31 @@ def _block(value: object, succeeded: object, column: str, stream: Stream, place:
 
 
 def _connect(stream: Stream) -> sqlite3.Connection:
+    file = stream.in_file.file if stream.in_file else None
+    file = None if file is None or is_url(file.path) else file
     page = int.from_bytes(stream.peek(18)[16:], "big")
-    data = memoryview(b"") if stream.on_disk else in_memory(stream, "database").getbuffer()
+    data = memoryview(b"") if file else in_memory(stream, "database").getbuffer()
     # SQLite notices missing pages, but fills a page that is cut short with zeros.
-    if (stream.on_disk.stop if stream.on_disk else len(data)) % (page if page > 1 else 1 << 16):
+    if (file.size if file else len(data)) % (page if page > 1 else 1 << 16):
         raise damaged("the database ends inside a page")
-    if stream.on_disk is None:
+    if file:
+        path = Path(os.path.realpath(file.path))
+        database = sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)
+    else:
         data[18:20] = b"\1\1"  # a database in memory cannot be in WAL mode
         database = sqlite3.connect(":memory:")
         database.deserialize(data)
-        return database
-    path = Path(os.path.realpath(stream.on_disk.path))
-    return sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)
+    database.execute("PRAGMA trusted_schema = OFF")
+    return database
+
+
+def connect_to(file: Input) -> sqlite3.Connection:
+    with closing(file.chunks(0, file.size, 1 << 20)) as chunks:
+        stream = Stream(lambda _: next(chunks, b""))
+        stream.in_file = InFile(file, 0, file.size, lambda _: None)
+        if stream.peek(16) != _MAGIC:
+            raise damaged("this is not SQLite")
+        return _connect(stream)
 
 
 def refuse_unfinished(path: str) -> None:
@@ -87,7 +101,7 @@ def refuse_unfinished(path: str) -> None:
                 )
 
 
-def _tables(database: sqlite3.Connection) -> dict[str, list[str]]:
+def tables_of(database: sqlite3.Connection) -> dict[str, list[str]]:
     """Stored tables only: a view could run for ever."""
     names = database.execute(
         "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0 "

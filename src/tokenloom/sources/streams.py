@@ -5,10 +5,12 @@ import copy
 import lzma
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from isal import igzip_lib
 
+from tokenloom.core.inputs import Input
 from tokenloom.core.zstd import zstd
 from tokenloom.sources.options import BLOCK, MAX_NESTING
 
@@ -25,8 +27,8 @@ def damaged(found: str) -> Unreadable:
     return Unreadable("damaged file", f"{found}. Fetch or write the file again.")
 
 
-class OnDisk(NamedTuple):
-    path: str
+class InFile(NamedTuple):
+    file: Input
     start: int
     stop: int
     note_read: Callable[[int], None]
@@ -47,7 +49,7 @@ class Stream:
                 "Unpack the outer ones.",
             )
         self.depth = depth
-        self.on_disk: OnDisk | None = None
+        self.in_file: InFile | None = None
         """Where exactly these bytes lie, if they do."""
         self.number = 1
         """Its place among the members of its archive."""
@@ -103,7 +105,7 @@ class Stream:
                 if (converted := function(data)) or not data:
                     return converted
 
-        self._pull, self._ahead, self._at, self._fault, self.on_disk = pull, b"", 0, None, None
+        self._pull, self._ahead, self._at, self._fault, self.in_file = pull, b"", 0, None, None
 
 
 def _zstd() -> Any:
@@ -126,9 +128,16 @@ def compression_of(head: bytes) -> str | None:
     return next((name for name, (magic, _) in _COMPRESSIONS.items() if magic.match(head)), None)
 
 
-def decompressed(stream: Stream) -> Stream:
+def decompressed(stream: Stream, *, zlib: bool = False) -> Stream:
+    """Ordinary text can begin as `zlib` does, so that is looked for only on request."""
+    head = stream.peek(2)
+    if zlib and len(head) == 2 and head[0] & 0x8F == 8 and int.from_bytes(head) % 31 == 0:
+        make = partial(igzip_lib.IgzipDecompressor, flag=igzip_lib.DECOMP_ZLIB)
+        return Stream(_Frames(stream, "zlib", make).pull)
     while not stream.midway and (name := compression_of(stream.peek(10))):
-        stream = Stream(_Frames(stream, name).pull, depth=stream.depth + 1)
+        stream = Stream(_Frames(stream, name, _COMPRESSIONS[name][1]).pull, depth=stream.depth + 1)
+        if zlib:
+            break  # what a TFRecord file begins with may look like anything
     return stream
 
 
@@ -138,10 +147,9 @@ class _Frames:
     `bz2.open` and `lzma.open` would do, but they take a damaged later frame for the end.
     """
 
-    def __init__(self, source: Stream, name: str) -> None:
-        self._source = source
-        self._name = name
-        self._frame = _COMPRESSIONS[name][1]()
+    def __init__(self, source: Stream, name: str, make: Callable[[], Any]) -> None:
+        self._source, self._name, self._make = source, name, make
+        self._frame = make()
 
     def pull(self, size: int) -> bytes:
         while True:
@@ -151,7 +159,7 @@ class _Frames:
                     data = data.lstrip(b"\0")
                 if not data:
                     return b""
-                self._frame = _COMPRESSIONS[self._name][1]()
+                self._frame = self._make()
             else:
                 data = self._source.read_some(1 << 18) if self._frame.needs_input else b""
             starved = self._frame.needs_input and not data

@@ -10,9 +10,7 @@ import msgspec
 from tokenloom.core.errors import Error
 from tokenloom.core.files import write_whole
 from tokenloom.core.hashing import digest
-
-Stamp = tuple[int, int, int]
-"""Size, time of modification and time of change. The last cannot be set back."""
+from tokenloom.core.inputs import Stamp
 
 
 def cache_folder() -> Path:
@@ -21,10 +19,6 @@ def cache_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("tokenloom")
-
-
-def stamp_of(status: os.stat_result) -> Stamp:
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def settled(stamp: Stamp, when: int) -> bool:
@@ -39,7 +33,7 @@ def settled(stamp: Stamp, when: int) -> bool:
 class ChecksumCache:
     """Remembers files' checksums for as long as their stamps stay the same."""
 
-    def __init__(self, subject: Path) -> None:
+    def __init__(self, subject: Path | str) -> None:
         self._path = cache_folder() / "checksums" / digest(os.path.realpath(subject))
         self._old: dict[bytes, tuple[Stamp, str]] = {}
         self._new: dict[bytes, tuple[Stamp, str]] = {}

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +19,17 @@ MAP_AFTER = 1 << 15
 
 
 class Extent(NamedTuple):
-    """Consecutive items of a column: a whole file, or `fill` repeated if there is none."""
+    """Consecutive items of a column, in a file from the byte `offset` on.
+
+    If there is no file, item i is `fill + i * step`.
+    """
 
     file: StoredFile | None
     items: int
     dtype: np.dtype[Any]
     fill: int = 0
+    step: int = 0
+    offset: int = 0
 
 
 class Column:
@@ -32,15 +38,17 @@ class Column:
     def __init__(self, extents: Iterable[Extent]) -> None:
         self.extents = [extent for extent in extents if extent.items]
         self.starts = borders([extent.items for extent in self.extents])
-        kinds: dict[tuple[np.dtype[Any], int | None], int] = {}
+        kinds: dict[tuple[np.dtype[Any], type], int] = {}
         self._kind = np.array(
             [
-                kinds.setdefault((extent.dtype, None if extent.file else extent.fill), len(kinds))
+                kinds.setdefault((extent.dtype, _way(extent.file)), len(kinds))
                 for extent in self.extents
             ],
             np.int64,
         )
         self._kinds = list(kinds)
+        numbers = np.array([extent[3:] for extent in self.extents], np.int64).reshape(-1, 3)
+        self._fills, self._steps, self._offsets = numbers.T.copy()
         self.dtype = np.result_type(*(dtype for dtype, _ in kinds)) if kinds else np.dtype("u2")
         self._mapped: Mapped | None = None
         self._reads = 0
@@ -87,18 +95,25 @@ class Column:
         if not len(starts):
             return
         extents, starts, lengths, places = self._cut_at_extents(starts, lengths, places)
-        if self._kinds == [(out.dtype, None)]:
+        if self._kinds == [(out.dtype, StoredFile)]:
             if not self._copy(extents, starts, lengths, out, places):
                 self._read(extents, starts, lengths, out, places)
             return
-        for kind, (dtype, fill) in enumerate(self._kinds):
-            mine = np.flatnonzero(self._kind[extents] == kind)
-            runs, within = unroll(lengths[mine])
-            values = np.full(len(runs), fill or 0, dtype)
-            if fill is None and len(mine):
-                packed = borders(lengths[mine])[:-1]
-                self._read(extents[mine], starts[mine], lengths[mine], values, packed)
-            out[places[mine][runs] + within] = values
+        for kind, (dtype, way) in enumerate(self._kinds):
+            if not len(mine := np.flatnonzero(self._kind[extents] == kind)):
+                continue
+            its, packed = extents[mine], borders(lengths[mine])
+            if way is NoneType:
+                runs, within = unroll(lengths[mine])
+                values = (starts[mine][runs] + within) * self._steps[its][runs]
+                values += self._fills[its][runs]
+            elif dtype == out.dtype:
+                self._read(its, starts[mine], lengths[mine], out, places[mine])
+                continue
+            else:
+                values = np.empty(packed[-1], dtype)
+                self._read(its, starts[mine], lengths[mine], values, packed[:-1])
+            out[(places[mine] - packed[:-1]).repeat(lengths[mine]) + np.arange(packed[-1])] = values
 
     def _cut_at_extents(
         self, starts: Indices, lengths: Indices, places: Indices
@@ -137,6 +152,7 @@ class Column:
                 return False
             mapped = self._mapped = Mapped(files)
         offsets, sizes, places = (a * out.itemsize for a in (starts, lengths, places))
+        offsets += self._offsets[extents]
         if not (copied := mapped.copy(extents, offsets, sizes, out.view(np.uint8), places)):
             self._mapped = None
         return copied
@@ -152,6 +168,7 @@ class Column:
         order = np.argsort(extents, kind="stable")
         extents = extents[order]
         offsets, sizes, places = (a[order] * out.itemsize for a in (starts, lengths, places))
+        offsets += self._offsets[extents]
         firsts = np.flatnonzero(np.diff(extents, prepend=-1, append=-1))
         files: list[Any] = [self.extents[i].file for i in extents[firsts[:-1]].tolist()]
         budget = descriptor_budget()
@@ -176,3 +193,7 @@ class Column:
                 count = int(counts[short[0]])
                 problem = os.strerror(-count) if count < 0 else "it ends too early"
                 raise Error(f"{path}: cannot read: {problem}. {REMEDY}")
+
+
+def _way(file: StoredFile | None) -> type:
+    return StoredFile if isinstance(file, StoredFile) else type(file)

@@ -22,7 +22,7 @@ class Ends:
     """`column` has one extent per shard, of ends relative to that shard's `tokens`."""
 
     def __init__(self, column: Column, tokens: Sequence[int]) -> None:
-        self._column = column
+        self.column = column
         self._tokens = list(tokens)
         self._bases = borders(tokens)
         self._loaded: Indices | None = None
@@ -36,7 +36,7 @@ class Ends:
         if len(parts) == 1:
             return parts[0]
         tokens = [count for part in parts for count in part._tokens]
-        return cls(Column.join([part._column for part in parts]), tokens)
+        return cls(Column.join([part.column for part in parts]), tokens)
 
     def borders(self, first: int, last: int) -> Indices:
         """The starts of documents `first` to `last`, both included; `last` may be the count."""
@@ -50,8 +50,8 @@ class Ends:
         documents = firsts[runs] + within
         if (loaded := self._in_memory(len(firsts))) is not None:
             return loaded[documents + 1]
-        shards = np.searchsorted(self._column.starts, documents, "right") - 1
-        ends: Indices = self._column.read_runs(firsts, counts) + self._bases[shards]
+        shards = np.searchsorted(self.column.starts, documents, "right") - 1
+        ends: Indices = self.column.read_runs(firsts, counts) + self._bases[shards]
         falling = (np.diff(ends, prepend=0) < 0) & (within > 0)
         self._refuse(shards[falling | (ends > self._bases[shards + 1])])
         return ends
@@ -66,12 +66,12 @@ class Ends:
         return self._search_on_disk(positions)
 
     def verify(self) -> None:
-        for extent in self._column.extents:
+        for extent in self.column.extents:
             if extent.file:
                 extent.file.verify()
 
     def _in_memory(self, look_ups: int) -> Indices | None:
-        count = len(self._column)
+        count = len(self.column)
         if self._loaded is None and count <= MAX_LOADED:
             self._look_ups += look_ups
             if self._look_ups >= count // 512 + len(self._tokens):
@@ -85,8 +85,8 @@ class Ends:
             return values
         start = max(low, 0)
         into = np.array([start - low])
-        self._column.gather(np.array([start]), np.array([last - start]), values, into)
-        starts = self._column.starts
+        self.column.gather(np.array([start]), np.array([last - start]), values, into)
+        starts = self.column.starts
         lowest, highest = np.searchsorted(starts, [start, last - 1], "right") - 1
         for shard in range(lowest, highest + 1):
             part = values[max(starts[shard] - low, 0) : starts[shard + 1] - low]
@@ -102,7 +102,7 @@ class Ends:
         shards = np.searchsorted(self._bases, positions, "right") - 1
         wanted = positions - self._bases[shards]
         # The answer lies in documents [low, high), which hold the tokens [begin, end).
-        low, high = self._column.starts[shards], self._column.starts[shards + 1]
+        low, high = self.column.starts[shards], self.column.starts[shards + 1]
         begin, end = np.zeros_like(wanted), np.diff(self._bases)[shards]
         rounds = 0
         while len(todo := np.flatnonzero(high - low > 1)):
@@ -115,7 +115,7 @@ class Ends:
             firsts = low[todo] + np.clip(guess, 0, span - 1 - sizes)
             pages = np.full((len(todo), _PAGE), np.iinfo(np.int64).max)
             rows = np.arange(len(todo))
-            self._column.gather(firsts, sizes, pages.reshape(-1), rows * _PAGE)
+            self.column.gather(firsts, sizes, pages.reshape(-1), rows * _PAGE)
             outside = (pages[:, 0] < begin[todo]) | (pages[rows, sizes - 1] > end[todo])
             self._refuse(shards[todo[outside | (pages[:, 1:] < pages[:, :-1]).any(axis=1)]])
             before = (pages <= wanted[todo, None]).sum(axis=1)
@@ -128,5 +128,5 @@ class Ends:
 
     def _refuse(self, damaged_shards: Indices) -> None:
         if len(damaged_shards):
-            file = self._column.extents[damaged_shards[0]].file
+            file = self.column.extents[damaged_shards[0]].file
             raise Error(f"{file and file.path}: damaged: document ends are out of order. {REMEDY}")

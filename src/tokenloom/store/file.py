@@ -9,7 +9,8 @@ from typing import Any
 
 from tokenloom.core.errors import Error, naming
 from tokenloom.core.hashing import file_checksum
-from tokenloom.store.cache import settled, stamp_of
+from tokenloom.core.inputs import Input, stamp_of
+from tokenloom.store.cache import settled
 
 REMEDY = "Copy the dataset again, or rerun its build."
 
@@ -127,4 +128,25 @@ class StoredFile:
             self.verify("changed while in use")
             if abs(now - status.st_ctime_ns) < 3_000_000_000 and not settled(stamp, now):
                 return  # another write within this tick of the file clock would not show
+        self._trusted = status.st_ctime_ns, status.st_size
+
+
+class ForeignFile(StoredFile):
+    """A file without a checksum. It must keep the size and time that it was opened with."""
+
+    __slots__ = ("_input",)
+
+    def __init__(self, file: Input) -> None:
+        super().__init__(file.path, file.size, "", 0)
+        self._input = file
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ForeignFile, (self._input,)
+
+    def verify(self, fault: str = "damaged") -> None:
+        pass
+
+    def _examine(self, status: os.stat_result) -> None:
+        if stamp_of(status)[:2] != self._input.stamp[:2]:
+            raise Error(f"{self.path}: changed while in use. Open it again once it is complete.")
         self._trusted = status.st_ctime_ns, status.st_size

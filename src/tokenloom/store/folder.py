@@ -33,6 +33,9 @@ class Folder:
                 return
         write_whole(path, data, scratch=self.scratch, durable=durable)
 
+    def flush(self, name: str) -> None:
+        flush_to_disk(self.path / name)
+
     def commit(self, manifest: Manifest, tokenizer_json: str | None) -> None:
         """Switch readers to `manifest` in one step. Its shards must be on disk already."""
         if manifest.tokenizer and tokenizer_json is not None:

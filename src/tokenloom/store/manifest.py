@@ -5,14 +5,19 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
 from msgspec import Meta, Struct, field
 
+from tokenloom.core import remote
 from tokenloom.core.errors import Error, naming, quoted
 from tokenloom.core.files import MARKER
 from tokenloom.core.hashing import digest
+from tokenloom.core.inputs import look_up
+from tokenloom.core.urls import is_url
 
 VERSION = 1
 MANIFEST = "manifest.json"
+ORIGIN = np.dtype([("record", "<u8"), ("slot", "<u4"), ("place", "<u4")])
 
 # A checksum is also a file's name, so the pattern keeps a manifest from pointing anywhere else.
 Checksum = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
@@ -152,13 +157,17 @@ def is_ours(path: Path) -> bool:
     return True
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: str) -> Manifest:
     """Parse and check the manifest, or say why `folder` is no dataset."""
-    path = folder / MANIFEST
-    with naming(path, "read"):
-        if not path.is_file():
-            raise Error(_why_no_dataset(folder))
-        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    path = f"{folder}/{MANIFEST}"
+    if not (file := look_up(path)):
+        raise Error(why_no_dataset(folder))
+    if is_url(path):  # nothing else vouches for its bytes
+        data = remote.read(path, check=lambda data: data == remote.read(path))
+    else:
+        with naming(path, "read"):
+            data = Path(file.path).read_bytes()
+    data = data.removeprefix(b"\xef\xbb\xbf")
     try:
         version = msgspec.json.decode(data, type=_Header).version
         if version > VERSION:
@@ -176,7 +185,7 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
-def _check_columns(path: Path, manifest: Manifest) -> None:
+def _check_columns(path: str, manifest: Manifest) -> None:
     def known(name: str, column: ColumnInfo) -> bool:
         ours = COLUMNS.get(name)
         return ours is not None and (ours.dtype, ours.per) == (column.dtype, column.per)
@@ -192,13 +201,15 @@ def _check_columns(path: Path, manifest: Manifest) -> None:
                 raise Error(f"{path}: damaged: a shard lacks {quoted(missing)}. Rerun its build.")
 
 
-def _why_no_dataset(folder: Path) -> str:
-    if not folder.exists():
+def why_no_dataset(folder: str) -> str:
+    if not is_url(folder) and not Path(folder).exists():
         return f"{folder}: no such dataset. Check the path, or make one with `tokenloom build`."
-    if (folder / MARKER).exists():
+    if look_up(f"{folder}/{MARKER}"):
         return (
             f"{folder}: its build has not finished (there is no {MANIFEST}). "
             "Wait for it, or run it again: finished work is kept."
         )
-    found = f"it has no {MANIFEST}" if folder.is_dir() else "a dataset is a folder"
-    return f"{folder}: not a dataset: {found}. To tokenize text, use `tokenloom build`."
+    return (
+        f"{folder}: not a dataset: it has no {MANIFEST}, and no tokens in a known format. "
+        "To tokenize text, use `tokenloom build`."
+    )

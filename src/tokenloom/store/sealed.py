@@ -9,7 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from tokenloom.core.hashing import checksum, file_checksum
-from tokenloom.store.cache import ChecksumCache, stamp_of
+from tokenloom.core.inputs import stamp_of
+from tokenloom.store.cache import ChecksumCache
 from tokenloom.store.folder import Folder
 
 T = TypeVar("T")

@@ -16,9 +16,7 @@ from tokenloom.core.documents import Place
 from tokenloom.core.errors import naming
 from tokenloom.core.files import scratch_name
 from tokenloom.store.folder import Folder
-from tokenloom.store.manifest import Shard, shard_file
-
-ORIGIN = np.dtype([("record", "<u8"), ("slot", "<u4"), ("place", "<u4")])
+from tokenloom.store.manifest import ORIGIN, Shard, shard_file
 
 SHARD_TOKENS = 1 << 28
 SHARD_DOCUMENTS = 1 << 22

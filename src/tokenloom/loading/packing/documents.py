@@ -12,8 +12,8 @@ from tokenloom.loading.packing import planning
 from tokenloom.loading.packing.planning import Rules, Tally
 from tokenloom.loading.packing.rows import Packing, Rows, Spans
 from tokenloom.store.column import Column
-from tokenloom.store.dataset import Stored
 from tokenloom.store.ends import Ends
+from tokenloom.store.stored import Stored
 
 OVERFLOWS = ("split", "truncate", "truncate_left", "drop", "error")
 MAX_IN_MEMORY = 1 << 21
@@ -134,7 +134,7 @@ class _Planned(Rows):
 
 def _too_long(stored: Stored, tally: Tally, rules: Rules, packing: _Whole) -> UsageError:
     return UsageError(
-        f"{stored.folder}: {tally.too_long:,} of its {count(stored.documents, 'document')} would "
+        f"{stored.location}: {tally.too_long:,} of its {count(stored.documents, 'document')} would "
         f"not fit in seq_len={rules.seq_len}; the longest needs {tally.longest:,}. Raise seq_len, "
         f'or choose: packing=tl.{type(packing).__name__}(overflow="drop"), or "truncate", '
         '"truncate_left" or "split".'

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, borders, unroll
 from tokenloom.loading.packing.best_fit import best_fit
-from tokenloom.store.dataset import Stored
+from tokenloom.store.stored import Stored
 
 GROUP = 1 << 20
 """Documents that are packed together. Loader states depend on it."""

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 from tokenloom.core.arrays import Indices
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.packing.planning import Tally
-from tokenloom.store.dataset import Stored
+from tokenloom.store.stored import Stored
 
 
 class Spans(NamedTuple):

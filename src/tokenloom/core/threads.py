@@ -1,0 +1,33 @@
+"""Overlapping work that releases the GIL."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def in_threads(
+    function: Callable[[T], R], items: Iterable[T], threads: int = 1
+) -> Generator[R, None, None]:
+    """As `map`, a few items ahead. A fault in `items` is raised after the results before it."""
+    pending: deque[Future[R]] = deque()
+    pool, source = ThreadPoolExecutor(threads, "tokenloom"), iter(items)
+    try:
+        while True:
+            try:
+                item = next(source)
+            except StopIteration:
+                break
+            except Exception:
+                yield from (future.result() for future in pending)
+                raise
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

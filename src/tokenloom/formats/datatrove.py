@@ -1,0 +1,28 @@
+"""datatrove's `.ds`: bare tokens, with document ends in `.ds.index` and a mask in `.ds.loss`."""
+
+import re
+from typing import Any
+
+from tokenloom.core.errors import Error
+from tokenloom.core.inputs import Input, look_up
+from tokenloom.formats import flat
+from tokenloom.formats.in_place import END, Part, extent
+
+
+def part(file: Input, dtype: Any) -> Part:
+    index, loss, metadata = (look_up(f"{file.path}.{s}") for s in ("index", "loss", "metadata"))
+    if index and index.size:
+        count = int.from_bytes(index.read(max(index.size - 8, 0), index.size), "little")
+        if not count or file.size not in (2 * count, 4 * count):
+            raise Error(
+                f"{file.path}: has {file.size:,} bytes, but its index ends at token {count:,}. "
+                "Copy both files again."
+            )
+        found = Part([file, index], extent(file, f"<u{file.size // count}"), extent(index, END))
+    else:
+        width = metadata and re.match(rb".*\|([24])\r?\n", metadata.read(0, 4096))
+        found = flat.part(file, f"<u{width[1].decode()}" if width else dtype)
+    if loss and loss.size:
+        weights = extent(loss, "u1", items=found.tokens.items)
+        return found._replace(files=[*found.files, loss], weights=weights)
+    return found

@@ -1,0 +1,55 @@
+"""Formats that cannot be read in place are converted once, into the cache that ranks share."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from tokenloom.core.errors import Error, one_line
+from tokenloom.core.hashing import checksum, digest
+from tokenloom.core.inputs import Input
+from tokenloom.core.wording import size
+from tokenloom.formats.in_place import common_root
+from tokenloom.store.derived import Derived, derive, versions
+from tokenloom.store.folder import Folder
+from tokenloom.store.id_writer import Documents, IdWriter
+from tokenloom.store.manifest import MANIFEST, UnitInfo
+from tokenloom.store.native import Native
+
+_RECIPE = 1
+_WORTH_A_NOTICE = 1 << 28
+
+
+def imported(
+    location: str,
+    files: Sequence[Input],
+    read: Callable[[Input], Iterator[Documents]],
+    *,
+    kind: str | None = None,
+    also: Sequence[Any] = (),
+) -> Native:
+    """`also` is what else decides the result. Without a `kind`, one length for all means rows."""
+
+    def make(folder: Folder) -> Derived:
+        if (total := sum(file.size for file in files)) > _WORTH_A_NOTICE:
+            notice = f"Converting {location} ({size(total)}) into {folder.path}, once."
+            print(one_line(notice), file=sys.stderr)
+        lengths: set[int] = set()
+        with IdWriter(folder) as writer:
+            for slot, file in enumerate(files):
+                for documents in read(file):
+                    writer.add(documents, slot, file.path)
+                    if len(documents.lengths):
+                        lengths |= {documents.lengths.min(), documents.lengths.max()}
+            if not writer.documents:
+                raise Error(f"{location}: holds no documents.")
+            root = common_root([file.path for file in files])
+            unit = UnitInfo([one_line(file.path.removeprefix(root)) for file in files])
+            even = len(lengths) == 1 < writer.documents
+            manifest = writer.commit(kind=kind or ("rows" if even else "text"), units=[unit])
+        named = {name: name.split("/")[1].split(".")[0] for name in manifest.named_files()}
+        return Derived({**named, MANIFEST: checksum(manifest.encode())})
+
+    key = digest(_RECIPE, versions(list(files)), also)
+    stored = Native(str(derive("imports", key, Derived, make)[0]), "train")
+    stored.location = location
+    return stored

@@ -1,0 +1,105 @@
+"""Opening any token format."""
+
+import importlib
+import os
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from tokenloom.core import inputs
+from tokenloom.core.errors import Error, UsageError, one_of, whole_number
+from tokenloom.core.inputs import Input
+from tokenloom.formats.finding import Found, find, split_of
+from tokenloom.formats.in_place import InPlace, Recut, each, sample
+from tokenloom.store.native import Native
+from tokenloom.store.stored import Joined, Stored
+
+_IN_PLACE = ("flat", "megatron", "datatrove")
+_DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
+_SPARE = 8
+"""Ids past the vocabulary that are no sign of a wrong tokenizer: trainers add padding there."""
+
+
+def open_any(paths: Sequence[str], split: str, tokenizer: Any, dtype: Any, eos_id: Any) -> Stored:
+    if dtype is not None:
+        name = getattr(dtype, "__name__", None) or str(dtype)
+        dtype = np.dtype(one_of("dtype", name, _DTYPES)).newbyteorder("<")
+    paths = list(map(inputs.absolute, paths))
+    location = paths[0] + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
+    found: list[Found] = []
+    for entry in (entry for part in each(lambda p: find(p, split), paths) for entry in part):
+        if entry.format == "config":
+            from tokenloom.formats.gpt_neo import read_config
+
+            config = read_config(entry.file, split)
+            found += find(inputs.absolute(config.pattern), "train")
+            tokenizer = config.tokenizer if tokenizer is None else tokenizer
+        elif split == "train" or entry.format == "tokenloom" or split_of(entry.file) == split:
+            found += _listed(entry)
+        else:
+            raise UsageError(f'{entry.file.path} has no "{split}" split. Leave out split.')
+    parts = [
+        part
+        for kind, entries in groupby(found, lambda entry: entry.format)
+        for part in _open(kind, location, [entry.file for entry in entries], split, dtype)
+    ]
+    stored = parts[0] if len(parts) == 1 else Joined(location, parts)
+    if eos_id is not None:
+        stored = Recut(stored, whole_number("eos_id", eos_id, minimum=0))
+    if tokenizer is not None:
+        _adopt(stored, tokenizer, eos_id)
+    stored.split = split
+    return stored
+
+
+def _listed(entry: Found) -> list[Found]:
+    if entry.format != "index":
+        return [entry]
+    from tokenloom.formats.token_records import index_lines, listed_file
+
+    files = each(lambda line: listed_file(line, entry.file), index_lines(entry.file))
+    return [Found("tfrecord", file) for file in files]
+
+
+def _open(kind: str, location: str, files: list[Input], split: str, dtype: Any) -> Iterator[Stored]:
+    if kind == "tokenloom":
+        yield from (Native(os.path.dirname(file.path), split) for file in files)
+    elif kind == "tfrecord":
+        from tokenloom.formats.token_records import open_records
+
+        yield open_records(location, files)
+    elif kind in _IN_PLACE:
+        parts = each(lambda file: _module(kind).part(file, dtype), files)
+        for part in parts:
+            if dtype is not None and part.tokens.dtype.itemsize != dtype.itemsize:
+                raise UsageError(
+                    f"{part.files[0].path} holds {part.tokens.dtype.name}, not {dtype.name}. "
+                    "Leave out dtype."
+                )
+        yield InPlace(location, parts)
+    elif kind == "dialogpt":
+        yield from (_module(kind).open_database(file.path) for file in files)
+    else:
+        from tokenloom.formats.importing import imported
+
+        yield imported(location, files, _module(kind).read, kind=None if kind == "npz" else "text")
+
+
+def _module(kind: str) -> Any:
+    return importlib.import_module(f"tokenloom.formats.{kind}")
+
+
+def _adopt(stored: Stored, source: Any, eos_id: int | None) -> None:
+    from tokenloom.building.tokenizing import describe
+    from tokenloom.tokenization.tokenizer import load_tokenizer
+
+    tokenizer = load_tokenizer(source, eos=eos_id, strict=False)
+    stored.adopt(describe(tokenizer), tokenizer.definition)
+    ids = sample(stored.tokens)
+    if len(wrong := ids[(ids < 0) | (ids >= tokenizer.vocab_size + _SPARE)]):
+        raise Error(
+            f"{stored.location} has the id {wrong[0]}, but {tokenizer.name} has only "
+            f"{tokenizer.vocab_size:,}. Check the tokenizer and the dtype."
+        )

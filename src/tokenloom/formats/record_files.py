@@ -1,0 +1,77 @@
+"""Writing TFRecords under GPT-Neo's names, with GPT-J's index.
+
+The files are made in a hidden folder, where a rerun finds those that are finished. Only when all
+are whole do they get their names, and the index comes last.
+"""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokenloom.core.arrays import borders
+from tokenloom.core.errors import UsageError, naming, whole_number
+from tokenloom.core.files import flush_to_disk, whole_file
+from tokenloom.core.hashing import digest
+from tokenloom.core.threads import in_threads
+from tokenloom.formats.converting import Conversion, Items
+from tokenloom.formats.tfrecord import framing, varints
+from tokenloom.store.folder import claim
+from tokenloom.store.id_writer import Documents
+
+
+def checked_name(name: str) -> str:
+    if not re.fullmatch(r"[^/\0\n.][^/\0\n]*", name):
+        raise UsageError(f"--name begins the files' names, so it cannot be {name!r}.")
+    return name
+
+
+def write_record_files(items: Items, conversion: Conversion) -> dict[str, Any]:
+    """Trainers need rows of one length, so a short last row is filled with the EOS, or else 0."""
+    out, stored = conversion.out, items.stored
+    name = checked_name(conversion.name or out.resolve().name)
+    each = whole_number("--records-per-file", conversion.records_per_file, minimum=1)
+    info = stored.manifest.tokenizer
+    fill = stored.opened_with.get("eos_id", info.eos_id if info else 0) or 0
+    earlier = re.compile(re.escape(name) + r"_\d+_\d+\.tfrecords")
+    index, work = out / f"{name}.index", out / f".{name}.partial"
+    with naming(out, "write"):
+        old = (
+            [path for path in out.iterdir() if earlier.fullmatch(path.name)] if out.exists() else []
+        )
+    conversion.refuse_existing(index, *old * (not work.exists()))
+    key = digest(items.identity, each, conversion.compression, fill)
+    with claim(work), naming(out, "write"):
+        targets = {}
+        for number, first in enumerate(range(0, items.count, each)):
+            if not (made := work / f"{key}-{number}").exists():
+                _write(made, items, range(first, first + each), fill, conversion.compression)
+            targets[made] = out / f"{name}_{number}_{min(each, items.count - first)}.tfrecords"
+        for path in (index, *old):
+            path.unlink(missing_ok=True)
+        for made, target in targets.items():
+            os.replace(made, target)
+        with whole_file(index) as file:
+            file.writelines(os.fsencode(os.path.abspath(p)) + b"\n" for p in targets.values())
+        shutil.rmtree(work)
+    padding = -stored.num_tokens % items.row if items.row else 0
+    return {"files": list(map(str, [*targets.values(), index])), "padding": padding}
+
+
+def _write(path: Path, items: Items, numbers: range, fill: int, compression: str | None) -> None:
+    def encoded(block: Documents) -> Any:
+        ids, edges = block.ids, borders(block.lengths)
+        if items.row and (missing := -len(ids) % items.row):
+            ids, edges[-1] = np.append(ids, np.full(missing, fill)), edges[-1] + missing
+        return framing.sealed(*varints.examples(b"text", ids, edges))
+
+    with whole_file(path) as file:
+        put, end = framing.compressing(file.write, compression)
+        for data in in_threads(encoded, items.blocks(2**63 - 1, numbers.start, numbers.stop)):
+            put(data)
+        end()
+        file.flush()
+        flush_to_disk(Path(file.name))

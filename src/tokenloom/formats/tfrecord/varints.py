@@ -1,0 +1,146 @@
+"""Protocol Buffers' varints, in bulk. Unsigned indices spare numba its checks for negative ones."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenloom.core.arrays import Indices
+from tokenloom.core.compiled import compiled
+
+Bytes = NDArray[np.uint8]
+U = np.uint64
+
+
+def decode(data: bytes, spans: Indices) -> tuple[Indices, Indices]:
+    """The values in each (start, stop) of `data`, end to end, and where each span's begin.
+
+    There are fewer borders than spans + 1 if a span is malformed: they stop at its start.
+    """
+    if len(spans) and not 0 <= spans.min() <= spans.max() <= len(data):
+        raise ValueError("a span lies outside its data")
+    array, edges = np.frombuffer(data, np.uint8), np.zeros(len(spans) + 1, np.int64)
+    values = np.empty(_count(array, spans) + 1, np.uint64)
+    done = _decode(array, spans, values, edges)
+    return values.view(np.int64), edges[: done + 1]
+
+
+@compiled
+def _count(data: Bytes, spans: Indices) -> int:
+    total = 0
+    for number in range(len(spans)):
+        part = data[spans[number, 0] : spans[number, 1]]
+        for at in range(len(part)):
+            total += part[at] < 128
+    return total
+
+
+@compiled
+def _decode(data: Bytes, spans: Indices, values: NDArray[np.uint64], edges: Indices) -> int:
+    """Without branches on the data: the length of a token's varint cannot be predicted."""
+    count = U(0)
+    for number in range(len(spans)):
+        part = data[spans[number, 0] : spans[number, 1]]
+        value = shift = longest = U(0)
+        for at in range(len(part)):
+            byte = U(part[at])
+            value |= (byte & U(127)) << (shift & U(63))
+            values[count] = value
+            more = U(0) - (byte >> U(7))
+            count += U(1) + more
+            value &= more
+            shift = (shift + U(7)) & more
+            longest |= shift + U(58)
+        if shift or longest >= U(128):  # cut short, or over ten bytes
+            return number
+        edges[number + 1] = count
+    return len(spans)
+
+
+def examples(key: bytes, values: NDArray[Any], edges: Indices) -> tuple[Bytes, Indices]:
+    """Records of one int64 feature each, with their CRCs left blank, and where they begin."""
+    if values.dtype != np.uint16:
+        values = values.astype(np.int64, copy=False).view(np.uint64)
+    entry = np.frombuffer(b"\n" + scalar(len(key)) + key, np.uint8)
+    most = len(values) * (3 if values.dtype == np.uint16 else 10) + len(edges) * (len(entry) + 64)
+    out, starts = np.empty(most, np.uint8), np.zeros(len(edges), np.int64)
+    _examples(entry, np.ascontiguousarray(values), edges, out, starts)
+    return out[: starts[-1]], starts
+
+
+def packed(values: Indices) -> bytes:
+    out = np.empty(10 * len(values) + 3, np.uint8)
+    return out[: _put_all(np.ascontiguousarray(values).view(np.uint64), out, U(0))].tobytes()
+
+
+def scalar(value: int) -> bytes:
+    groups = [value >> shift & 127 for shift in range(0, max(value.bit_length(), 1), 7)]
+    return bytes([*(group | 128 for group in groups[:-1]), groups[-1]])
+
+
+@compiled
+def _put(value: Any, out: Bytes, at: Any) -> Any:
+    while value >= U(128):
+        out[at] = value | U(128)
+        value >>= U(7)
+        at += U(1)
+    out[at] = value
+    return at + U(1)
+
+
+@compiled
+def _put_all(values: NDArray[Any], out: Bytes, at: Any) -> Any:
+    for number in range(len(values)):
+        value = U(values[number])
+        if value >= U(1 << 21):
+            at = _put(value, out, at)
+            continue
+        second, third = U(value >= U(1 << 7)), U(value >= U(1 << 14))
+        out[at] = value & U(127) | second << U(7)
+        out[at + U(1)] = value >> U(7) & U(127) | third << U(7)
+        out[at + U(2)] = value >> U(14)
+        at += U(1) + second + third
+    return at
+
+
+@compiled
+def _size(value: Any) -> Any:
+    size = U(1)
+    for shift in range(7, 64, 7):
+        size += U(value >> U(shift) > U(0))
+    return size
+
+
+@compiled
+def _examples(entry: Bytes, values: Any, edges: Indices, out: Bytes, starts: Indices) -> None:
+    sizes = np.zeros(6, np.uint64)  # of the nested fields' bodies, from the innermost
+    at = U(0)
+    for number in range(len(edges) - 1):
+        part = values[edges[number] : edges[number + 1]]
+        size, bits = 0, U(0)
+        for i in range(len(part)):
+            size += 1 + (part[i] >= U(1 << 7)) + (part[i] >= U(1 << 14))
+            bits |= U(part[i])
+        if bits >= U(1 << 21):
+            size = 0
+            for i in range(len(part)):
+                size += int(np.int64(_size(U(part[i]))))
+        sizes[0] = size
+        for level in range(1, 6):
+            sizes[level] = U(1) + _size(sizes[level - 1]) + sizes[level - 1]
+            if level == 1 and not size:
+                sizes[level] = 0  # an empty list has no field
+            if level == 3:
+                sizes[level] += U(len(entry))
+        for byte in range(8):
+            out[at + U(byte)] = sizes[5] >> U(8 * byte)
+        at += U(12)
+        for level in range(4, -1 if size else 0, -1):
+            if level == 2:
+                for i in range(len(entry)):
+                    out[at + U(i)] = entry[i]
+                at += U(len(entry))
+            out[at] = 0x12 if level == 2 else 0x1A if level == 1 else 0x0A
+            at = _put(sizes[level], out, at + U(1))
+        at = _put_all(part, out, at) + U(4)
+        starts[number + 1] = at

@@ -1,0 +1,120 @@
+"""Writing a whole dataset from ids that already exist."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+from msgspec import structs
+from numpy.typing import NDArray
+
+from tokenloom.core.arrays import Indices
+from tokenloom.core.documents import Place
+from tokenloom.core.errors import Error
+from tokenloom.store.folder import Folder
+from tokenloom.store.manifest import (
+    COLUMNS,
+    ColumnInfo,
+    Ledger,
+    Manifest,
+    Split,
+    TokenizerInfo,
+    UnitInfo,
+)
+from tokenloom.store.writer import ShardWriter
+
+_MAX_ID = 2**31 - 1  # batches are int32
+
+
+class Documents(NamedTuple):
+    """Their ids end to end, and likewise their columns."""
+
+    ids: NDArray[Any]
+    lengths: Indices
+    records: Sequence[int] | None = None
+    """By default they count on from those before, in the same file."""
+    columns: Mapping[str, NDArray[Any]] = {}
+
+
+class IdWriter:
+    """Streams ids into a dataset, as they are. With no `dtype`, the narrowest that fits is used."""
+
+    def __init__(self, folder: Folder, dtype: Any = None, vocab_size: int | None = None) -> None:
+        self._folder, self._shards = folder, ShardWriter(folder)
+        self._dtype: Any = dtype or ("uint32" if (vocab_size or 0) > 1 << 16 else "uint16")
+        self._vocabulary = min(vocab_size or _MAX_ID + 1, _MAX_ID + 1)
+        self._limit = min(self._vocabulary - 1, 65535 if dtype == "uint16" else _MAX_ID)
+        self._columns: dict[str, ColumnInfo] = {}
+        self._counts: Counter[int] = Counter()
+        self.documents = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._shards.abandon()
+
+    def add(self, documents: Documents, slot: int = 0, file: str | None = None) -> None:
+        ids, lengths, records, columns = documents
+        count, first = len(lengths), self._counts[slot] + 1
+        records = range(first, first + count) if records is None else records
+        highest = int(ids.max(initial=0))
+        if highest > self._limit or ids.min(initial=0) < 0:
+            at = np.flatnonzero((ids < 0) | (ids > np.uint64(self._limit)))[0]
+            number = int(np.searchsorted(np.cumsum(lengths), at, "right"))
+            where = f"{file}, record {records[number]}"
+            raise self._bad_id(where if file else f"Document {self.documents + number}", ids[at])
+        if self._dtype == "uint16" and highest > 65535:
+            self._dtype = "uint32"
+            self._shards.widen()
+        kinds: dict[str, dict[str, NDArray[Any]]] = {"token": {}, "document": {}}
+        for name, values in columns.items():
+            info, values = COLUMNS[name], values.astype(COLUMNS[name].dtype, copy=False)
+            if info.per == "document":
+                values = values.reshape(count, -1)
+                info = structs.replace(info, width=values.shape[1])
+            kinds[info.per][name], self._columns[name] = values, info
+        self._shards.add(
+            ids.astype(self._dtype, copy=False),
+            lengths,
+            records,
+            [Place(slot)] * count,
+            per_token=kinds["token"],
+            per_document=kinds["document"],
+        )
+        self._counts[slot] += count
+        self.documents += count
+
+    def commit(
+        self,
+        tokenizer: TokenizerInfo | None = None,
+        definition: str | None = None,
+        *,
+        units: Sequence[UnitInfo] = (),
+        **fields: Any,
+    ) -> Manifest:
+        shards = self._shards.finish()
+        manifest = Manifest(
+            dtype=self._dtype,
+            tokenizer=tokenizer,
+            columns=dict(sorted(self._columns.items())),
+            ledger=Ledger(read=self.documents, kept=self.documents),
+            splits={"train": Split.of(shards)},
+            units=msgspec.Raw(msgspec.json.encode(units)),
+            **fields,
+        )
+        for shard in shards:
+            for role in shard.files:
+                self._folder.flush(shard.file(role))
+        self._folder.commit(manifest, definition)
+        return manifest
+
+    def _bad_id(self, where: str, id_: int) -> Error:
+        if id_ < 0 or self._limit == _MAX_ID:
+            remedy = "Mend the document"
+        elif self._limit == self._vocabulary - 1:
+            remedy = "Pass the tokenizer that made them"
+        else:
+            remedy = 'Pass dtype="uint32"'
+        return Error(f"{where} has the id {id_}, but ids run from 0 to {self._limit}. {remedy}.")

@@ -1,0 +1,117 @@
+"""One split of a dataset in our own format. Nothing but the manifest is read early."""
+
+import json
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tokenloom.core import remote
+from tokenloom.core.documents import Origin
+from tokenloom.core.errors import Error, UsageError, naming, quoted
+from tokenloom.core.hashing import checksum
+from tokenloom.core.inputs import absolute
+from tokenloom.core.urls import is_url
+from tokenloom.store.column import Column, Extent
+from tokenloom.store.ends import Ends
+from tokenloom.store.file import REMEDY, StoredFile
+from tokenloom.store.manifest import MANIFEST, ORIGIN, Shard, UnitInfo, read_manifest
+from tokenloom.store.stored import Stored
+
+
+class Native(Stored):
+    def __init__(self, folder: str, split: str) -> None:
+        self._opened_at = time.time_ns()
+        manifest = read_manifest(folder)
+        if split not in manifest.splits:
+            remedy = " Build it with --val-fraction." if split == "val" else ""
+            raise UsageError(
+                f'{folder} has no "{split}" split (it has {quoted(manifest.splits)}).{remedy}'
+            )
+        self.folder = absolute(folder)
+        super().__init__(self.folder, manifest, split)
+        self._places: tuple[int, list[list[str | None]]] = (-1, [])
+
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest.splits[self.split].fingerprint
+
+    @cached_property
+    def tokens(self) -> Column:
+        return self._column("tokens")
+
+    @cached_property
+    def ends(self) -> Ends:
+        return Ends(self._column("ends"), [shard.tokens for shard in self.shards])
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        return {name: self._column(name) for name in self.manifest.columns}
+
+    def definition(self) -> str | None:
+        if self._definition is None and (info := self.manifest.tokenizer):
+            return self.read_whole(info.file, info.checksum).decode()
+        return self._definition
+
+    def origin(self, document: int) -> Origin:
+        record, slot, place = self.origins.read(document, document + 1)[0].tolist()
+        number = int(np.searchsorted(self.origins.starts, document, "right")) - 1
+        file, member = self._places_of(number)[place - 1] if place else (None, None)
+        if file is None and self._units:
+            unit = self._units[self.shards[number].unit]
+            file, record = unit.files[slot], record + unit.first_record - 1
+        return Origin(file, record, member)
+
+    def read_whole(self, name: str, expected: str) -> bytes:
+        path = f"{self.folder}/{name}"
+        if is_url(path):
+            return remote.read(path, check=lambda data: checksum(data) == expected)
+        with naming(path, "read"), open(path, "rb") as file:
+            data = file.read()
+        if (found := checksum(data)) != expected:
+            raise Error(f"{path}: damaged: its checksum is {found}, not {expected}. {REMEDY}")
+        return data
+
+    @cached_property
+    def origins(self) -> Column:
+        return self._column("origins")
+
+    def _layout(self, role: str) -> tuple[np.dtype[Any], Callable[[Shard], int]]:
+        """A file's type, and its number of items in a shard."""
+        if role == "tokens":
+            return np.dtype(self.manifest.dtype), lambda shard: shard.tokens
+        if role in ("ends", "origins"):
+            return ORIGIN if role == "origins" else np.dtype("<i8"), lambda shard: shard.documents
+        info = self.manifest.columns[role]
+        return np.dtype(
+            info.dtype
+        ), lambda shard: shard.tokens if info.per == "token" else shard.documents * info.width
+
+    def _column(self, role: str) -> Column:
+        dtype, count = self._layout(role)
+        return Column(
+            Extent(self._file(shard, role, count(shard) * dtype.itemsize), count(shard), dtype)
+            for shard in self.shards
+        )
+
+    def _file(self, shard: Shard, role: str, size: int) -> StoredFile:
+        path = f"{self.folder}/{shard.file(role)}"
+        return StoredFile(path, size, shard.files[role], self._opened_at)
+
+    @cached_property
+    def _units(self) -> list[UnitInfo]:
+        try:
+            return msgspec.json.decode(self.manifest.units, type=list[UnitInfo])
+        except msgspec.DecodeError as error:
+            raise Error(f"{self.folder}/{MANIFEST}: damaged ({error}). {REMEDY}") from None
+
+    def _places_of(self, number: int) -> list[list[str | None]]:
+        latest = self._places
+        if latest[0] != number:
+            shard = self.shards[number]
+            data = self.read_whole(shard.file("places"), shard.files["places"])
+            latest = self._places = number, json.loads(data)
+        return latest[1]

@@ -1,0 +1,44 @@
+import json
+
+import ftfy
+import pytest
+
+import tokenloom as tl
+from tests.formats.test_tfrecord import read_by_tensorflow
+from tests.support import cli, contents, jsonl, put, real_texts, reference, reference_ids
+
+TEXTS = [text[:1500] for text in real_texts()[:12]] + ["too short", "cafÃ© ﬁne " * 40]
+
+
+def create(folder, *flags):
+    put(folder / "in/a.jsonl", jsonl(TEXTS[:6]))
+    put(folder / "in/b.jsonl", jsonl(TEXTS[6:]))
+    done = cli("create-tfrecords", "--input_dir", "in", "--name", "x", *flags, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    paths = (folder / "tfrecords/x.index").read_text().split()
+    return [example["text"] for path in paths for example in read_by_tensorflow(path)], done
+
+
+def test_chunks_hold_all_the_text_in_order_for_any_number_of_processes(tmp_path):
+    flags = "--chunk_size", 64, "--files_per", 25, "--minimum_size", 20, "--ftfy"
+    rows, done = create(tmp_path / "1", *flags, "--processes", 1, "--write_dataset_config")
+    repaired = [ftfy.fix_text(text, normalization="NFKC") for text in TEXTS if text != "too short"]
+    stream = [id_ for ids in reference_ids("gpt2", repaired) for id_ in (*ids, 50256)]
+    assert {len(row) for row in rows} == {65}
+    assert [id_ for row in rows for id_ in row] == stream + [50256] * (-len(stream) % 65)
+    assert "too few tokens: 1" in done.stderr
+    create(tmp_path / "2", *flags, "--processes", 2)
+    one, two = (contents(tmp_path / name / "tfrecords") for name in "12")
+    assert one | {"x.index": b""} == two | {"x.index": b""}
+    assert "reused 1" in create(tmp_path / "2", *flags)[1].stderr
+    config = tmp_path / "1/configs/dataset_configs/x.json"
+    assert json.loads(config.read_text()).items() >= {"eos_id": 50256, "padding_id": 50257}.items()
+    assert [ids.tolist() for ids in tl.open(config)] == rows
+
+
+@pytest.mark.parametrize("separator", [[], ["--separator", 1]])
+def test_documents_mode_with_another_encoder_and_no_repair(tmp_path, separator):
+    reference(name := "EleutherAI/pythia-70m").save(str(tmp_path / "t.json"))
+    flags = "--mode", "documents", "--no-ftfy", "--encoder_path", "t.json", "--minimum_size", 0
+    rows, _ = create(tmp_path, *flags, *separator)
+    assert rows == [[*ids, len(separator) // 2] for ids in reference_ids(name, TEXTS)]
