@@ -1,6 +1,6 @@
 """A suite is a module with `measure(bench)`, which yields `Result`s, and a line in this table."""
 
-from benchmarks.suites import build, loader, memory, packing, records, repair, scale, shapes
+from benchmarks.suites import build, chat, loader, memory, packing, records, repair, scale, shapes
 
 SUITES = {
     "build": build.measure,
@@ -10,5 +10,6 @@ SUITES = {
     "loader": loader.measure,
     "packing": packing.measure,
     "tfrecord": records.measure,
+    "chat": chat.measure,
     "scale": scale.measure,
 }

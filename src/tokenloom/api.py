@@ -6,6 +6,7 @@ The building half is imported when it is used, so that a training job loads litt
 import os
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -118,6 +119,14 @@ def build(
     clean: Steps = (),
     min_tokens: int | None = None,
     max_tokens: int | None = None,
+    kind: str | None = None,
+    chat_template: PathLike | None = None,
+    train_on: str | None = None,
+    allow_dropped: bool = False,
+    turn_weights: bool | None = None,
+    reverse: bool = False,
+    two_turn: bool = False,
+    max_seq_len: int | None = None,
     on_error: str = "stop",
     prune: bool = False,
     quiet: bool = False,
@@ -146,6 +155,12 @@ def build(
         clean: Steps, in order. Each is a name such as "ftfy" or "min-chars=200", or a function
             from a text to a text, a list of texts, or `tl.Reject(reason)`.
         min_tokens, max_tokens: Drop documents outside these lengths, BOS and EOS included.
+        kind: "text" or "conversations". By default the first record decides.
+        chat_template: A Jinja file, in place of the tokenizer's template.
+        train_on: "assistant" (the default), "last" for the last reply, or "all".
+        allow_dropped: Count what the chat template leaves out, and do not stop at it.
+        turn_weights, reverse, two_turn, max_seq_len: For `format="dialogpt"`: whether turns begin
+            with weights, turning dialogues round, keeping two turns, and cutting long ones.
         on_error: "stop" at a bad record, or "skip" it and list it in `rejects.jsonl`.
         prune: Remove the shards of earlier builds. A job that still reads them will fail.
         quiet: Print no progress and no summary.
@@ -159,18 +174,9 @@ def build(
 def build_with_summary(**options: Any) -> "Summary":
     """The body of `build`, which the command line shares. It takes every option of `build`."""
     from tokenloom.building.build import run_build
-    from tokenloom.building.tokenizing import Tokenizing
-    from tokenloom.tokenization.encoder import choose_engine
-    from tokenloom.tokenization.tokenizer import load_tokenizer
+    from tokenloom.building.choosing import choose_output
 
-    def output() -> Tokenizing:
-        ends = _some(options, "bos", "eos", "allow_special")
-        tokenizer = load_tokenizer(options["tokenizer"], **ends)
-        engine = choose_engine(tokenizer, options["engine"])
-        limits = _some(options, "val_fraction", "min_tokens", "max_tokens")
-        return Tokenizing(tokenizer, engine, **limits)
-
-    return run_build(_request(options), output)
+    return run_build(_request(options), partial(choose_output, options))
 
 
 def clean(
@@ -203,7 +209,9 @@ def clean_with_summary(**options: Any) -> "Summary":
     from tokenloom.building.build import run_build
     from tokenloom.building.cleaned_text import CleanedText
 
-    return run_build(_request(options), CleanedText, text=True)
+    if options["format"] == "dialogpt":
+        raise UsageError("clean is for text. To clean dialogues, pass --clean to build.")
+    return run_build(_request(options), lambda _, reading: (CleanedText(), reading), text=True)
 
 
 def _request(options: dict[str, Any]) -> "Request":
@@ -224,7 +232,7 @@ def _request(options: dict[str, Any]) -> "Request":
 
 
 def _some(options: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {name: options[name] for name in names}
+    return {name: options[name] for name in names if name in options}
 
 
 def write(

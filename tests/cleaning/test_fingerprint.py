@@ -99,3 +99,37 @@ def test_shards_are_reused_only_for_a_callable_that_is_known_to_be_the_same(tmp_
         6,
         6,
     ]
+
+
+CONFIGURED = """
+import sys, mine, tokenloom as tl
+from tokenloom.building import plan
+plan.GROUP_BYTES = 1
+mine.SUFFIX = mine.Config.suffix = sys.argv[1]
+def helper(module, text):
+    return text + module.SUFFIX
+steps = [mine.step, lambda text: helper(mine, text), lambda text: text + getattr(mine, "SUFFIX")]
+for number, step in enumerate([*steps, mine.by_class, mine.by_name]):
+    data = tl.build("in", f"d{number}", tokenizer="bytes", clean=step, workers=2, quiet=True)
+    print(data.text(0), data.text(1))
+"""
+MINE = """
+SUFFIX = "?"
+class Config:
+    suffix = "?"
+def step(text):
+    return text + SUFFIX
+def by_class(text):
+    return text + Config.suffix
+def by_name(text):
+    return text + globals()["SUFFIX"]
+"""
+
+
+@pytest.mark.slow
+def test_what_a_script_sets_in_its_modules_reaches_workers_and_the_key(tmp_path):
+    for name, text in {"mine.py": MINE, "in/a.txt": "a", "in/b.txt": "b"}.items():
+        put(tmp_path / name, text)
+    for suffix in "12":
+        done = python(CONFIGURED, suffix, cwd=tmp_path)
+        assert done.stdout.split() == [f"a{suffix}", f"b{suffix}"] * 5, done.stderr

@@ -30,7 +30,7 @@ def test_build_info_and_show(folder):
         "--- document 1: a.jsonl, record 3, 13 tokens",
         r"\x1b[2J[red]x\x9b",
     ]
-    assert "102 105\n[4 more" in cli("show", "d", 0, "--ids", "--limit", 2, cwd=folder).stdout
+    assert "102 105\n[more" in cli("show", "d", 0, "--ids", "--limit", 2, cwd=folder).stdout
 
 
 def test_json_is_all_that_goes_to_stdout(folder):

@@ -43,3 +43,18 @@ def test_the_jax_twin_learns_and_resumes(data, tmp_path):
     second = results(start("train_jax.py", data, "--out", tmp_path, "--steps", 20))
     assert [line["step"] for line in first[:-1] + second[:-1]] == list(range(1, 21))
     assert second[-1]["perplexity"] < first[-1]["perplexity"] < 257
+
+
+def test_fine_tuning_on_packed_conversations_lowers_the_loss(tmp_path):
+    import transformers
+
+    records = [{"prompt": f"Say {number}", "completion": "Gladly."} for number in range(120)]
+    template = "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
+    options = {"chat_template": put(tmp_path / "t.jinja", template), "val_fraction": 0.1}
+    build(put(tmp_path / "a.json", json.dumps(records)), tmp_path / "data", **options)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=257, num_hidden_layers=1, **sizes)
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path / "model")
+    paths = tmp_path / "data", tmp_path / "model", "--out", tmp_path / "run"
+    (losses,) = results(start("finetune_chat.py", *paths, "--seq-len=64", "--rate=0.02"))
+    assert losses["after"] < 0.8 * losses["before"]

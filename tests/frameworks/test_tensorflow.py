@@ -25,7 +25,8 @@ def test_shapes_are_static_and_numbers_the_loaders(loader_of):
     loader.seek(2)
     made = dataset(loader)
     assert made.element_spec["targets"] == tf.TensorSpec([2, 2, 16], tf.int32)
-    assert take(made.as_numpy_iterator()) == take(loader_of(microbatch_size=2))[2:]
+    whole = take(loader_of(microbatch_size=2))
+    assert take(made.repeat(2).as_numpy_iterator()) == whole[2:] + whole
     with pytest.raises(tl.Error, match="step=step"):
         loader.state_dict()
 

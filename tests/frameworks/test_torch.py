@@ -73,3 +73,14 @@ def test_borders_and_masks_keep_documents_apart():
     assert attention_mask(segments)[0, 0].int().tolist() == allowed
     assert (attention_mask(segments, dtype=torch.float16)[0, 0] == 0).int().tolist() == allowed
     assert attention_mask(segments, causal=False)[0, 0, 0].tolist() == [True, True, False, False]
+
+
+def test_a_stage_can_be_added_at_a_stateful_data_loaders_step(loader_of):
+    sizes = {0: 4, 4: 8}
+    first, second = (
+        StatefulDataLoader(Batches(loader_of(global_batch_size=size)), None, num_workers=2)
+        for size in (4, sizes)
+    )
+    got = take(first, 4)
+    second.load_state_dict(first.state_dict())
+    assert got + take(second) == take(loader_of(global_batch_size=sizes))

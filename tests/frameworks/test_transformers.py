@@ -3,6 +3,7 @@ import torch
 import transformers
 from torch.nn.functional import cross_entropy
 
+import tokenloom as tl
 from tokenloom.frameworks.transformers import Batches, TrainerDataset
 
 
@@ -59,3 +60,18 @@ def test_the_trainers_dataset_has_every_row_once(loader_of):
     rows = [row["labels"][1:].tolist() for row in TrainerDataset(loader_of(rank=1, world_size=2))]
     expected = [row for batch in loader_of() for row in batch["targets"].tolist() if max(row) >= 0]
     assert rows == expected
+
+
+@pytest.mark.parametrize("model", ["llama sdpa"], indirect=True)
+def test_a_tokenizers_collator_is_stopped_and_ours_keeps_documents_apart(
+    model, loader_of, tmp_path
+):
+    rows = TrainerDataset(loader := loader_of(global_batch_size=8, steps=1))
+    arguments = transformers.TrainingArguments(tmp_path, use_cpu=True, disable_tqdm=True)
+    tokenizer = transformers.AutoTokenizer.from_pretrained("gpt2", pad_token="!")
+    with pytest.raises(tl.Error, match="data_collator="):
+        transformers.Trainer(model, arguments, processing_class=tokenizer).evaluate(rows)
+    trainer = transformers.Trainer(model, arguments, rows.collate, processing_class=tokenizer)
+    model.config.use_cache = True
+    expected = loss_alone(model, loader.batch(0))
+    assert trainer.evaluate(rows)["eval_loss"] == pytest.approx(expected, rel=1e-4)

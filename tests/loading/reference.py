@@ -142,7 +142,8 @@ def batches(
         """The next steps' draws: one step, or a window of them under bucketing."""
         steps = 1
         if packing == "bucketed":
-            steps = window
+            most = min(len(rows[n]) * sum(stage.values()) // w for n, w in stage.items())
+            steps = max(1, min(window, most // size))
             if len(stage) == 1:
                 (name,) = stage
                 count = len(rows[name])

@@ -96,3 +96,10 @@ def test_a_documents_steps_are_found_far_into_a_run(sources):
     steps = loader.steps_of(7, source="a", start=start, stop=start + 200)
     holding = [s for s in range(start, start + 200) if 1035 in loader.batch(s)["input_ids"]]
     assert steps == holding != []
+
+
+def test_bucketing_a_mix_keeps_a_small_sources_epochs_apart_and_tells_its_rows(sources, tmp_path):
+    small = tl.write(numbered(range(2, 22), 9000), tmp_path / "small")
+    loader = loader_of({"a": sources["a"], "s": small}, {"a": 3, "s": 1}, packing="bucketed")
+    firsts = [row[0] for batch in take(loader, 27) for row in batch["input_ids"] if row[0] >= 9000]
+    assert len(set(firsts)) == len(firsts) == loader.summary(steps=27)["sources"]["s"]["rows"]

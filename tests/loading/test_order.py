@@ -99,7 +99,7 @@ def test_neighbours_in_a_large_shuffle_are_unrelated():
         ("concat", [1501, 1393, 661, 925]),
         ("best_fit", [2342, 678, 586, 1314]),
         ("padded", [1895, 521, 428, 751]),
-        ("bucketed", [574, 250, 2134, 1614]),
+        ("bucketed", [740, 636, 1988, 605]),
     ],
 )
 def test_golden_mixes(tmp_path, packing, firsts):

@@ -50,7 +50,7 @@ def test_each_target_comes_once_an_epoch_or_is_counted(data, kind, overflow, los
     assert len(counts) == sum(LENGTHS) - len(LENGTHS) - 7 * lost
     summary = loaders[0].summary()
     (source,) = summary["sources"].values()
-    assert source["targets_per_epoch"] == len(counts)
+    assert source["positions_per_epoch"] == len(counts)
     assert sum(dropped["targets"] for dropped in source["dropped"].values()) == 7 * lost
     assert source["epochs"] == 1
     assert summary["padding_share"] == pytest.approx((targets < 0).mean(), abs=0.03)
@@ -69,7 +69,10 @@ def test_a_row_with_nothing_to_learn_is_dropped_and_counted(tmp_path):
     packing = tl.Padded(overflow="truncate")
     loader = tl.Loader(data, seq_len=16, global_batch_size=1, epochs=1, packing=packing)
     assert [batch["targets"][0][0] for batch in take(loader)] == [8]
-    assert loader.summary()["sources"]["default"]["dropped"]["nothing to learn"]["documents"] == 1
+    assert loader.summary()["sources"]["default"]["dropped"] == {
+        "truncated": {"documents": 1, "targets": 3},
+        "nothing to learn": {"documents": 1, "targets": 0},
+    }
 
 
 def test_features_come_one_vector_a_row(tmp_path):

@@ -302,3 +302,39 @@ def test_a_large_parquet_file_is_cut_at_row_groups_and_keeps_its_row_numbers(tmp
     assert contents(tmp_path / "1") == contents(tmp_path / "2")
     assert [f"row {record}" for _, record in origins_of(data)] == texts_of(data)
     assert texts_of(data) == list(filter(None, texts))
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("a.csv", "id,type,content\n1,text,Hello\n2,image,foo\n", "--text-field content"),
+        ("a.tsv", 'id\ttext\n1\t"It begins\n2\tit ends."\n', "--format unquoted-tsv"),
+        ("a.csv", 'id,text\n1,"open\n2,b\n3,"q"\n', "line 2: .* runs to line 4"),
+        ("a.jsonl.gz", "", "it is empty"),
+        ("a.txt.gz", "version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 3\n", "LFS"),
+    ],
+)
+def test_what_could_be_misread_is_named(tmp_path, name, data, message):
+    with pytest.raises(tl.Error, match=message):
+        build(put(tmp_path / name, data), tmp_path / "d")
+
+
+def test_a_space_after_each_comma_is_not_text(tmp_path):
+    path = put(tmp_path / "a.csv", 'id, text\n1, "a, b"\n2, c\n')
+    assert texts_of(build(path, tmp_path / "d")) == ["a, b", "c"]
+
+
+def test_a_typed_line_end_in_a_marker_is_one_and_an_unused_marker_warns(tmp_path):
+    path = put(tmp_path / "a.txt", "a\n<end>\nb")
+    assert texts_of(build(path, tmp_path / "d", split_on="<end>\\n")) == ["a\n", "b"]
+    with pytest.warns(UserWarning, match="cut no file"):
+        build(path, tmp_path / "d", split_on="<END>")
+
+
+def test_a_file_added_to_cleaned_text_is_reported(tmp_path):
+    cleaned = tl.clean(put(tmp_path / "a.txt", "a"), tmp_path / "c", quiet=True)
+    put(cleaned / "extra.txt", "b")
+    build(cleaned, tmp_path / "d")
+    assert json.loads((tmp_path / "d/manifest.json").read_text())["files"]["examples"] == [
+        "extra.txt"
+    ]

@@ -21,7 +21,7 @@ from tokenloom.tokenization.tokenizer import load_tokenizer
 MODELS = {
     "gpt2": ([], [50256], "gigatoken"),
     "EleutherAI/pythia-70m": ([], [0], "gigatoken"),
-    "HuggingFaceTB/SmolLM2-135M-Instruct": ([], [2], "tokenizers"),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": ([], [2], "gigatoken"),
     "google-bert/bert-base-uncased": ([101], [102], "tokenizers"),
     "google-t5/t5-small": ([], [1], "tokenizers"),
     "FacebookAI/roberta-base": ([0], [2], "gigatoken"),

@@ -11,6 +11,7 @@ import msgspec
 from tokenloom.building.commit import Joined
 from tokenloom.building.output import Committed, Processed
 from tokenloom.building.plan import Unit
+from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.documents import Block
 from tokenloom.core.errors import naming
 from tokenloom.core.files import flush_to_disk, scratch_name
@@ -33,7 +34,8 @@ class CleanedText:
     def identity(self, unit: Unit) -> Any:
         return "cleaned", zstd.zstd_version, [file.name for file in unit.files], unit.first_record
 
-    def process(self, block: Block) -> Processed:
+    def process(self, block: Block, cleaner: Cleaner) -> Processed:
+        block = cleaner.clean(block)
         parts = {"train": (Block(block.texts, block.records, block.places),)} if block.texts else {}
         return Processed(block.keeping([]), parts, len(block.texts))
 

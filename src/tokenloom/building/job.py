@@ -39,7 +39,7 @@ class Job:
         return digest(RECIPE, checksums, formats, midway, options, steps, output)
 
     def process(self, block: Block) -> Processed:
-        return self.output.process(self.cleaner.clean(block))
+        return self.output.process(block, self.cleaner)
 
     @property
     def speed(self) -> float:

@@ -1,11 +1,13 @@
 """What a build makes of documents. There are two kinds: token shards, and cleaned text."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tokenloom.building.commit import Joined
 from tokenloom.building.plan import Unit
+from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.documents import Block
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import Shard
@@ -22,6 +24,7 @@ class Processed:
     kept: int = 0
     tokens: int = 0
     rerouted: int = 0
+    incomplete: Counter[str] = field(default_factory=Counter)
 
 
 class Writer(Protocol):
@@ -41,7 +44,7 @@ class Output(Protocol):
     def identity(self, unit: Unit) -> Any:
         """All that decides the unit's output besides its documents, as JSON-safe values."""
 
-    def process(self, block: Block) -> Processed:
+    def process(self, block: Block, cleaner: Cleaner) -> Processed:
         """Runs in any process; blocks do not affect each other."""
 
     def writer(self, folder: Folder, unit: Unit) -> Writer: ...

@@ -81,7 +81,8 @@ def _make(job: Job, report: Report, unit: Unit, cores: int) -> tuple[Receipt, in
             for split, part in done.parts.items():
                 writers[split].add(*part)
             dropped = done.rest.dropped + Counter(record.reason for record in bad)
-            receipt.ledger.add(Ledger(done.rest.added, done.kept, dropped, done.rest.added))
+            added = done.rest.added
+            receipt.ledger.add(Ledger(added, done.kept, dropped, added, done.incomplete))
             rerouted += done.rerouted
             tokens += done.tokens
             if time.monotonic() > due:

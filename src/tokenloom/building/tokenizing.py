@@ -9,17 +9,19 @@ import msgspec
 import numpy as np
 import tokenizers
 import xxhash
+from numpy.typing import NDArray
 
 from tokenloom.building.commit import Joined
 from tokenloom.building.output import Committed, Processed
 from tokenloom.building.plan import Unit
+from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.arrays import Indices
 from tokenloom.core.documents import BadRecord, Block, Place
 from tokenloom.core.errors import UsageError, whole_number
 from tokenloom.core.hashing import checksum, digest
 from tokenloom.store import describe as words
 from tokenloom.store.folder import Folder
-from tokenloom.store.manifest import Manifest, TokenizerInfo
+from tokenloom.store.manifest import ColumnInfo, Manifest, TokenizerInfo
 from tokenloom.store.writer import ShardWriter
 from tokenloom.tokenization.cutting import MAX_UNCUT
 from tokenloom.tokenization.encoder import Encoder, Engine
@@ -40,6 +42,21 @@ class Encoded(NamedTuple):
     lengths: Indices
     records: list[int]
     places: list[Place]
+    per_token: Mapping[str, Any] = {}
+    per_document: Mapping[str, Any] = {}
+
+    def keeping(self, keep: NDArray[np.bool_]) -> "Encoded":
+        if keep.all():
+            return self
+        tokens, kept = keep.repeat(self.lengths), np.flatnonzero(keep).tolist()
+        return Encoded(
+            self.tokens[tokens],
+            self.lengths[keep],
+            [self.records[i] for i in kept],
+            [self.places[i] for i in kept],
+            {name: values[tokens] for name, values in self.per_token.items()},
+            {name: values[keep] for name, values in self.per_document.items()},
+        )
 
 
 def describe(tokenizer: Tokenizer) -> TokenizerInfo:
@@ -63,6 +80,8 @@ class Tokenizing:
     min_tokens: int | None = None
     max_tokens: int | None = None
 
+    kind = "text"
+
     def __post_init__(self) -> None:
         for name in ("min_tokens", "max_tokens"):
             if (value := getattr(self, name)) is not None:
@@ -75,8 +94,13 @@ class Tokenizing:
                 "For 1% of the documents, pass 0.01."
             )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Tokenizing, tuple(getattr(self, name) for name in self.__dataclass_fields__)
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the engines, which each process makes for itself."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @property
+    def columns(self) -> dict[str, ColumnInfo]:
+        return {}
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -112,7 +136,8 @@ class Tokenizing:
     def _encoder(self) -> Encoder:
         return Encoder(self.tokenizer, self.engine)
 
-    def process(self, block: Block) -> Processed:
+    def process(self, block: Block, cleaner: Cleaner) -> Processed:
+        block = cleaner.clean(block)
         done = Processed(block.keeping([]))
         for split, part in self._split(block).items():
             if part.texts:
@@ -127,7 +152,9 @@ class Tokenizing:
     ) -> Committed:
         info = describe(self.tokenizer)
         manifest = Manifest(
+            kind=self.kind,
             dtype=self.tokenizer.dtype,
+            columns=self.columns,
             tokenizer=info,
             settings={**settings, **self.settings},
             libraries={**libraries, **self.libraries},
@@ -139,15 +166,18 @@ class Tokenizing:
         folder.commit(manifest, self.tokenizer.definition)
         return Committed(words.facts(manifest), words.rows(manifest), [info.file], self.engine)
 
-    def _split(self, block: Block) -> dict[str, Block]:
+    def _split_of(self, text: str) -> str:
         """By a hash of the text, so that duplicates stay together and growth moves nothing."""
+        limit = int(self.val_fraction * 2**64)
+        return "val" if limit and xxhash.xxh3_64_intdigest(text.encode()) < limit else "train"
+
+    def _split(self, block: Block) -> dict[str, Block]:
         if not self.val_fraction:
             return {"train": block}
-        limit = int(self.val_fraction * 2**64)
-        sides: tuple[list[int], list[int]] = [], []
+        sides: dict[str, list[int]] = {"train": [], "val": []}
         for i, text in enumerate(block.texts):
-            sides[xxhash.xxh3_64_intdigest(text.encode()) < limit].append(i)
-        return {"train": block.keeping(sides[0]), "val": block.keeping(sides[1])}
+            sides[self._split_of(text)].append(i)
+        return {split: block.keeping(indices) for split, indices in sides.items()}
 
     def _encode(self, block: Block, done: Processed) -> Encoded:
         encoder = self._encoder
@@ -159,10 +189,7 @@ class Tokenizing:
         keep = counts >= 0
         for i in np.flatnonzero(~keep).tolist():
             done.rest.bad.append(BadRecord(block.places[i], block.records[i], *_UNCUTTABLE))
-        for reason, dropped in self._filters(lengths).items():
-            if count := int((dropped & keep).sum()):
-                done.rest.dropped[reason] += count
-                keep &= ~dropped
+        keep[keep] = self._passing(lengths[keep], done)
         if not keep.all():
             kept = np.flatnonzero(keep).tolist()
             block, documents = block.keeping(kept), [documents[i] for i in kept]
@@ -171,9 +198,18 @@ class Tokenizing:
         done.tokens += len(tokens)
         return Encoded(tokens, lengths[keep], block.records, block.places)
 
-    def _filters(self, lengths: Indices) -> dict[str, Any]:
-        return {
+    def _passing(
+        self, lengths: Indices, done: Processed, faults: Mapping[str, Any] = {}
+    ) -> NDArray[np.bool_]:
+        """Which documents to keep. Each other is counted under its first fault."""
+        keep = np.ones(len(lengths), bool)
+        for reason, dropped in {
+            **faults,
             "no tokens": lengths == 0,
             "too few tokens": lengths < (self.min_tokens or 0),
             "too many tokens": lengths > (self.max_tokens or np.inf),
-        }
+        }.items():
+            if count := int((dropped & keep).sum()):
+                done.rest.dropped[reason] += count
+                keep &= ~dropped
+        return keep

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tokenloom.cleaning.fingerprint import fingerprint
+from tokenloom.cleaning.fingerprint import Reached, fingerprint
 from tokenloom.cleaning.steps import STEPS, Apply, library_version
 from tokenloom.core.documents import BadRecord, Block, Reject
 from tokenloom.core.errors import UsageError, one_of
@@ -78,7 +78,8 @@ def _step(step: Any) -> Step:
         inner = getattr(step, "func", step)
         label = getattr(inner, "__name__", type(inner).__name__)
         # What cannot be fingerprinted counts as changed.
-        return Step(label, fingerprint(step) or secrets.token_hex(16), partial(_guarded, step))
+        identity = fingerprint(step, reached := Reached()) or secrets.token_hex(16)
+        return Step(label, identity, partial(_guarded, reached, step))
     if not isinstance(step, str):
         raise UsageError(f"A cleaning step is a name or a callable, not {step!r}.")
     name, equals, value = (part.strip() for part in step.partition("="))
@@ -100,7 +101,7 @@ class _Failure:
     what: str
 
 
-def _guarded(function: Callable[[str], Any]) -> Apply:
+def _guarded(_: Reached, function: Callable[[str], Any]) -> Apply:
     def call(text: str) -> Any:
         try:
             result = function(text)

@@ -14,7 +14,7 @@ import site
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -23,21 +23,58 @@ from typing import Any
 from tokenloom.core.hashing import checksum, digest, file_checksum
 
 _ATOMS = (type(None), bool, int, float, complex, str, range, type(...), type(NotImplemented))
+_PLAIN = (*_ATOMS, bytes, list, tuple, set, frozenset, dict)
 _BOOKKEEPING = {"__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
 
 
-def fingerprint(function: Any) -> str | None:
-    """None if it reaches something that cannot be looked into."""
+class Reached:
+    """What a callable found in the user's modules and classes, which a script may have changed.
+
+    Workers import those afresh. Unpickling this puts the same values there.
+    """
+
+    def __init__(self) -> None:
+        self.values: dict[tuple[Any, str], Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.values,)
+
+
+def _restore(values: dict[tuple[Any, str], Any]) -> Reached:
+    (reached := Reached()).values = values
+    for (owner, name), value in values.items():
+        setattr(owner, name, value)
+    return reached
+
+
+def fingerprint(function: Any, reached: Reached | None = None) -> str | None:
+    """None if it reaches something that cannot be looked into.
+
+    A module can be handed from one function to another, so it counts by every attribute that any
+    of them names. Each pass may find more code, and so more names.
+    """
+    names: frozenset[str] = frozenset()
     try:
-        return digest(sys.version_info[:2], _Walk().hash(function))
+        while True:
+            result = (walk := _Walk(names, reached or Reached())).hash(function)
+            if walk.names <= names:
+                return None if walk.opaque else digest(sys.version_info[:2], result)
+            names |= walk.names
     except Exception:
         return None
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, known: frozenset[str], reached: Reached) -> None:
         self._seen: dict[int, tuple[object, str]] = {}  # it holds each object, to keep ids apart
         self._modules: set[tuple[str, frozenset[str]]] = set()
+        self._known, self._reached = known, reached
+        self.names: set[str] = set()
+        self.opaque = False
+
+    def _note(self, module: str, members: Iterable[tuple[str, Any]]) -> None:
+        if module != "__main__" and module in sys.modules:
+            self._reached.values |= {(sys.modules[module], n): value for n, value in members}
 
     def hash(self, thing: Any) -> str:
         if type(thing) in _ATOMS:
@@ -71,6 +108,8 @@ class _Walk:
             if library := _library(thing.__module__):
                 return library, thing.__qualname__
             members = {k: v for k, v in vars(thing).items() if k not in _BOOKKEEPING}
+            plain = {k: v for k, v in members.items() if type(v) in _PLAIN and k[0] != "_"}
+            self._reached.values |= {(thing, k): v for k, v in plain.items()}
             return self._all(thing.__qualname__, thing.__bases__, members)
         return self._object(thing)
 
@@ -91,7 +130,7 @@ class _Walk:
 
     def _function(self, function: types.FunctionType) -> Any:
         codes = list(_codes(function.__code__))
-        names = frozenset(name for code in codes for name in code.co_names)
+        names = frozenset(name for code in codes for name in code.co_names) | self._known
 
         def value(thing: Any) -> Any:
             is_module = isinstance(thing, types.ModuleType)
@@ -109,13 +148,15 @@ class _Walk:
         loads = {name for op, name in uses if op in ("LOAD_GLOBAL", "LOAD_NAME")}
         scope = function.__globals__
         imports = sorted({name for op, name in uses if op == "IMPORT_NAME"})
-        return (
-            self.hash(function.__code__),
-            held,
-            [(name, value(scope[name])) for name in sorted(loads & scope.keys())],
-            [self._imported(name, names) for name in imports],
-            _source(scope.get("__name__", "")),
-        )
+        texts = {name for op, name in uses if op == "LOAD_CONST" and isinstance(name, str)}
+        self.names |= names | texts
+        if loads & {"globals", "eval", "exec"} - scope.keys():
+            self.opaque, loads = True, loads | {n for n in scope if type(scope[n]) in _ATOMS}
+        used = [(name, scope[name]) for name in sorted(loads & scope.keys())]
+        hashes = [(name, value(thing)) for name, thing in used]
+        self._note(module := scope.get("__name__", ""), used)
+        imported = [self._imported(name, names) for name in imports]
+        return self.hash(function.__code__), held, hashes, imported, _source(module)
 
     def _imported(self, name: str, names: frozenset[str]) -> Any:
         if not _library(name):
@@ -129,10 +170,12 @@ class _Walk:
         self._modules.add((name, names))
         members = vars(sys.modules[name])
         used = [(n, members[n]) for n in sorted(names & members.keys()) if not n.startswith("__")]
-        return _source(name), [
+        hashes = [
             (n, self._module(v.__name__, names) if type(v) is types.ModuleType else self.hash(v))
             for n, v in used
         ]
+        self._note(name, used)
+        return _source(name), hashes
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -51,12 +51,33 @@ def build(
     max_tokens: Annotated[
         int | None, Option(metavar="N", help="Drop longer documents, counting BOS and EOS.")
     ] = None,
+    kind: Annotated[
+        str | None, Option(metavar="text|conversations", help="Default: by the first record.")
+    ] = None,
+    chat_template: Annotated[
+        str | None, Option(metavar="FILE", help="Chat: a Jinja template. Default: the tokenizer's.")
+    ] = None,
+    train_on: Annotated[
+        str | None,
+        Option(metavar="assistant|last|all", help="Chat: the targets. Default: assistant."),
+    ] = None,
+    allow_dropped: Annotated[
+        bool, Option("--allow-dropped", help="Chat: count what the template drops, and go on.")
+    ] = False,
+    turn_weights: Annotated[
+        bool | None, Option(help="DialoGPT: turns begin with weights. Default: by the file.")
+    ] = None,
+    reverse: Annotated[bool, Option("--reverse", help="DialoGPT: last turn first.")] = False,
+    two_turn: Annotated[bool, Option("--two-turn", help="DialoGPT: keep two turns.")] = False,
+    max_seq_len: Annotated[
+        int | None, Option(metavar="N", help="DialoGPT: cut at turns, to fit rows of N.")
+    ] = None,
     on_error: shared.OnError = "stop",
     prune: shared.Prune = False,
     quiet: shared.Quiet = False,
     as_json: shared.AsJson = False,
 ) -> None:
-    """Tokenize text files into a dataset.
+    """Tokenize text or conversations into a dataset.
 
     Run it again to finish an interrupted build, or after the files have changed.
     """

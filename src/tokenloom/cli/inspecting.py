@@ -1,15 +1,17 @@
 """The commands that look at a dataset."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated
 
+import numpy as np
 from typer import Argument, Option
 
 from tokenloom.cli import options as shared
+from tokenloom.cli.terminal import marked, runs
 from tokenloom.core.errors import printable, whole_number
 from tokenloom.core.wording import count, table
 from tokenloom.store import describe
-from tokenloom.store.dataset import inside
+from tokenloom.store.dataset import decoder, inside
 
 
 def info(
@@ -52,21 +54,35 @@ def show(
 ) -> None:
     """Print documents, with the file and record that each came from.
 
-    With --json each is one line, whole, with both its text and its ids.
+    Supervised tokens are green, or in ⟦ ⟧ when piped. With --json each is one line, whole.
     """
     limit = whole_number("--limit", limit, minimum=0)
     dataset = shared.opened(locals())
     has_text = dataset.vocab_size is not None
     for number in index or range(min(3, len(dataset))):
         tokens, origin = dataset[number], dataset.origin(number)
+        learned = inside(dataset).learned(inside(dataset).checked(number))
         if as_json:
             text = dataset.text(number) if has_text else None
-            entry = {"index": number, "origin": asdict(origin), "text": text}
-            shared.print_json(entry | {"ids": tokens.tolist()})
+            entry = {
+                "index": number,
+                "origin": asdict(origin),
+                "text": text,
+                "ids": tokens.tolist(),
+            }
+            shared.print_json(
+                entry if learned is None else entry | {"supervised": learned.tolist()}
+            )
             continue
         print(f"--- document {number}: {origin}, {count(len(tokens), 'token')}")
-        whole: Any = tokens if ids or not has_text else dataset.text(number)
-        part = whole[: limit or None]
-        print(printable(part) if isinstance(part, str) else " ".join(map(str, part.tolist())))
-        if len(part) < len(whole):
-            print(f"[{len(whole) - len(part):,} more; --limit 0 prints all]")
+        if learned is None:
+            learned = np.zeros(len(tokens), bool)
+        shown = tokens[: limit * 4 or None]  # a flat file may be one document of a billion
+        decode = decoder(dataset, keep_ends=bool(learned.any())) if has_text and not ids else None
+        parts = list(runs(decode, shown[: limit or None] if decode is None else shown, learned))
+        left = limit if limit and decode else sum(len(text) for text, _ in parts)
+        cut = len(tokens) > (len(shown) if decode else limit or len(tokens))
+        for text, supervised in parts:
+            print(marked(text[:left], supervised) if left else "", end="")
+            cut, left = cut or len(text) > left, max(left - len(text), 0)
+        print("\n[more follows; --limit 0 prints all]" * cut)

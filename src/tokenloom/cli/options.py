@@ -37,7 +37,7 @@ Format = Annotated[
     Option(
         metavar="NAME",
         help="Read all as text, jsonl, json, csv, tsv, unquoted-tsv, parquet, arrow, sqlite, dat, "
-        "tar or zip. Default: by name.",
+        "dialogpt, tar or zip. Default: by name.",
     ),
 ]
 Include = Annotated[

@@ -2,8 +2,11 @@
 
 import glob
 import json
+import threading
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tokenloom import api
 from tokenloom.core.errors import one_of, whole_number
@@ -38,6 +41,8 @@ def create_tfrecords(
     whole_number("--files_per", files_per, minimum=1)
     whole_number("--chunk_size", chunk_size, minimum=1)
     out = Path(output_dir)
+    loading = threading.Thread(target=_load_encoder)
+    loading.start()
     data = api.build(
         input_dir,
         out / f".{checked_name(name)}.tokenloom",
@@ -50,6 +55,7 @@ def create_tfrecords(
         min_tokens=whole_number("--minimum_size", minimum_size, minimum=0),
         prune=True,
     )
+    loading.join()
     written = api.convert(
         data,
         out,
@@ -76,3 +82,10 @@ def create_tfrecords(
             file.write(json.dumps(config, indent=2).encode() + b"\n")
         written["files"].append(str(path))
     return written
+
+
+def _load_encoder() -> None:
+    """It takes a second, which can pass while workers build."""
+    from tokenloom.formats.tfrecord import varints
+
+    varints.examples(b"text", np.zeros(1, np.uint16), np.arange(2))

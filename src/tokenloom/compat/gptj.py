@@ -5,10 +5,12 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from tokenloom.core.arrays import borders
 from tokenloom.core.errors import Error, UsageError, whole_number
 from tokenloom.core.inputs import existing
 from tokenloom.core.threads import in_threads
@@ -158,10 +160,16 @@ class TFRecordNewInputs(TFRecordLoader):
 
     def _parse(self, block: Records) -> Sequence[Any]:
         ids, lengths = token_rows(self._parser, block)
-        if len(wrong := np.flatnonzero(ids >> 32)):
+        if ids.view(np.uint64).max(initial=0) >> 32:
+            wrong = np.flatnonzero(ids >> 32)
             record = int(np.searchsorted(np.cumsum(lengths), wrong[0], "right"))
             raise block.fault(record, f"the id {ids[wrong[0]]} is no uint32.")
-        return np.split(ids.astype(np.uint32), np.cumsum(lengths)[:-1])
+        ids = ids.astype(np.uint32)
+        return [ids[low:high] for low, high in pairwise(borders(lengths).tolist())]
+
+    def _stack(self, *rows: Any) -> Any:
+        even = len(set(map(len, rows))) == 1
+        return np.concatenate(rows).reshape(len(rows), -1) if even else super()._stack(*rows)
 
 
 class TFRecordWIT(TFRecordLoader):

@@ -18,7 +18,6 @@ from tokenloom.core.files import flush_to_disk, whole_file
 from tokenloom.core.hashing import digest
 from tokenloom.core.threads import in_threads
 from tokenloom.formats.converting import Conversion, Items
-from tokenloom.formats.tfrecord import framing, varints
 from tokenloom.store.folder import claim
 from tokenloom.store.id_writer import Documents
 
@@ -62,10 +61,15 @@ def write_record_files(items: Items, conversion: Conversion) -> dict[str, Any]:
 
 
 def _write(path: Path, items: Items, numbers: range, fill: int, compression: str | None) -> None:
+    from tokenloom.formats.tfrecord import framing, varints
+
     def encoded(block: Documents) -> Any:
         ids, edges = block.ids, borders(block.lengths)
         if items.row and (missing := -len(ids) % items.row):
-            ids, edges[-1] = np.append(ids, np.full(missing, fill)), edges[-1] + missing
+            ids, edges[-1] = (
+                np.append(ids, np.full(missing, fill, np.min_scalar_type(fill))),
+                edges[-1] + missing,
+            )
         return framing.sealed(*varints.examples(b"text", ids, edges))
 
     with whole_file(path) as file:

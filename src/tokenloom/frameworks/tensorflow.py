@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tokenloom.core.errors import UsageError
 from tokenloom.frameworks._common import checked, needing
 from tokenloom.loading.loader import Copies, Loader
 from tokenloom.loading.packing.documents import Bucketed
@@ -34,6 +35,10 @@ def dataset(loader: Loader, context: Any = None) -> Any:
     stream, shares = checked(loader)._stream, [loader._share]
     sizes = [size for _, size in stream.schedule.sizes]
     if context is not None:
+        if not isinstance(context, tf.distribute.InputContext):
+            raise UsageError(
+                "context is what distribute_datasets_from_function passes its function."
+            )
         replicas, host = context.num_replicas_in_sync, context.input_pipeline_id
         each = replicas // context.num_input_pipelines
         ranks = range(host * each, (host + 1) * each)
@@ -41,12 +46,17 @@ def dataset(loader: Loader, context: Any = None) -> Any:
         shares[0].warn_if_uneven(sizes)
     together = Chosen(choose=lambda size: np.concatenate([share.slots(size) for share in shares]))
 
+    finished: set[int] = set()  # a pass from each of these steps has run to the end
+
     def generate() -> Iterator[Batch]:
+        first = loader._first_step()
+        start = 0 if first in finished else first
         loader._copies = Copies("The threads of tf.data")
-        for batch in batches(stream, together, loader._first_step(), background=loader._prefetch):
+        for batch in batches(stream, together, start, background=loader._prefetch):
             parts = {key: np.split(rows, len(shares)) for key, rows in batch.items()}
             for number in range(len(shares)):
                 yield loader._shaped({key: rows[number] for key, rows in parts.items()})
+        finished.add(first)
 
     micro = loader._share.microbatch_size
     heights = {shares[0].height(size) // (micro or 1) for size in sizes}

@@ -35,13 +35,17 @@ class Batches(IterableDataset[dict[str, Any]]):
 
     def __init__(self, loader: Loader, *, device: Any = None, prefetch: int = 2) -> None:
         self.loader = checked(loader)
-        self._device = torch.device("cpu" if device is None else device)
+        try:
+            self._device = torch.empty(0, device="cpu" if device is None else device).device
+        except (RuntimeError, AssertionError, TypeError) as error:
+            raise UsageError(f"device={device!r} cannot be used: {error}") from None
         self._prefetch = whole_number("prefetch", prefetch, minimum=0)
         if not isinstance(loader._copies, Workers):
             loader._copies = Workers()
         self._workers = loader._copies
         self._next: int | None = None  # in a worker: its own next step
         self._resumed = False
+        self._made = 0  # in a worker: the step after its latest batch
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -65,8 +69,7 @@ class Batches(IterableDataset[dict[str, Any]]):
         if step is not None or (worker := get_worker_info()) is None:
             return states.as_text(self.loader.state_dict(step=step))
         own = self.loader._first_step() + worker.id if self._next is None else self._next
-        length = self.loader._stream.length
-        state = self.loader.state_dict(step=own if length is None else min(own, length))
+        state = self.loader.state_dict(step=self._made or self.loader._first_step())
         return {**states.as_text(state), "worker_step": own}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -74,15 +77,16 @@ class Batches(IterableDataset[dict[str, Any]]):
         if get_worker_info() is None:
             self.loader.load_state_dict(state)
         else:
-            states.refuse_changes(states.from_dict(state), self.loader._stream)
-            self._next, self._resumed = state["worker_step"], True
+            states.refuse_changes(saved := states.from_dict(state), self.loader._stream)
+            self._next, self._made, self._resumed = state["worker_step"], saved.step, True
 
     def _in_worker(self, first: int, worker: int, workers: int) -> Iterator[dict[str, Any]]:
         for step in itertools.count(first, workers):
             if self.loader._stream.length is not None and step >= self.loader._stream.length:
                 break
             batch = self._finished(_tensors(self._arrays(self.loader.batch(step)), pin=False))
-            self._next = step + workers
+            self._next, self._made = step + workers, step + 1
+            self._workers.note_read(worker)
             yield batch
         self._workers.finish(worker)
 
@@ -137,6 +141,7 @@ def cu_seqlens(segment_ids: torch.Tensor) -> tuple[torch.Tensor, int]:
     This is what variable-length attention kernels take. A row's padding is a segment too, so that
     the borders cover every position. It waits for the device.
     """
+    segment_ids = torch.as_tensor(segment_ids)
     begins = torch.ones_like(segment_ids, dtype=torch.bool)
     begins[..., 1:] = segment_ids[..., 1:] != segment_ids[..., :-1]
     edges = torch.cat([begins.flatten(), begins.new_ones(1)]).nonzero()[:, 0].to(torch.int32)
@@ -151,6 +156,7 @@ def attention_mask(
     True means attend; with a float `dtype` it is to be added to the scores. Padding attends to
     padding, so that no row of scores is all masked.
     """
+    segment_ids = torch.as_tensor(segment_ids)
     allowed = segment_ids[..., None, :, None] == segment_ids[..., None, None, :]
     allowed = allowed.tril_() if causal else allowed
     if dtype == torch.bool:

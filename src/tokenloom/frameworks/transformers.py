@@ -5,6 +5,7 @@ Those models shift `labels` themselves. So each row gets one more column, and `l
 """
 
 import warnings
+from collections import UserDict
 from typing import Any
 
 import numpy as np
@@ -58,8 +59,9 @@ class Batches(ours.Batches):
 class TrainerDataset(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
     """Every row of a finite loader's global batches, in order. `Trainer` divides them among ranks.
 
-    `Trainer` shuffles them again unless `train_sampling_strategy="sequential"`, which staged
-    weights need. `mask_dtype` is as for `Batches`.
+    Pass `collate` as its `data_collator`: others let packed documents see each other. `Trainer`
+    shuffles the rows again unless `train_sampling_strategy="sequential"`, which staged weights
+    need. `mask_dtype` is as for `Batches`.
     """
 
     def __init__(self, loader: Loader, *, mask_dtype: torch.dtype | None = None) -> None:
@@ -69,6 +71,8 @@ class TrainerDataset(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
             raise UsageError("Trainer needs a length. Give the loader epochs=1, or steps.")
         if isinstance(stream.packing, Bucketed):
             raise UsageError('Trainer makes its own batches. Pass packing="best_fit" or "padded".')
+        if len(stream.schedule.sizes) > 1:
+            raise UsageError("Trainer has one batch size. Give the loader one global_batch_size.")
         self._rows = range(stream.order.horizon(stream.length))
 
     def __len__(self) -> int:
@@ -80,7 +84,25 @@ class TrainerDataset(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         share = Share(row - stream.schedule.row_of(step), stream.schedule.at(step).size)
         batch = _for_model(stream.read(step, 1, share).batch(0), self._loader)
         tensors = _masked(ours._tensors(batch, pin=False), self._mask_dtype)
-        return {key: rows[0] for key, rows in tensors.items()}
+        item: dict[str, Any] = {key: rows[0] for key, rows in tensors.items()}
+        if not stream.packing._one_document:
+            item.setdefault("attention_mask", _NoMask())
+        return item
+
+    @staticmethod
+    def collate(rows: list[dict[str, Any]]) -> dict[str, Any]:
+        keys = [key for key, value in rows[0].items() if isinstance(value, torch.Tensor)]
+        return {key: torch.stack([row[key] for row in rows]) for key in keys} | {"use_cache": False}
+
+
+class _NoMask(str, UserDict[str, Any]):  # type: ignore[misc]
+    """Stops a tokenizer's collator, whose mask of ones would silently join packed documents.
+
+    The default collator skips text, and a tokenizer's asks a dict for its items.
+    """
+
+    def items(self) -> Any:
+        raise UsageError("Packed rows need Trainer(data_collator=dataset.collate).")
 
 
 def _for_model(batch: Batch, loader: Loader) -> Batch:

@@ -46,8 +46,14 @@ class BucketedOrder(Order):
         self._backlogs = {0: super().backlog(schedule.stages[0])}
 
     def window(self, step: int) -> range:
-        """With one source, windows keep to its epochs. A step that lies in two is on its own."""
+        """Sorting would put a document's copies from several epochs into one batch.
+
+        So with one source, windows keep to its epochs, and a step that lies in two is on its own.
+        With several, a window takes at most an epoch's worth of each.
+        """
         stage, size = self.schedule.at(step), self._options.window
+        rows = stage.blend.interleave.rows_within(self._shuffle.counts)
+        size = max(1, min(size, rows // stage.size))
         low, high = stage.first_step, step + size
         if len(sources := stage.blend.interleave.sources) == 1:
             count, given = int(self._shuffle.counts[sources[0]]), self.backlog(stage).given
@@ -87,6 +93,10 @@ class BucketedOrder(Order):
             places = np.argsort(window.batches.ravel())[rows[todo] - stage.row_of(window.steps[0])]
             moved[todo] = window.steps.start + places // stage.size
         return moved
+
+    def given_before(self, step: int) -> Indices:
+        given = self._left_at(step).given
+        return given if self.total is None else np.minimum(given, self.total)
 
     def _left_at(self, step: int) -> Backlog:
         stage, steps = self.schedule.at(step - 1), self.window(step - 1)

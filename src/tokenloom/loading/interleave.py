@@ -77,6 +77,11 @@ class Interleave:
             counts[right] = counts[node] - counts[left]
         return {source: counts[leaf] for leaf, source in enumerate(self.sources)}
 
+    def rows_within(self, limits: Indices) -> int:
+        """The most rows of which no source's share is above its limit."""
+        total = self._weight[self._root]
+        return min(int(limits[s]) * total // self._weight[i] for i, s in enumerate(self.sources))
+
     def rows_of(self, source: int, numbers: Indices) -> Indices:
         """The inverse of `draw`."""
         node = self.sources.index(source)

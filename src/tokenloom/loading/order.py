@@ -114,6 +114,10 @@ class Order:
         rows = self.schedule.row_of(step)
         return rows if self.total is None else min(rows, self.total)
 
+    def given_before(self, step: int) -> Indices:
+        """How many rows each source gave to the steps before `step`, which is above 0."""
+        return self.schedule.taken(self.horizon(step))
+
     def window(self, step: int) -> range:
         """The steps whose rows of the stream may end up in `step`."""
         return range(step, step + 1)

@@ -75,6 +75,11 @@ class Stream:
         basis = self.schedule, self.seq_len, self.seed, total
         self.order = Order(*basis)
         if isinstance(self.packing, Bucketed):
+            if absent := sorted(set(names) - self.corpus.present.keys()):
+                raise UsageError(
+                    f"Bucketing needs the lengths in {quoted(absent)} to tell which rows earlier "
+                    "steps used. Keep it among the mix's sources, with no weight from then on."
+                )
             self.order = BucketedOrder(*basis, self.packing, self.shuffler, self._lengths)
         ends = [] if total is None else [self.schedule.step_of(total - 1) + 1]
         ends += [] if steps is None else [whole_number("steps", steps, minimum=0)]
@@ -125,13 +130,6 @@ class Stream:
         return Window(self.corpus, spans, height, picks.widths, self.pad_id, spent)
 
     def _lengths(self, sources: Indices, draws: Indices) -> Indices:
-        if absent := [
-            self.corpus.names[s] for s in np.unique(sources) if not self.corpus.sources[s]
-        ]:
-            raise UsageError(
-                f"Bucketing needs the lengths in {quoted(absent)} to tell which rows earlier steps "
-                "used. Keep it among the mix's sources, with no weight from then on."
-            )
         return self.rows.spans(sources, self.shuffler.rows(sources, draws)).length
 
     def _pad_id(self, pad_id: int | None) -> int:

@@ -24,6 +24,7 @@ class Summary(dict[str, Any]):
             for reason, lost in source["dropped"].items():
                 documents, targets = (count(lost[f"{n}s"], n) for n in ("document", "target"))
                 rows[name] += f"; {reason}: {documents}, {targets} dropped"
+        rows |= dict.fromkeys(self["absent"], "in weights, but not among the sources")
         length = "Endless" if self["steps"] is None else count(self["steps"], "step")
         return printable(f"{length}, {self['padding_share']:.1%} padding\n{table(rows)}")
 
@@ -31,7 +32,7 @@ class Summary(dict[str, Any]):
 def summarize(stream: Stream, steps: int | None) -> Summary:
     schedule, counts = stream.schedule, stream.rows.counts
     horizon = stream.order.horizon(steps) if steps else schedule.at(0).size << 20
-    taken = schedule.taken(horizon)
+    taken = stream.order.given_before(steps).copy() if steps else schedule.taken(horizon)
     sources = {}
     positions = 0.0
     for number, (name, tally) in enumerate(
@@ -45,7 +46,7 @@ def summarize(stream: Stream, steps: int | None) -> Summary:
         used = None if steps is None else int(taken[number]) * bool(steps)
         sources[name] = {
             "rows_per_epoch": per_epoch,
-            "targets_per_epoch": tally.positions,
+            "positions_per_epoch": tally.positions,
             "dropped": {
                 reason: {"documents": documents, "targets": targets}
                 for reason, (documents, targets) in tally.dropped.items()
@@ -57,12 +58,13 @@ def summarize(stream: Stream, steps: int | None) -> Summary:
     filled = positions / max(rows * stream.seq_len, 1)
     if isinstance(stream.order, BucketedOrder):
         filled = _filled_at_first(stream, stream.order, steps)
-    return Summary(steps=steps, padding_share=float(1 - filled), sources=sources)
+    absent = [name for name in stream.corpus.names if name not in sources]
+    return Summary(steps=steps, padding_share=float(1 - filled), sources=sources, absent=absent)
 
 
 def _filled_at_first(stream: Stream, order: BucketedOrder, steps: int | None) -> float:
-    """Measured on the first few windows whose sources are all at hand."""
-    stage = next(stage for stage in stream.schedule.stages if not stream.absent(stage))
+    """Measured on the first few windows."""
+    stage = stream.schedule.at(0)
     step, positions, cells = stage.first_step, 0, 0
     stop = min(max(steps or step + _MEASURED, step + 1), order.last_step(stage) + 1)
     while step < min(stop, stage.first_step + _MEASURED):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from tokenloom.core.documents import BadRecord, Block, Place
@@ -26,7 +27,14 @@ def faults(kind: str) -> Iterator[None]:
         raise damaged(f"damaged, cut short, or not {kind} ({found})") from None
 
 
-def find_column(schema: Any, field: str) -> list[str]:
+def find_columns(schema: Any, options: ReadOptions) -> list[str]:
+    """What to give `blocks`: the path to the text, or the columns of a whole record."""
+    if options.whole:
+        return [name for name in schema.names if name in options.whole] or schema.names[:1]
+    return _find_column(schema, options.text_field)
+
+
+def _find_column(schema: Any, field: str) -> list[str]:
     """The names that lead to the text: a column's, then those of fields inside it."""
     path, level = [], list(schema)
     for part in field.split("."):
@@ -49,8 +57,17 @@ def _candidates(schema: Any) -> list[str]:
     return sorted(kinds, key=lambda name: "string" not in str(kinds[name]))
 
 
-def blocks(batch: Any, path: list[str], stream: Stream, place: Place) -> Iterator[Block]:
+def blocks(
+    batch: Any, path: list[str], stream: Stream, place: Place, options: ReadOptions
+) -> Iterator[Block]:
     """The documents of the stream's next rows."""
+    if options.whole:
+        batch.validate(full=True)
+        for first in range(0, len(batch), 256):
+            rows = batch.select(path).slice(first, 256).to_pylist()
+            texts = [msgspec.json.encode(_without_nulls(row), enc_hook=str) for row in rows]
+            yield _block(pa.array(texts, pa.large_binary()), "", stream, place)
+        return
     column = batch.column(path[0])
     for name in path[1:]:
         column = column.flatten()[column.type.get_field_index(name)]
@@ -62,6 +79,13 @@ def blocks(batch: Any, path: list[str], stream: Stream, place: Place) -> Iterato
         rows = min(rows, 256)
     for first in range(0, len(column), rows):
         yield _block(column.slice(first, rows), ".".join(path), stream, place)
+
+
+def _without_nulls(value: Any) -> Any:
+    """A table gives each object the fields of all the others, as nulls."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _block(column: Any, field: str, stream: Stream, place: Place) -> Block:
@@ -93,15 +117,15 @@ def read(stream: Stream, place: Place, options: ReadOptions) -> Iterator[Block]:
         if stream.peek(6) == b"ARROW1":
             with seekable(stream, "Arrow file") as file:
                 reader = pa.ipc.open_file(file)
-                path = find_column(reader.schema, options.text_field)
+                path = find_columns(reader.schema, options)
                 for number in range(reader.num_record_batches):
-                    yield from blocks(reader.get_batch(number), path, stream, place)
+                    yield from blocks(reader.get_batch(number), path, stream, place, options)
             return
         source = _Source(stream)
         reader = pa.ipc.open_stream(source)
-        path = find_column(reader.schema, options.text_field)
+        path = find_columns(reader.schema, options)
         for batch in reader:
-            yield from blocks(batch, path, stream, place)
+            yield from blocks(batch, path, stream, place, options)
         if source.last != _END_OF_STREAM:  # pyarrow takes a cut between batches for the end
             raise damaged("the Arrow stream ends too early")
         if stream.peek(1):

@@ -24,6 +24,11 @@ class _Layout(NamedTuple):
     delimiter: str
     names: list[str]
 
+    @property
+    def spaced(self) -> bool:
+        """Whether a space follows each delimiter, as people type it."""
+        return len(self.names) > 1 and all(name.startswith(" ") for name in self.names[1:])
+
 
 def read(stream: Stream, place: Place, options: ReadOptions) -> Iterator[Block]:
     as_utf8(stream, options.encoding)
@@ -33,16 +38,17 @@ def read(stream: Stream, place: Place, options: ReadOptions) -> Iterator[Block]:
     sample = io.StringIO(head, newline="").readlines()[: -1 if len(head) > BLOCK // 4 else None]
     with _any_field_size():
         layout = _layout(sample, options.text_field)
-        quoted = options.format != "unquoted-tsv" and _has_quoting(sample, layout)
+        quoted = options.format != "unquoted-tsv" and _has_quoting(sample, layout, options.format)
     lines = _lines(stream)
     block = Block()
     for _, line in zip(range(layout.line), lines, strict=False):
         if line.strip(_DELIMITERS + ' \r\n"') and not line.lower().lstrip('"').startswith("sep="):
             block.dropped["above the header"] += 1
     yield block
-    rows = _rows(lines, layout.delimiter, quoted=quoted)
+    rows = _rows(lines, layout.delimiter, quoted=quoted, spaced=layout.spaced)
     with _any_field_size():
-        next(rows)
+        header = next(rows)
+    layout = layout._replace(names=header) if layout.spaced else layout
     while True:
         block, fault = Block(), None
         with _any_field_size():
@@ -84,6 +90,8 @@ def _fill(
             block.add(row[column], line, place)
             size += len(row[column])
         if problem:
+            if (last := layout.line + rows.line_num) > line:
+                problem = problem[0], f"{problem[1]} It runs to line {last}."
             block.bad.append(BadRecord(place, line, *problem))
     return True
 
@@ -93,7 +101,7 @@ def _broken(error: csv.Error, layout: _Layout) -> tuple[str, str]:
         return TOO_LARGE
     other = "; if quotes are plain text here, pass --format unquoted-tsv"
     return "broken row", (
-        f"a quote that does not close its field ({error}). Double the quotes inside a field"
+        f"a quote that does not close its field. Double the quotes inside a field"
         f"{other * (layout.delimiter in (chr(9), _NO_DELIMITER))}."
     )
 
@@ -114,9 +122,13 @@ def _undecoded(text: str, stream: Stream) -> tuple[str, str] | None:
     return None
 
 
-def _rows(lines: Any, delimiter: str, *, quoted: bool = True, strict: bool = True) -> Any:
+def _rows(
+    lines: Any, delimiter: str, *, quoted: bool = True, strict: bool = True, spaced: bool = False
+) -> Any:
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict)
+    return csv.reader(
+        lines, delimiter=delimiter, quoting=quoting, strict=strict, skipinitialspace=spaced
+    )
 
 
 def _lines(stream: Stream) -> Iterator[str]:
@@ -140,6 +152,10 @@ def _layout(sample: list[str], field: str) -> _Layout:
         names = widest.names if widest else []
         reason, message = missing(field, filter(None, names), "column")
         raise Unreadable(reason, f"{message} If the table has no header, add one.")
+    for above in splits:  # then the line that names the field is a row of data
+        filled = len(above.names) > 1 and all(map(str.strip, above.names))
+        if above.line < headers[0].line and filled and _is_even(sample, above):
+            raise Unreadable(*missing(field, above.names, "column"))
     tables = [header for header in headers if len(header.names) > 1]
     if tables and (tables[0].line == headers[0].line or _is_even(sample, tables[0])):
         first = max((t for t in tables if t.line == tables[0].line), key=lambda t: len(t.names))
@@ -161,11 +177,22 @@ def _is_even(sample: list[str], layout: _Layout, *, quoted: bool = True) -> bool
     return set(widths) == {len(layout.names)}
 
 
-def _has_quoting(sample: list[str], layout: _Layout) -> bool:
+def _has_quoting(sample: list[str], layout: _Layout, chosen: str | None) -> bool:
     """Spreadsheets quote a TSV's fields, and most scripts do not."""
     if layout.delimiter != "\t" or sample[layout.line].startswith('"'):
         return True
-    return _is_even(sample, layout) or not _is_even(sample, layout, quoted=False)
+    if not _is_even(sample, layout, quoted=False):
+        return True
+    if not _is_even(sample, layout):
+        return False
+    rows = _rows(sample[layout.line :], "\t", strict=False)
+    if chosen is None and any("\n" in cell for row in rows for cell in row):
+        raise Unreadable(
+            "broken row",
+            "quotes span lines that are also whole rows. Pass --format tsv if they are quoting, "
+            "or --format unquoted-tsv if they are text.",
+        )
+    return True
 
 
 @contextmanager

@@ -14,6 +14,8 @@ from tokenloom.sources import cleaned, selection
 from tokenloom.sources.formats import CHOICES, format_of
 from tokenloom.sources.options import ReadOptions
 
+_BESIDE_CLEANED = (cleaned.LISTING, "shards", "receipts", "rejects.jsonl")
+
 
 class SourceFile(NamedTuple):
     path: str
@@ -110,6 +112,8 @@ def _walk(folder: str, prefix: str, barred: set[str]) -> Iterator[tuple[str, str
     barred = barred | {os.path.realpath(folder)}
     if (parts := cleaned.listed_parts(folder)) is not None:
         yield from ((prefix + part, os.path.join(folder, part), None) for part in parts)
+        others = set(os.listdir(folder)) - {*parts, *_BESIDE_CLEANED}
+        yield from ((prefix + name, name, "not cleaned") for name in others if name[0] != ".")
         return
     with naming(folder, "list"):
         entries = list(os.scandir(folder))

@@ -30,17 +30,18 @@ def opening(head: bytes) -> bytes | None:
 
 
 def read(stream: Stream, place: Place, options: ReadOptions) -> Iterator[Block]:
+    field = None if options.whole else options.text_field
     as_utf8(stream, options.encoding)
     mend_line_ends(stream)
     if not stream.midway and (start := opening(stream.peek(1 << 16))):
-        yield from json_values.read(stream, place, options.text_field, array=start == b"[")
+        yield from json_values.read(stream, place, field, array=start == b"[")
         return
     for data in whole_lines(stream):
         if data is None:
             stream.records += 1
             yield Block(bad=[BadRecord(place, stream.records, *TOO_LARGE)])
             continue
-        blocks = [parse(_lines(data), stream, place, options.text_field)]
+        blocks = [parse(_lines(data), stream, place, field)]
         del data
         yield blocks.pop()
 

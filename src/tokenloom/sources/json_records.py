@@ -17,9 +17,16 @@ _REFUSED = (msgspec.DecodeError, ValueError, RecursionError)
 
 
 def parse(
-    items: Sequence[Any], stream: Stream, place: Place, field: str, first_line: int | None = None
+    items: Sequence[Any],
+    stream: Stream,
+    place: Place,
+    field: str | None,
+    first_line: int | None = None,
 ) -> Block:
-    """The documents in the stream's next records. Unless each is a line, give the `first_line`."""
+    """The documents in the stream's next records. Unless each is a line, give the `first_line`.
+
+    Without a `field`, each is the record itself.
+    """
     first = stream.records + 1
     stream.records += len(items)
     decode, extract = _quick(field)
@@ -40,6 +47,8 @@ def parse(
             if line is not None and reason != "broken JSON":
                 lead = len(data := bytes(item)) - len(data.lstrip())
                 message = f"from line {line + data.count(10, 0, lead)}: {message}"
+            elif line is not None and (more := bytes(item).strip().count(b"\n")) > 1:
+                message += f" The item, as far as it can be told, takes up {more + 1} lines."
             block.bad.append(BadRecord(place, record, reason, message, stream.noun))
         else:
             if text is not None:
@@ -50,8 +59,10 @@ def parse(
 
 
 @lru_cache
-def _quick(field: str) -> tuple[Callable[[Any], Any], Callable[[Any], str]]:
+def _quick(field: str | None) -> tuple[Callable[[Any], Any], Callable[[Any], str]]:
     """A decoder for the usual record, which skips all other fields without building them."""
+    if field is None:
+        return msgspec.json.Decoder(msgspec.Raw).decode, lambda raw: str(raw, "utf-8")
     parts = field.split(".")
     kind: Any = str
     for part in reversed(parts):
@@ -65,7 +76,7 @@ def _refuse(_: Any) -> str:
     raise ValueError
 
 
-def _careful(item: bytes, stream: Stream, field: str, line: int | None) -> str | None:
+def _careful(item: bytes, stream: Stream, field: str | None, line: int | None) -> str | None:
     """The text of any record, or None for a blank one. Python's parser also takes NaN."""
     try:
         source = item.decode().lstrip("\ufeff")  # joined files keep their byte order marks
@@ -87,4 +98,4 @@ def _careful(item: bytes, stream: Stream, field: str, line: int | None) -> str |
         ) from None
     except RecursionError:
         raise NoText("broken JSON", "JSON that is nested too deeply. Flatten it.") from None
-    return text_of(record, field)
+    return source if field is None else text_of(record, field)

@@ -48,7 +48,7 @@ class _Scanner:
         return (ends[ends <= closing[0]] if len(closing) else ends).tolist(), bool(len(closing))
 
 
-def read(stream: Stream, place: Place, field: str, *, array: bool) -> Iterator[Block]:
+def read(stream: Stream, place: Place, field: str | None, *, array: bool) -> Iterator[Block]:
     stream.noun = "item"
     line = 1
     if array:
@@ -77,7 +77,7 @@ def read(stream: Stream, place: Place, field: str, *, array: bool) -> Iterator[B
         raise Unreadable(
             "broken JSON",
             f"more follows the JSON array that ends on line {line}. Keep one array in a file, or "
-            f'write each line as {{"{field}": "..."}}.',
+            "write one object on each line.",
         )
     if rest:
         yield parse([rest], stream, place, field, first_line=line)

@@ -29,7 +29,7 @@ _WAYS_TO_SPLIT = {
     LINE: re.compile(r"(new)?lines?|\n", re.IGNORECASE),
     BLANK_LINE: re.compile(r"blank([-_ ]?lines?)?|paragraphs?|\n\n", re.IGNORECASE),
 }
-_TYPED_BREAKS = re.compile(r"\\[nf](.*\\[nf])?")
+_TYPED_BREAKS = re.compile(r".*\\[nft]")
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,9 @@ class ReadOptions:
     split_on: str | None = None
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    turn_weights: bool | None = None
+    whole: tuple[str, ...] = ()
+    """If it names fields, a document is its record as JSON, with at least those fields."""
 
     def __post_init__(self) -> None:
         for option, value in (("--text-field", self.text_field), ("--split-on", self.split_on)):
@@ -51,7 +54,8 @@ class ReadOptions:
             object.__setattr__(self, option, _globs(option, getattr(self, option)))
         if self.encoding is not None:
             try:
-                "".encode(self.encoding)
+                b"a".decode(self.encoding, "ignore")
+                codecs.getincrementaldecoder(self.encoding)("backslashreplace").decode(b"a.")
                 object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
             except (LookupError, TypeError, ValueError):
                 raise UsageError(
@@ -67,7 +71,7 @@ def _is_text(value: object) -> bool:
 def _way_to_split(text: str) -> str:
     """A shell leaves the backslashes in '\\n---\\n', so such a marker is read as it was meant."""
     if _TYPED_BREAKS.fullmatch(text):
-        text = text.replace("\\n", "\n").replace("\\f", "\f")
+        text = text.replace("\\n", "\n").replace("\\f", "\f").replace("\\t", "\t")
     return next((way for way, names in _WAYS_TO_SPLIT.items() if names.fullmatch(text)), text)
 
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from tokenloom.core.documents import Block, Place
 from tokenloom.sources.as_files import seekable
-from tokenloom.sources.columnar import blocks, faults, find_column
+from tokenloom.sources.columnar import blocks, faults, find_columns
 from tokenloom.sources.options import BLOCK, ReadOptions
 from tokenloom.sources.streams import Stream, Unreadable, damaged
 
@@ -22,7 +22,8 @@ def read(stream: Stream, place: Place, options: ReadOptions) -> Iterator[Block]:
         table = pq.ParquetFile(
             file, buffer_size=BLOCK, pre_buffer=False, page_checksum_verification=True
         )
-        path = find_column(table.schema_arrow, options.text_field)
+        path = find_columns(table.schema_arrow, options)
+        columns = path if options.whole else [".".join(path)]
         for number in range(table.num_row_groups):
             group = table.metadata.row_group(number)
             if not 0 <= _extent(group)[0] < size:  # or no range would take it
@@ -31,8 +32,8 @@ def read(stream: Stream, place: Place, options: ReadOptions) -> Iterator[Block]:
                 continue
             # Dictionary pages hide the size of the text, hence the cap.
             rows = min(1024, max(1, group.num_rows * BLOCK // max(group.total_byte_size, 1)))
-            for batch in table.iter_batches(rows, [number], [".".join(path)], use_threads=False):
-                yield from blocks(batch, path, stream, place)
+            for batch in table.iter_batches(rows, [number], columns, use_threads=False):
+                yield from blocks(batch, path, stream, place, options)
 
 
 def range_starts(path: str, size: int) -> list[int]:

@@ -1,15 +1,24 @@
 """Reading a file, or a range of one, as blocks of documents. Archives are read through."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from tokenloom.core.documents import BadRecord, Block, Place
 from tokenloom.core.errors import naming
 from tokenloom.sources.finding import SourceFile
-from tokenloom.sources.formats import ARCHIVES, FORMATS, format_by_content, format_of
+from tokenloom.sources.formats import (
+    ARCHIVES,
+    FORMATS,
+    format_by_content,
+    format_of,
+    without_compression,
+)
 from tokenloom.sources.options import BLOCK, ReadOptions
 from tokenloom.sources.selection import reason_to_skip_member
-from tokenloom.sources.streams import InFile, Stream, Unreadable, decompressed
+from tokenloom.sources.streams import InFile, Stream, Unreadable, damaged, decompressed
+
+_LFS_POINTER = re.compile(rb"version https://git-lfs\S+\s+oid sha256:\w+\s+size \d+\s*")
 
 
 class Reader:
@@ -23,7 +32,9 @@ class Reader:
         """Lines or rows in the last file or range."""
         self._fault: tuple[object, ...] = ()
 
-    def read(self, file: SourceFile, slot: int, start: int, stop: int) -> Iterator[Block]:
+    def read(
+        self, file: SourceFile, slot: int, start: int, stop: int
+    ) -> Generator[Block, None, None]:
         """Record numbers count from `start`. A fault in the data comes as a `BadRecord`."""
         with naming(file.path, "read"), closing(file.input.chunks(start, stop, BLOCK)) as chunks:
 
@@ -34,6 +45,10 @@ class Reader:
             stream = Stream(pull)
             stream.midway = start > 0
             stream.in_file = InFile(file.input, start, stop, self._count)
+            if not file.size and without_compression(file.name) != file.name:
+                fault = damaged("it is empty, which a compressed file never is")
+                yield Block(bad=[BadRecord(Place(slot), 1, fault.reason, fault.message, "")])
+                return
             yield from self._read_stream(stream, file.format, Place(slot))
 
     def _count(self, size: int) -> None:
@@ -45,6 +60,8 @@ class Reader:
         """`unless` is the reason to skip it, if it turns out to be no archive."""
         self._fault = ()
         try:
+            if not unless and _LFS_POINTER.fullmatch(stream.peek(200)):
+                raise Unreadable("damaged file", "a Git LFS pointer. Run `git lfs pull`.")
             stream = decompressed(stream)
             stream.number = number
             if kind == "auto":

@@ -68,7 +68,8 @@ class Dataset:
 
     def text(self, index: int) -> str:
         """A document decoded, without the BOS and EOS that the build added."""
-        return decoder(self)(self[index].tolist())
+        keep_ends = self._stored.manifest.kind == "conversations"
+        return decoder(self, keep_ends=keep_ends)(self[index].tolist())
 
     def origin(self, index: int) -> Origin:
         """The file and record that a document came from."""

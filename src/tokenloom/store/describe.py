@@ -48,8 +48,10 @@ def rows(manifest: Manifest) -> dict[str, str]:
 
 
 def ledger_rows(ledger: Ledger, files: FileLedger) -> dict[str, str]:
-    read = f"{ledger.read:,}" + (f" ({ledger.added:,} made by cleaning)" if ledger.added else "")
+    read = f"{ledger.read:,}" + (f" ({ledger.added:,} made by cutting)" if ledger.added else "")
     lines = {"documents": f"read {read}, kept {ledger.kept:,}, dropped {by_reason(ledger.dropped)}"}
+    if ledger.incomplete:
+        lines["incomplete"] = by_reason(ledger.incomplete)
     if files.read:
         lines["files"] = f"read {files.read:,}, skipped {by_reason(files.skipped)}"
     if files.examples:

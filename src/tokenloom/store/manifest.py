@@ -99,15 +99,20 @@ class Ledger(Struct):
     kept: int = 0
     dropped: dict[str, int] = {}
     added: int = 0
-    """How many of `read` came from cleaning steps that cut documents up."""
+    """How many of `read` came from cutting documents up."""
+    incomplete: dict[str, int] = {}
+    """Documents of which a part was left out, with the user's consent."""
 
     def add(self, other: "Ledger") -> None:
         self.added += other.added
         self.read += other.read
         self.kept += other.kept
-        for reason, count in other.dropped.items():
-            self.dropped[reason] = self.dropped.get(reason, 0) + count
-        self.dropped = dict(sorted(self.dropped.items()))
+        self.dropped = _sum(self.dropped, other.dropped)
+        self.incomplete = _sum(self.incomplete, other.incomplete)
+
+
+def _sum(first: dict[str, int], second: dict[str, int]) -> dict[str, int]:
+    return {key: first.get(key, 0) + second.get(key, 0) for key in sorted(first | second)}
 
 
 class FileLedger(Struct):

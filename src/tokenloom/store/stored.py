@@ -86,6 +86,11 @@ class Stored(ABC):
             )
         return index % self.documents
 
+    def learned(self, document: int) -> Any:
+        """Which of its tokens have a weight above 0. None if the data has no weights."""
+        start, stop = self.ends.borders(document, document + 1).tolist()
+        return self.columns["weights"].read(start, stop) != 0 if "weights" in self.columns else None
+
     def runs(
         self, first: int = 0, stop: int | None = None, tokens: int = 1 << 21
     ) -> Iterator[tuple[int, Indices]]:

@@ -80,7 +80,6 @@ class ShardWriter:
         lengths: Indices,
         records: Sequence[int],
         places: Sequence[Place],
-        *,
         per_token: Mapping[str, NDArray[Any]] = {},
         per_document: Mapping[str, NDArray[Any]] = {},
     ) -> None:

@@ -50,16 +50,14 @@ def obstacle(tokenizer: Tokenizer) -> str | None:
     if model["type"] != "BPE":
         return f"gigatoken does not do {model['type']}"
     if not _splits_in_a_known_way(spec["pre_tokenizer"]):
-        return "it does not split text as GPT-2, Llama 3 or Qwen 2 does"
+        return "it does not split text as GPT-2, Llama 3, Qwen 2 or SmolLM2 does"
     if _steps(spec["normalizer"], "normalizers") not in ([], [{"type": "NFC"}]):
         return "it has a normalizer other than NFC"
     options = ("continuing_subword_prefix", "end_of_word_suffix", "byte_fallback", "fuse_unk")
     if used := [option for option in options if model.get(option)]:
         return f"it sets {used[0]}"
-    # Valid UTF-8 never has the bytes C0, C1 or F5 to FF, and Pythia's vocabulary lacks some.
-    needed = [c for byte, c in enumerate(byte_alphabet()) if byte < 0xC0 or 0xC1 < byte < 0xF5]
-    if not all(character in model["vocab"] for character in needed):
-        return "its vocabulary lacks some bytes"
+    if not all(character in model["vocab"] for character in byte_alphabet()[32:127]):
+        return "its vocabulary lacks some of ASCII"
     if model.get("ignore_merges") and any(
         token["content"] in model["vocab"] and token["content"].isalnum()
         for token in spec["added_tokens"]
@@ -75,6 +73,11 @@ def _steps(stage: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
 def _splits_in_a_known_way(stage: dict[str, Any] | None) -> bool:
     match _steps(stage, "pretokenizers"):
         case [{"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}]:
+            return True
+        case [
+            {"type": "Digits", "individual_digits": True},
+            {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True},
+        ]:
             return True
         case [
             {"type": "Split", "pattern": {"Regex": regex}, "behavior": "Isolated", "invert": False},
@@ -111,6 +114,25 @@ def _overlap(lefts: list[str], rights: list[str]) -> bool:
     )
 
 
+def _adapt(spec: dict[str, Any], spare_id: int, *, digits: bool) -> bytes:
+    """Give the vocabulary the bytes that it lacks, which are returned, and split at `digits`.
+
+    Text is cut at added tokens before it is cut into words, which is what `Digits` does too.
+    """
+    model = msgspec.json.decode(spec["model"], type=dict[str, msgspec.Raw])
+    vocabulary, alphabet = msgspec.json.decode(model["vocab"]), byte_alphabet()
+    # Valid UTF-8 never has the bytes C0, C1 or F5 to FF.
+    valid = [*range(0xC0), *range(0xC2, 0xF5)]
+    if absent := bytes(byte for byte in valid if alphabet[byte] not in vocabulary):
+        vocabulary |= {alphabet[byte]: id_ for id_, byte in enumerate(absent, spare_id)}
+        spec["model"] = {**model, "vocab": vocabulary}
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
+    spec["added_tokens"] += [
+        {"id": vocabulary[digit], "content": digit, **flags} for digit in "0123456789" * digits
+    ]
+    return absent
+
+
 class Fast:
     """gigatoken on one thread, within bounded memory. Ask `risky` before trusting `encode`."""
 
@@ -119,9 +141,13 @@ class Fast:
         self._nfc = bool(_steps(spec["normalizer"], "normalizers"))
         splits = _steps(spec["pre_tokenizer"], "pretokenizers")
         spec.update(normalizer=None, post_processor=None)
-        spec["pre_tokenizer"] = splits[0] if len(splits) == 1 else spec["pre_tokenizer"]
+        self._digits = splits[0]["type"] == "Digits"
+        spec["pre_tokenizer"] = (
+            spec["pre_tokenizer"] if splits[0]["type"] == "Split" else splits[-1]
+        )
         if not tokenizer.allow_special:
             spec["added_tokens"] = [token for token in spec["added_tokens"] if not token["special"]]
+        self._absent = _adapt(spec, tokenizer.vocab_size, digits=self._digits)
         self._definition = msgspec.json.encode(spec).decode()
         self._verdicts = np.zeros(0x110000, np.uint8)
         for run in _DISPUTED:
@@ -161,24 +187,32 @@ class Fast:
         """Which texts it could get wrong: those with recent code points, or that NFC would change.
 
         Code points that this Python does not know count as recent, so a new Unicode table in
-        either library is covered.
+        either library is covered. So do bytes that the vocabulary lacks, and under `Digits` the
+        numerals outside ASCII.
         """
+        controls = [chr(byte) for byte in self._absent if byte < 128]
+        whole = "".join(texts) if controls else ""
+        controls = [control for control in controls if control in whole]
+        found = {i for control in controls for i, text in enumerate(texts) if control in text}
         others = [i for i, text in enumerate(texts) if not text.isascii()]
         if not others:
-            return []
+            return sorted(found)
         joined = "".join([texts[i] for i in others])
         points = np.frombuffer(joined.encode("utf-32-le"), np.uint32)
-        places = np.flatnonzero(points >= _FIRST_DOUBTFUL)
+        places = np.flatnonzero(
+            points >= (128 if self._digits or self._absent else _FIRST_DOUBTFUL)
+        )
         points = points[places]
         verdicts = self._verdicts[points]
         if not verdicts.all():
             for point in np.unique(points[verdicts == _UNKNOWN]).tolist():
-                unassigned = unicodedata.category(chr(point)) == "Cn"
-                self._verdicts[point] = _RISKY if unassigned else _SAFE
+                kind, encoded = unicodedata.category(chr(point)), chr(point).encode()
+                odd = (self._digits and kind[0] == "N") or set(encoded) & set(self._absent)
+                self._verdicts[point] = _RISKY if odd or kind == "Cn" else _SAFE
             verdicts = self._verdicts[points]
         starts = borders([len(texts[i]) for i in others])
         holders = np.searchsorted(starts, places[verdicts == _RISKY], "right") - 1
-        found = {others[i] for i in np.unique(holders).tolist()}
+        found.update(others[i] for i in np.unique(holders).tolist())
         if self._nfc:
             doubtful = np.flatnonzero(np.diff(np.searchsorted(places, starts))).tolist()
             normal = unicodedata.is_normalized

@@ -31,13 +31,20 @@ class TokenizerFiles:
     engine: tokenizers.Tokenizer
     config: dict[str, Any] = field(default_factory=dict)
     """`tokenizer_config.json`, which names the special tokens."""
-    model_config: Callable[[], dict[str, Any]] = dict
-    """Fetches `config.json`, which is seldom needed."""
+    find: Find = field(default=lambda _: None)
+    """Fetches another of its files, which is seldom needed."""
     kind: str | None = None
+    nearby: bool = True
+    """Whether its files are on disk, so that looking for one costs nothing."""
+
+    def model_config(self) -> dict[str, Any]:
+        return read_json(self.find("config.json"))
 
 
 def find_tokenizer(source: Any) -> TokenizerFiles:
     """A path that exists wins over a Hub name. The engine is always the caller's to change."""
+    if isinstance(source, TokenizerFiles):
+        return source
     if not isinstance(source, str | os.PathLike):
         return _from_object(source)
     if source == "bytes":
@@ -73,8 +80,11 @@ def _from_object(source: Any) -> TokenizerFiles:
     engine = getattr(source, "backend_tokenizer", source)
     if not isinstance(engine, tokenizers.Tokenizer):
         raise UsageError(f"A {type(source).__name__} is no tokenizer. {_FORMS}")
-    roles = [f"{role}_token" for role in ("bos", "eos", "sep", "pad")]
-    config = {role: str(token) for role in roles if (token := getattr(source, role, None))}
+    roles = [f"{role}_token" for role in ("bos", "eos", "sep", "pad", "unk", "cls", "mask")]
+    config: dict[str, Any] = {
+        role: str(token) for role in roles if (token := getattr(source, role, None))
+    }
+    config["chat_template"] = getattr(source, "chat_template", None)
     return TokenizerFiles("custom", tokenizers.Tokenizer.from_str(engine.to_str()), config)
 
 
@@ -88,13 +98,13 @@ def _from_file(path: Path) -> TokenizerFiles:
                 pair = {ours: path, other: path.with_name(path.name.removesuffix(ours) + other)}
                 if not pair[other].is_file():
                     raise UsageError(f"{path} needs {pair[other].name} beside it. {_FORMS}")
-                return TokenizerFiles(name, _pair(pair[words], pair[merges], config), config)
-    return TokenizerFiles(name, _definition(path), config, lambda: _json(find("config.json")))
+                return TokenizerFiles(name, _pair(pair[words], pair[merges], config), config, find)
+    return TokenizerFiles(name, _definition(path), config, find)
 
 
 def _from_folder(name: str, find: Find, where: str, *, nearby: bool = True) -> TokenizerFiles:
     def files(engine: tokenizers.Tokenizer, config: dict[str, Any]) -> TokenizerFiles:
-        return TokenizerFiles(name, engine, config, lambda: _json(find("config.json")))
+        return TokenizerFiles(name, engine, config, find, nearby=nearby)
 
     if path := find("tokenizer.json"):
         engine = _definition(path)
@@ -128,7 +138,7 @@ def _on_hub(name: str) -> Find:
             return None
         except Exception as error:
             # Going on without the file that names the EOS could pick another one.
-            if file in ("config.json", "special_tokens_map.json"):
+            if file in ("config.json", "special_tokens_map.json", "chat_template.jinja"):
                 return None
             kind = UsageError if isinstance(error, errors.RepositoryNotFoundError) else Error
             raise kind(
@@ -141,10 +151,10 @@ def _on_hub(name: str) -> Find:
 
 
 def _config(find: Find, *, ask_twice: bool = True) -> dict[str, Any]:
-    config = _json(find("tokenizer_config.json"))
+    config = read_json(find("tokenizer_config.json"))
     if "eos_token" in config or not ask_twice:
         return config
-    return _json(find("special_tokens_map.json")) | config
+    return read_json(find("special_tokens_map.json")) | config
 
 
 def _only_gpt2s_eos(engine: tokenizers.Tokenizer) -> bool:
@@ -153,7 +163,7 @@ def _only_gpt2s_eos(engine: tokenizers.Tokenizer) -> bool:
     return [token.content for token in added] == ["<|endoftext|>"]
 
 
-def _text(path: Path) -> str:
+def read_text(path: Path) -> str:
     with naming(path, "read"):
         data = path.read_bytes()
     if data.startswith(b"version https://git-lfs"):
@@ -164,11 +174,11 @@ def _text(path: Path) -> str:
         raise Error(f"{path}: not a text file. {_FORMS}") from None
 
 
-def _json(path: Path | None) -> dict[str, Any]:
+def read_json(path: Path | None) -> dict[str, Any]:
     if path is None:
         return {}
     try:
-        value = json.loads(_text(path))
+        value = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise Error(f"{path}: broken JSON ({error}). Fetch or save it again.") from None
     if not isinstance(value, dict):
@@ -177,7 +187,7 @@ def _json(path: Path | None) -> dict[str, Any]:
 
 
 def _definition(path: Path) -> tokenizers.Tokenizer:
-    text = _text(path)
+    text = read_text(path)
     try:
         return tokenizers.Tokenizer.from_str(text)
     except Exception as error:  # the library raises nothing more exact
@@ -186,7 +196,7 @@ def _definition(path: Path) -> tokenizers.Tokenizer:
 
 def _pair(words: Path, merges: Path, config: dict[str, Any]) -> tokenizers.Tokenizer:
     """These two files do not say how text is split, so only GPT-2's way can be assumed."""
-    vocabulary = _json(words)
+    vocabulary = read_json(words)
     family = str(config.get("tokenizer_class") or "GPT2Tokenizer")
     if not _SPLIT_LIKE_GPT2.fullmatch(family) or "Ġ" not in vocabulary or "a</w>" in vocabulary:
         raise UsageError(
@@ -194,7 +204,7 @@ def _pair(words: Path, merges: Path, config: dict[str, Any]) -> tokenizers.Token
             "Give the model's tokenizer.json instead."
         )
     rules = []
-    for number, line in enumerate(_text(merges).splitlines(), 1):
+    for number, line in enumerate(read_text(merges).splitlines(), 1):
         if not line.strip() or (number == 1 and line.startswith("#version")):
             continue
         if len(parts := line.split()) != 2:
@@ -217,7 +227,7 @@ def _pair(words: Path, merges: Path, config: dict[str, Any]) -> tokenizers.Token
 
 def _add_listed_tokens(engine: tokenizers.Tokenizer, config: dict[str, Any], extra: Path) -> None:
     listed = {int(id_): token for id_, token in config.get("added_tokens_decoder", {}).items()}
-    for content, id_ in _json(extra if extra.is_file() else None).items():
+    for content, id_ in read_json(extra if extra.is_file() else None).items():
         listed.setdefault(id_, {"content": content})
     for id_, token in sorted(listed.items()):
         engine.add_tokens([tokenizers.AddedToken(**token)])

@@ -66,20 +66,29 @@ def _groups(examples: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str | None,
     key, size = None, 0
     group: list[Any] = []
     for number, example in enumerate(examples):
-        if not (isinstance(example, Mapping) and all(isinstance(name, str) for name in example)):
-            raise Error(f'Example {number} must be a dict such as {{"text": ids}}.')
-        features = {n: as_values(v, f"Example {number}: {n!r}") for n, v in example.items()}
-        values: Any
-        its, values = next(iter(features.items())) if len(features) == 1 else (None, [])
-        if isinstance(values, list) or values.dtype.kind == "f":
-            its, values = None, serialized(features)
+        its, values = _prepared(example, number)
         if group and (its != key or size > _GROUP):
             yield key, group
             group, size = [], 0
         key, size = its, size + len(values) + 16
-        group.append(values if its is None else values.copy())
+        group.append(values)
     if group:
         yield key, group
+
+
+def _prepared(example: Any, number: int) -> tuple[str | None, Any]:
+    if type(example) is dict and len(example) == 1:  # the usual case, with no time for more checks
+        ((key, values),) = example.items()
+        flat = type(values) is np.ndarray and values.ndim == 1
+        if flat and type(key) is str and values.dtype.char in "BHIbhil":
+            return key, values.copy()
+    if not (isinstance(example, Mapping) and all(isinstance(name, str) for name in example)):
+        raise Error(f'Example {number} must be a dict such as {{"text": ids}}.')
+    features = {n: as_values(v, f"Example {number}: {n!r}") for n, v in example.items()}
+    for key, values in features.items():
+        if len(features) == 1 and getattr(values, "dtype", None) == np.int64:
+            return key, values
+    return None, serialized(features)
 
 
 def _encoded(keyed: tuple[str | None, list[Any]]) -> tuple[int, Any]:

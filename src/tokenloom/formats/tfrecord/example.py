@@ -159,8 +159,6 @@ def _head(key: str, size: int) -> bytes:
 
 def as_values(values: Any, where: str) -> Any:
     """A list of bytes, or a flat array of integers or of float32."""
-    if type(values) is np.ndarray and values.ndim == 1 and values.dtype in (np.uint16, np.int64):
-        return values
     items = values.tolist() if getattr(values, "dtype", np.dtype(int)).kind in "OSU" else values
     items = [items] if isinstance(items, str | bytes) else items
     try:

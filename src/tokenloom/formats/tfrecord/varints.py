@@ -6,10 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices
-from tokenloom.core.compiled import compiled
+from tokenloom.core.compiled import compiled, store_word
 
 Bytes = NDArray[np.uint8]
-U = np.uint64
+U, W = np.uint64, np.uint32
+_STRIDE = 4096
+"""Items that go through both of a fast path's loops while they are in the processor's cache. The
+first loop has no dependence between items, so that it becomes vector instructions."""
 
 
 def decode(data: bytes, spans: Indices) -> tuple[Indices, Indices]:
@@ -29,18 +32,24 @@ def decode(data: bytes, spans: Indices) -> tuple[Indices, Indices]:
 def _count(data: Bytes, spans: Indices) -> int:
     total = 0
     for number in range(len(spans)):
-        part = data[spans[number, 0] : spans[number, 1]]
+        part, more = data[spans[number, 0] : spans[number, 1]], W(0)
         for at in range(len(part)):
-            total += part[at] < 128
+            more = W(more + W(part[at] >> 7))
+        total += len(part) - int(more)
     return total
 
 
 @compiled
 def _decode(data: Bytes, spans: Indices, values: NDArray[np.uint64], edges: Indices) -> int:
     """Without branches on the data: the length of a token's varint cannot be predicted."""
-    count = U(0)
+    count, words = U(0), np.empty(_STRIDE, W)
     for number in range(len(spans)):
         part = data[spans[number, 0] : spans[number, 1]]
+        end = _decode_short(part, values, count, words)
+        if end:
+            count = U(end)
+            edges[number + 1] = count
+            continue
         value = shift = longest = U(0)
         for at in range(len(part)):
             byte = U(part[at])
@@ -57,6 +66,34 @@ def _decode(data: Bytes, spans: Indices, values: NDArray[np.uint64], edges: Indi
     return len(spans)
 
 
+@compiled
+def _decode_short(part: Bytes, values: NDArray[np.uint64], count: Any, words: Any) -> Any:
+    """The new count, or 0 unless all are whole varints of up to three bytes."""
+    if not len(part) or part[-1] >= 128:
+        return U(0)
+    value = U(part[0] & 127)
+    values[count] = value
+    count += U(part[0] < 128)
+    if len(part) > 1:
+        values[count] = value | U(part[1]) << U(7) if part[0] >= 128 else U(part[1])
+        count += U(part[1] < 128)
+    for low in range(0, len(part) - 2, _STRIDE):
+        thirds, seconds, firsts = part[low:], part[low + 1 :], part[low + 2 : low + 2 + _STRIDE]
+        longer = W(0)
+        for at in range(len(firsts)):  # the value, if a varint ends at this byte
+            last, before, earlier = W(firsts[at]), W(seconds[at]), W(thirds[at])
+            two = W(last << W(7) | before & W(127))
+            three = W(two << W(7) | earlier & W(127))
+            words[at] = last if before < W(128) else two if earlier < W(128) else three
+            longer = W(longer | last & before & earlier)
+        if longer >= W(128):
+            return U(0)
+        for at in range(len(firsts)):
+            values[count] = words[at]
+            count += U(1) - (U(firsts[at]) >> U(7))
+    return count
+
+
 def examples(key: bytes, values: NDArray[Any], edges: Indices) -> tuple[Bytes, Indices]:
     """Records of one int64 feature each, with their CRCs left blank, and where they begin."""
     if values.dtype != np.uint16:
@@ -69,7 +106,7 @@ def examples(key: bytes, values: NDArray[Any], edges: Indices) -> tuple[Bytes, I
 
 
 def packed(values: Indices) -> bytes:
-    out = np.empty(10 * len(values) + 3, np.uint8)
+    out = np.empty(10 * len(values) + 4, np.uint8)
     return out[: _put_all(np.ascontiguousarray(values).view(np.uint64), out, U(0))].tobytes()
 
 
@@ -90,16 +127,23 @@ def _put(value: Any, out: Bytes, at: Any) -> Any:
 
 @compiled
 def _put_all(values: NDArray[Any], out: Bytes, at: Any) -> Any:
-    for number in range(len(values)):
-        value = U(values[number])
-        if value >= U(1 << 21):
-            at = _put(value, out, at)
+    words = np.empty(min(_STRIDE, len(values)), W)
+    for low in range(0, len(values), _STRIDE):
+        part = values[low : low + _STRIDE]
+        wide = W(0)
+        for i in range(len(part)):  # up to three bytes, and their number in the fourth
+            value, wide = W(part[i]), W(wide | W(U(part[i]) >= U(1 << 21)))
+            word = W(value & W(0x7F) | value << W(1) & W(0x7F00) | value << W(2) & W(0x7F0000))
+            marks = W(0x2000080) if value < W(1 << 14) else W(0x3008080)
+            words[i] = word | (W(0x1000000) if value < W(1 << 7) else marks)
+        if wide:
+            for i in range(len(part)):
+                at = _put(U(part[i]), out, at)
             continue
-        second, third = U(value >= U(1 << 7)), U(value >= U(1 << 14))
-        out[at] = value & U(127) | second << U(7)
-        out[at + U(1)] = value >> U(7) & U(127) | third << U(7)
-        out[at + U(2)] = value >> U(14)
-        at += U(1) + second + third
+        for i in range(len(part)):
+            word = words[i]
+            store_word(out, at, word)
+            at += U(word >> W(24))
     return at
 
 
@@ -117,11 +161,12 @@ def _examples(entry: Bytes, values: Any, edges: Indices, out: Bytes, starts: Ind
     at = U(0)
     for number in range(len(edges) - 1):
         part = values[edges[number] : edges[number + 1]]
-        size, bits = 0, U(0)
+        more = wide = W(0)
         for i in range(len(part)):
-            size += 1 + (part[i] >= U(1 << 7)) + (part[i] >= U(1 << 14))
-            bits |= U(part[i])
-        if bits >= U(1 << 21):
+            more = W(more + W(W(part[i]) >= W(1 << 7)) + W(W(part[i]) >= W(1 << 14)))
+            wide = W(wide | W(U(part[i]) >= U(1 << 21)))
+        size = len(part) + int(more)
+        if wide:
             size = 0
             for i in range(len(part)):
                 size += int(np.int64(_size(U(part[i]))))

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, borders, unroll
 from tokenloom.loading.packing.best_fit import best_fit
@@ -31,18 +30,18 @@ class Rules:
 
 
 class Tally(Struct):
-    """What a plan keeps and drops. A position is a target, unless its weight is 0."""
+    """What a plan keeps and drops."""
 
     positions: int = 0
     longest: int = 0
     too_long: int = 0
     dropped: dict[str, tuple[int, int]] = {}
-    """By reason: the documents affected, and the positions lost."""
+    """By reason: the documents affected, and the targets lost."""
 
-    def drop(self, reason: str, documents: int, positions: int) -> None:
+    def drop(self, reason: str, documents: int, targets: int) -> None:
         if documents:
             before = self.dropped.get(reason, (0, 0))
-            self.dropped[reason] = before[0] + int(documents), before[1] + int(positions)
+            self.dropped[reason] = before[0] + int(documents), before[1] + int(targets)
 
 
 class Group(NamedTuple):
@@ -57,7 +56,7 @@ class Group(NamedTuple):
 def plan_groups(stored: Stored, rules: Rules, tally: Tally) -> Iterator[Group]:
     for first in range(0, stored.documents, GROUP):
         edges = stored.ends.borders(first, min(first + GROUP, stored.documents))
-        starts, lengths = _kept(edges[:-1], np.diff(edges) - rules.shift, rules, tally)
+        starts, lengths = _kept(stored, edges[:-1], np.diff(edges) - rules.shift, rules, tally)
         if "weights" in stored.columns and rules.shift:
             starts, lengths = _with_something_to_learn(stored, starts, lengths, rules, tally)
         tally.positions += int(lengths.sum())
@@ -68,19 +67,38 @@ def plan_groups(stored: Stored, rules: Rules, tally: Tally) -> Iterator[Group]:
             yield Group(-(-lengths // rules.seq_len), np.ones_like(lengths), pieces)
 
 
-def _kept(starts: Indices, lengths: Indices, rules: Rules, tally: Tally) -> tuple[Indices, Indices]:
-    keep, excess = lengths > 0, np.maximum(lengths - rules.seq_len, 0)
-    too_long = int(np.count_nonzero(excess))
+def _kept(
+    stored: Stored, starts: Indices, lengths: Indices, rules: Rules, tally: Tally
+) -> tuple[Indices, Indices]:
+    keep, long = lengths > 0, np.flatnonzero(lengths > rules.seq_len)
     tally.longest = max(tally.longest, int(lengths.max()))
-    tally.too_long += too_long
+    tally.too_long += len(long)
     tally.drop("nothing to predict", len(keep) - int(keep.sum()), 0)
     if rules.overflow == "drop":
-        tally.drop("too long", too_long, int(lengths[excess > 0].sum()))
-        keep &= excess == 0
+        tally.drop(
+            "too long", len(long), _targets(stored, starts[long], lengths[long], rules).sum()
+        )
+        keep[long] = False
     elif rules.overflow in ("truncate", "truncate_left"):
-        tally.drop("truncated", too_long, int(excess.sum()))
-        starts, lengths = starts + excess * (rules.overflow == "truncate_left"), lengths - excess
+        left, excess = rules.overflow == "truncate_left", lengths[long] - rules.seq_len
+        lost = _targets(stored, starts[long] + rules.seq_len * (not left), excess, rules)
+        tally.drop("truncated", len(long), lost.sum())
+        starts, lengths = starts.copy(), np.minimum(lengths, rules.seq_len)
+        starts[long] += excess * left
     return (starts, lengths) if keep.all() else (starts[keep], lengths[keep])
+
+
+def _targets(stored: Stored, starts: Indices, lengths: Indices, rules: Rules) -> Indices:
+    """How many of each run's positions have a weight above 0."""
+    if "weights" not in stored.columns or not rules.shift:
+        return lengths
+    counts, first = np.zeros_like(lengths), 0
+    while first < len(starts):
+        part = slice(first, int(np.searchsorted(starts, starts[first] + _CHUNK)))
+        low, stops = starts[first], starts[part] + lengths[part]
+        before = borders(stored.columns["weights"].read(low + 1, stops[-1] + 1) != 0)
+        counts[part], first = before[stops - low] - before[starts[part] - low], part.stop
+    return counts
 
 
 def _with_something_to_learn(
@@ -90,16 +108,8 @@ def _with_something_to_learn(
     document, number = unroll(-(-lengths // rules.seq_len))
     starts = starts[document] + number * rules.seq_len
     lengths = np.minimum(lengths[document] - number * rules.seq_len, rules.seq_len)
-    keep = np.zeros(len(starts), bool)
-    first = 0
-    while first < len(starts):
-        part = slice(first, int(np.searchsorted(starts, starts[first] + _CHUNK)))
-        low, high = starts[first], (starts[part] + lengths[part])[-1]
-        counted: NDArray[np.bool_] = stored.columns["weights"].read(low + 1, high + 1) != 0
-        edges = np.stack([starts[part], starts[part] + lengths[part]], axis=1).ravel() - low
-        keep[part] = np.logical_or.reduceat(counted, edges[:-1])[::2]
-        first = part.stop
-    tally.drop("nothing to learn", len(np.unique(document[~keep])), int(lengths[~keep].sum()))
+    keep = _targets(stored, starts, lengths, rules) > 0
+    tally.drop("nothing to learn", len(np.unique(document[~keep])), 0)
     return starts[keep], lengths[keep]
 
 

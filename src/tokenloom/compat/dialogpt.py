@@ -1,0 +1,85 @@
+"""DialoGPT's `data_loader.py`. It needs PyTorch."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tokenloom import api
+from tokenloom.core.errors import UsageError, whole_number
+from tokenloom.core.hashing import key_of
+from tokenloom.loading.loader import Loader
+from tokenloom.loading.packing.documents import Bucketed
+from tokenloom.store.dataset import Dataset, inside
+
+__all__ = ["BucketingDataLoader", "DistributedBucketingDataLoader"]
+
+
+class BucketingDataLoader:
+    """Yields int64 `(input_ids, position_ids, token_type_ids, labels)`, padded with 0, 0, 0, -1.
+
+    `db_name` is a shelve database, or a dataset built with `--format dialogpt`. Each pass is the
+    next epoch, and `epoch` may be set. Longer examples than `max_seq_len` are left out, with a
+    warning.
+    """
+
+    _rank, _replicas = 0, 1
+
+    def __init__(
+        self,
+        db_name: Any,
+        batch_size: int,
+        max_seq_len: int,
+        bucket: int = 100,
+        shuffle: bool = True,
+        *,
+        seed: int = 0,
+    ) -> None:
+        self._data = db_name if isinstance(db_name, Dataset) else api.open(db_name)
+        if "token_type_ids" not in inside(self._data).columns:
+            raise UsageError(f"{inside(self._data).location} holds no dialogues.")
+        self._options: dict[str, Any] = {
+            "seq_len": max_seq_len,
+            "global_batch_size": whole_number("batch_size", batch_size) * self._replicas,
+            "rank": self._rank,
+            "world_size": self._replicas,
+            "packing": Bucketed(overflow="drop", window=bucket),
+            "shuffle": "full" if shuffle else "none",
+            "pad_id": 0,
+        }
+        self.epoch, self._seed = 0, whole_number("seed", seed)
+        once = Loader(self._data, epochs=1, **self._options)
+        self._length = len(once)
+        if long := once.summary()["sources"]["default"]["dropped"].get("too long"):
+            warnings.warn(
+                f"{long['documents']:,} examples are over max_seq_len, and are left out.",
+                stacklevel=2,
+            )
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[tuple[Any, Any, Any, Any]]:
+        """With several ranks, examples that come twice fill the last batch, so none is empty."""
+        import torch
+
+        end = {"epochs": 1} if self._replicas == 1 else {"steps": self._length}
+        options: Any = self._options | end | {"seed": key_of(self._seed, self.epoch)}
+        self.epoch += 1
+        for batch in Loader(self._data, **options):
+            rows = batch["segment_ids"][:, 0] > 0
+            batch["targets"] = np.maximum(batch["targets"], -1)
+            ids, positions, types, labels = (
+                torch.from_numpy(batch[key][rows].astype(np.int64))
+                for key in ("input_ids", "position_ids", "token_type_ids", "targets")
+            )
+            yield ids, positions, types, labels
+
+
+class DistributedBucketingDataLoader(BucketingDataLoader):
+    """`batch_size` is each rank's. All ranks get the same number of batches, of the same widths."""
+
+    def __init__(self, rank: int, num_replica: int, *arguments: Any, **options: Any) -> None:
+        self._rank, self._replicas = rank, whole_number("num_replica", num_replica, minimum=1)
+        super().__init__(*arguments, **options)

@@ -1,0 +1,57 @@
+"""DialoGPT's TSV: turns joined by ` EOS `, a tab, and the response. Each may begin with a weight.
+
+A line is passed on as JSON: its turns, and their weights.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import msgspec
+
+from tokenloom.core.documents import BadRecord, Block, Place
+from tokenloom.sources import plain_text
+from tokenloom.sources.encodings import as_utf8
+from tokenloom.sources.options import BLOCK, LINE, ReadOptions
+from tokenloom.sources.streams import Stream
+
+_WEIGHTED = re.compile(
+    rb"\s*(\d*\.\d+\s.*\t\s*\d*\.\d+\s|[01](\.0+)?\s.*\t\s*[01](\.0+)?\s|0\.0\s)"
+)
+
+
+def read(stream: Stream, place: Place, options: ReadOptions) -> Iterator[Block]:
+    as_utf8(stream, options.encoding)
+    weighted = options.turn_weights
+    if weighted is None:  # "2019 was good" begins with a number too, so the whole file decides
+        sample = [line for line in stream.peek(BLOCK).splitlines() if line.strip()]
+        weighted = 2 * sum(bool(_WEIGHTED.match(line)) for line in sample) > len(sample)
+    for lines in plain_text.read(stream, place, replace(options, split_on=LINE, encoding="utf-8")):
+        block = lines.keeping([])
+        for line, number in zip(lines.texts, lines.records, strict=True):
+            if not (line := line.strip(" \r\t\x1a\ufeff")):
+                continue
+            try:
+                block.add(_as_json(line, weighted), number, place)
+            except ValueError as error:
+                block.bad.append(BadRecord(place, number, "broken row", str(error)))
+        yield block
+
+
+def _as_json(line: str, weighted: bool) -> str:
+    if len(columns := line.split("\t")) != 2:
+        raise ValueError(
+            f"{len(columns)} columns, but a dialogue has two: the context, a tab, and the response."
+        )
+    turns, weights = [], []
+    for words in map(str.split, [*columns[0].split(" EOS "), columns[1]]):
+        weight = 1.0
+        if weighted and words and not words[0].lstrip("+-").isalpha():  # float takes "nan" too
+            with suppress(ValueError):
+                weight, words = float(words[0]), words[1:]
+        if not 0 <= weight < 1e30:
+            raise ValueError(f"a turn has the weight {weight}. Give it one from 0 up.")
+        turns.append(" ".join(words))
+        weights.append(weight)
+    return msgspec.json.encode([turns, weights]).decode()

@@ -1,0 +1,1 @@
+"""Conversations to ids, each with the weight that it has as a target."""

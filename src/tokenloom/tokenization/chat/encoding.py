@@ -1,0 +1,184 @@
+"""Rendered conversations to ids and weights.
+
+The template's special tokens must become control ids, and the same text inside a message must not.
+Such text gets a `SHIELD` before rendering. Afterwards the special tokens that are left are the
+template's: they are swapped for aliases that no message can hold, and the shields are taken out.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+
+from tokenloom.core.arrays import Indices, borders, unroll
+from tokenloom.tokenization.chat.records import Conversation, Refused
+from tokenloom.tokenization.chat.replies import Replies
+from tokenloom.tokenization.chat.template import Renderer, Template
+from tokenloom.tokenization.cutting import MAX_UNCUT
+from tokenloom.tokenization.encoder import Encoder, Engine
+from tokenloom.tokenization.tokenizer import Tokenizer
+
+SHIELD = "\ufdd0"
+TRAIN_ON = ("assistant", "last", "all")
+_RESERVED = "[\ufdd0-\ufdd5\ud800-\udfff]"
+
+
+class Marked(NamedTuple):
+    """A rendering, and the weights of its characters."""
+
+    text: str
+    spans: list[tuple[int, int, float]]
+    elsewhere: float
+    shielded: bool
+    notes: list[str]
+    """What was not used."""
+
+
+class ChatEncoder:
+    def __init__(self, tokenizer: Tokenizer, engine: Engine, template: Template) -> None:
+        self._tokenizer, self._fast = tokenizer, engine.name == "gigatoken"
+        self._encoder = Encoder(replace(tokenizer, allow_special=True), engine)
+        self._reference = tokenizers.Tokenizer.from_str(tokenizer.definition)
+        self._reference.post_processor = None  # it trims offsets
+        self._added = self._reference.get_added_tokens_decoder()
+        self._ids = {token.content: id_ for id_, token in self._added.items() if token.special}
+        special = "|".join(map(re.escape, sorted(self._ids, key=len, reverse=True))) or "(?!)"
+        self._special = re.compile(special)
+        self._starts = {text[0] for text in self._ids}
+        self._shields = re.compile(f"(?=(?:{special}))(.)", re.DOTALL)
+        self._render = Renderer(template)
+        self._replies = Replies(self._render, self._special)
+
+    def mark(self, conversation: Conversation, train_on: str) -> Marked:
+        messages, weights, tools = conversation
+        safe, safe_tools = self._shielded(messages), tools and self._shielded(tools)
+        theirs = [w for m, w in zip(messages, weights, strict=True) if m["role"] == "assistant"]
+        given = [1.0 if weight is None else weight for weight in theirs]
+        uniform = train_on != "last" and all(weight == 1 for weight in given)
+        needed = train_on != "all" or not uniform
+        text, replies, dropped = self._replies.find(safe, safe_tools, needed=needed)
+        if len(text) > MAX_UNCUT:
+            raise Refused("too large", "over 4 Mi characters, which is the limit. Cut it up.")
+        if uniform:
+            given = [1.0] * len(replies)
+        elif len(given) != len(replies):
+            raise Refused(
+                "unclear markers",
+                f"the template marks {len(replies)} blocks for {len(given)} replies, so they "
+                "cannot have their own weights. Mark each reply once.",
+            )
+        elif train_on == "last":
+            given[:-1] = [0.0] * len(given[:-1])
+        notes = [f"template drops {what}" for what in dropped]
+        if train_on != "all" and sum(filter(None, weights)) > sum(filter(None, theirs)):
+            notes.append("weight on a turn that is not the assistant's")
+        spans = [(*reply, weight) for reply, weight in zip(replies, given, strict=True)]
+        return Marked(text, spans, float(train_on == "all"), SHIELD in text, notes)
+
+    def _shielded(self, value: Any) -> Any:
+        if type(value) is str:
+            if not value.isascii() and (found := re.search(_RESERVED, value)):
+                raise Refused(
+                    "invalid text", f"a message has {found[0]!a}, which is no character. Remove it."
+                )
+            if any(start in value for start in self._starts) and self._special.search(value):
+                return self._shields.sub(rf"\1{SHIELD}", value)
+            return value
+        if type(value) is dict:
+            return {
+                key if key in ("role", "content") else self._shielded(key): self._shielded(item)
+                for key, item in value.items()
+            }
+        return list(map(self._shielded, value)) if type(value) is list else value
+
+    def encode(self, renderings: Sequence[Marked]) -> tuple[Any, Indices, NDArray[np.float32]]:
+        """Their ids end to end, their lengths, and the ids' weights.
+
+        A token counts for a span if it has any of its characters.
+        """
+        texts = [marked.text if self._fast and not marked.shielded else "" for marked in renderings]
+        documents: list[Any] = self._encoder.encode(texts)
+        documents = [np.zeros(0, np.uint32) if ids is None else ids for ids in documents]
+        firsts = borders(list(map(len, documents)))
+        offsets = borders(self._sizes[np.concatenate(documents)])
+        bases, edges, slow = offsets[firsts].tolist(), [], {}
+        for number, marked in enumerate(renderings):
+            its = [edge for span in marked.spans for edge in span[:2]] + [len(marked.text)]
+            if not marked.text.isascii():
+                parts = (marked.text[low:high] for low, high in pairwise([0, *its]))
+                its = borders([len(part.encode()) for part in parts])[1:].tolist()
+            if its[-1] != bases[number + 1] - bases[number]:  # tokens do not add up to the text
+                documents[number], slow[number] = self._with_offsets(marked)
+            edges += [bases[number] + edge for edge in its[:-1]]
+        owners = np.repeat(np.arange(len(renderings)), [len(m.spans) for m in renderings])
+        starts, stops = np.array(edges, np.int64).reshape(-1, 2).T
+        runs = np.stack(
+            [np.searchsorted(offsets, starts, "right") - 1, np.searchsorted(offsets, stops)], axis=1
+        )
+        runs[starts == stops] = 0
+        runs -= firsts[owners, None]
+        span_firsts = np.searchsorted(owners, np.arange(len(renderings) + 1))
+        for number, its_runs in slow.items():
+            runs[span_firsts[number] : span_firsts[number + 1]] = its_runs
+        lengths = np.array(list(map(len, documents)))
+        weights = np.repeat(np.array([m.elsewhere for m in renderings], np.float32), lengths)
+        span, within = unroll(np.maximum(runs[:, 1] - runs[:, 0], 0))
+        values = np.array([span[2] for marked in renderings for span in marked.spans], np.float32)
+        weights[(borders(lengths)[owners] + runs[:, 0])[span] + within] = values[span]
+        ids = np.concatenate(documents, dtype=self._tokenizer.dtype, casting="unsafe")
+        return ids, lengths, weights
+
+    @cached_property
+    def _sizes(self) -> Indices:
+        """Each id's bytes of text, in a byte-level vocabulary."""
+        sizes = np.zeros(self._tokenizer.vocab_size, np.int64)
+        vocabulary = self._reference.get_vocab() if self._fast else {}
+        sizes[list(vocabulary.values())] = list(map(len, vocabulary))
+        sizes[list(self._added)] = [len(token.content.encode()) for token in self._added.values()]
+        return sizes
+
+    def _with_offsets(self, marked: Marked) -> tuple[Any, Indices]:
+        """By the reference: the ids, and each span's first token and the one after its last."""
+        text, edges = marked.text, [edge for span in marked.spans for edge in span[:2]]
+        engine, meaning = self._reference, None
+        if marked.shielded:
+            engine, meaning = self._aliased
+            parts = [
+                self._special.sub(lambda m: _alias(self._ids[m[0]]), text[low:high])
+                for low, high in pairwise([0, *edges, len(text)])
+            ]
+            parts = [part.replace(SHIELD, "") for part in parts]
+            text, edges = "".join(parts), borders(list(map(len, parts)))[1:-1].tolist()
+        encoding = engine.encode(text, add_special_tokens=False)
+        ids = np.array(encoding.ids, np.int64)
+        begins, ends = np.array(encoding.offsets, np.int64).reshape(-1, 2).T
+        first, stop = (
+            np.searchsorted(ends, edges[::2], "right"),
+            np.searchsorted(begins, edges[1::2]),
+        )
+        stop = np.where(np.equal(edges[::2], edges[1::2]), first, stop)
+        return ids if meaning is None else meaning[ids], np.stack([first, stop], axis=1)
+
+    @cached_property
+    def _aliased(self) -> tuple[tokenizers.Tokenizer, Indices]:
+        """An engine that knows special tokens only by their aliases, and what its ids stand for."""
+        engine = tokenizers.Tokenizer.from_str(self._reference.to_str())
+        engine.encode_special_tokens = True
+        for id_ in self._ids.values():
+            token = self._added[id_]
+            flags = {name: getattr(token, name) for name in ("lstrip", "rstrip", "normalized")}
+            engine.add_tokens([tokenizers.AddedToken(_alias(id_), **flags)])
+        aliases: list[Any] = [engine.token_to_id(_alias(id_)) for id_ in self._ids.values()]
+        meaning = np.arange(max(self._tokenizer.vocab_size, *aliases) + 1)
+        meaning[aliases] = list(self._ids.values())
+        return engine, meaning
+
+
+def _alias(id_: int) -> str:
+    return f"\ufdd1{id_}\ufdd1"

@@ -1,0 +1,169 @@
+"""The layouts that people keep conversations in, each turned into messages for a chat template."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tokenloom.core.errors import quoted
+
+MAX_MESSAGES = 2000
+"""Finding the replies in a conversation can take a rendering for each."""
+LISTS = ("messages", "conversations", "conversation")
+_PAIRS = [
+    ("prompt", "completion"),
+    ("prompt", "response"),
+    ("instruction", "output"),
+    ("instruction", "response"),
+]
+FIELDS = (*LISTS, *sorted(set().union(*_PAIRS)), "input", "history", "system", "tools")
+
+_ROLES = {
+    **{role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")},
+    **dict.fromkeys(["human", "prompter"], "user"),
+    **dict.fromkeys(["gpt", "chatgpt", "bing", "bard", "bot", "model"], "assistant"),
+    **dict.fromkeys(["observation", "function", "function_response"], "tool"),
+    "function_call": "assistant",
+}
+_WEIGHTS = ("weight", "loss_weight")
+_USED = {"role", "from", "content", "value", *_WEIGHTS}
+
+Message = dict[str, Any]
+
+
+class Refused(Exception):
+    """A conversation that cannot be used. Takes the ledger's reason, and the message."""
+
+
+class Conversation(NamedTuple):
+    messages: list[Message]
+    """Each has a "role", and its text as "content"."""
+    weights: list[float | None]
+    tools: list[Any] | None
+
+
+def is_conversation(record: Any, field: str | None = None) -> bool:
+    if not isinstance(record, dict):
+        return False
+    if field is not None:
+        value = record.get(field)
+        return bool(value) and isinstance(value, list) and isinstance(value[0], dict)
+    return any(isinstance(record.get(name), list) for name in LISTS) or any(
+        first in record and second in record for first, second in _PAIRS
+    )
+
+
+def conversation_of(record: Any, field: str | None = None) -> Conversation:
+    if not is_conversation(record, field):
+        found = f"it has {quoted(record)}" if isinstance(record, dict) else "it is no object"
+        usual = '"messages", "conversations", "prompt" and "completion", or Alpaca\'s fields'
+        wanted = f'messages in "{field}"' if field else usual
+        raise Refused("not a conversation", f"no {wanted} ({found}). Mend the record.")
+    names = [field] if field else LISTS
+    listed = next((record[name] for name in names if isinstance(record.get(name), list)), None)
+    items = _unlisted(record) if listed is None else listed
+    if len(items) > MAX_MESSAGES:
+        raise Refused(
+            "too large", f"over {MAX_MESSAGES:,} messages, which is the limit. Cut it up."
+        )
+    messages, weights = list(map(_message, items)), list(map(_weight, items))
+    if record.get("system"):
+        system = _message({"role": "system", "content": record["system"]})
+        if messages[:1] != [system]:
+            messages, weights = [system, *messages], [None, *weights]
+    tools = _from_json(record.get("tools"), "tools") or None
+    return Conversation(messages, weights, [tools] if isinstance(tools, dict) else tools)
+
+
+def _unlisted(record: Mapping[str, Any]) -> list[Any]:
+    """Prompt and completion, or Alpaca. Replies inside a prompt are context, and not targets."""
+    reply = next(record[name] for name in ("completion", "output", "response") if name in record)
+    if "instruction" in record:
+        parts = [record["instruction"], record.get("input")]
+        if not all(isinstance(part, str | None) for part in parts):
+            raise _malformed('"instruction" or "input" is not text')
+        prompt: Any = "\n\n".join(filter(None, parts))
+    else:
+        prompt = record["prompt"]
+    items = []
+    for pair in record.get("history") or ():
+        if not (isinstance(pair, list) and len(pair) == 2):
+            raise _malformed('"history" is not a list of [prompt, reply]')
+        items += [{"role": "user", "content": pair[0]}, {"role": "assistant", "content": pair[1]}]
+    if is_conversation({"it": prompt}, "it"):
+        items += [{"weight": 0, **item} if isinstance(item, dict) else item for item in prompt]
+    else:
+        items.append({"role": "user", "content": prompt})
+    listed = is_conversation({"it": reply}, "it")
+    return items + (reply if listed else [{"role": "assistant", "content": reply}])
+
+
+def _message(item: Any) -> Message:
+    if not isinstance(item, dict):
+        raise _malformed("a message is not an object")
+    name = item.get("role") or item.get("from")
+    if not (role := _ROLES.get(name.lower()) if isinstance(name, str) else None):
+        raise Refused(
+            "unknown role",
+            f"the role {quoted([name])} is not system, user, assistant or tool. Rename it.",
+        )
+    content = item.get("value") if item.get("content") is None else item["content"]
+    message = {"role": role, "content": content}
+    if len(item) > 2:
+        message |= {k: v for k, v in item.items() if k not in _USED and v is not None}
+    if name == "function_call":
+        content = [{"type": "tool_call", "value": content}]
+    if isinstance(content, list):
+        _flatten(content, message)
+    elif content is None and message.get("tool_calls"):
+        message["content"] = ""
+    elif not isinstance(content, str):
+        raise _malformed(f"a message of the {role} has no text")
+    return message
+
+
+def _flatten(parts: list[Any], message: Message) -> None:
+    """Reasoning and tool calls go where templates look for them."""
+    message["content"] = ""
+    for part in parts:
+        part = part if isinstance(part, dict) else {"text": part}
+        kind = part.get("type") or "text"
+        keys = ("text", "value", "content", "thinking")
+        value = next((part[key] for key in keys if part.get(key) is not None), None)
+        if kind == "tool_call":
+            calls = _from_json(value, "a tool call")
+            made = [{"type": "function", "function": c} for c in _as_list(calls)]
+            message["tool_calls"] = [*message.get("tool_calls", ()), *made]
+        elif kind not in ("text", "input_text", "output_text", "reasoning", "thinking"):
+            raise Refused("not text", f"a message has a part of type {quoted([kind])}. Remove it.")
+        elif not isinstance(value, str):
+            raise _malformed("a part of a message has no text")
+        else:
+            key = "reasoning_content" if kind in ("reasoning", "thinking") else "content"
+            message[key] = f"{message.get(key, '')}{value}"
+
+
+def _weight(item: Mapping[str, Any]) -> float | None:
+    weight = item.get("weight")
+    if (weight := item.get("loss_weight") if weight is None else weight) is None:
+        return None
+    if isinstance(weight, int | float) and 0 <= weight < 1e30:
+        return float(weight)
+    raise _malformed(f"a weight is {quoted([weight])}, and not a number from 0 up")
+
+
+def _from_json(value: Any, what: str) -> Any:
+    try:
+        value = json.loads(value) if isinstance(value, str) and value.strip() else value
+    except (ValueError, RecursionError):
+        raise _malformed(f"{what}: not valid JSON") from None
+    if value and not isinstance(value, list | dict):
+        raise _malformed(f"{what}: neither a list nor an object")
+    return value
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _malformed(problem: str) -> Refused:
+    return Refused("malformed conversation", f"{problem}. Mend the record.")
