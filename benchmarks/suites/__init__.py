@@ -1,6 +1,17 @@
 """A suite is a module with `measure(bench)`, which yields `Result`s, and a line in this table."""
 
-from benchmarks.suites import build, chat, loader, memory, packing, records, repair, scale, shapes
+from benchmarks.suites import (
+    build,
+    chat,
+    loader,
+    memory,
+    objectives,
+    packing,
+    records,
+    repair,
+    scale,
+    shapes,
+)
 
 SUITES = {
     "build": build.measure,
@@ -11,5 +22,6 @@ SUITES = {
     "packing": packing.measure,
     "tfrecord": records.measure,
     "chat": chat.measure,
+    "objectives": objectives.measure,
     "scale": scale.measure,
 }

@@ -12,12 +12,13 @@ of `formats.tfrecord`. The rest is internal, and may change.
 
 __version__ = "0.1.0"
 
-from tokenloom.api import build, clean, convert, open, write
+from tokenloom.api import build, clean, convert, open, train_tokenizer, write
 from tokenloom.core.documents import Origin, Reject
 from tokenloom.core.errors import Error
+from tokenloom.loading.features import FeatureTokens
 from tokenloom.loading.loader import Loader
 from tokenloom.loading.mix import Mix
-from tokenloom.loading.objectives import Causal
+from tokenloom.loading.objectives import Causal, Holes, Masked
 from tokenloom.loading.packing.documents import BestFit, Bucketed, Padded
 from tokenloom.loading.packing.windows import Concat, RandomWindows
 from tokenloom.loading.tracing import Span
@@ -30,7 +31,10 @@ __all__ = [
     "Concat",
     "Dataset",
     "Error",
+    "FeatureTokens",
+    "Holes",
     "Loader",
+    "Masked",
     "Mix",
     "Origin",
     "Padded",
@@ -41,5 +45,6 @@ __all__ = [
     "clean",
     "convert",
     "open",
+    "train_tokenizer",
     "write",
 ]

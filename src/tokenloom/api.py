@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tokenloom.core.errors import UsageError, one_of, whole_number
+from tokenloom.core.errors import UsageError, one_of, printable, whole_number
 from tokenloom.core.inputs import look_up
 from tokenloom.core.urls import hide, is_url
 from tokenloom.store.dataset import Dataset, Decode, inside
@@ -117,8 +117,11 @@ def build(
     split_on: str | None = None,
     encoding: str | None = None,
     clean: Steps = (),
+    language: str | None = None,
+    registry: PathLike | None = None,
     min_tokens: int | None = None,
     max_tokens: int | None = None,
+    features: str | Iterable[str] = (),
     kind: str | None = None,
     chat_template: PathLike | None = None,
     train_on: str | None = None,
@@ -154,6 +157,9 @@ def build(
         encoding: Of text that is not UTF-8 and has no byte order mark.
         clean: Steps, in order. Each is a name such as "ftfy" or "min-chars=200", or a function
             from a text to a text, a list of texts, or `tl.Reject(reason)`.
+        language: "c", "c++" or "opencl", for the steps and features of code.
+        registry: A JSON file of named corpora, for sources that are such names.
+        features: Any of "grewe", "autophase" and "instcount", for each document.
         min_tokens, max_tokens: Drop documents outside these lengths, BOS and EOS included.
         kind: "text" or "conversations". By default the first record decides.
         chat_template: A Jinja file, in place of the tokenizer's template.
@@ -184,6 +190,8 @@ def clean(
     out: PathLike,
     *,
     clean: Steps = (),
+    language: str | None = None,
+    registry: PathLike | None = None,
     workers: int | None = None,
     text_field: str = "text",
     format: str | None = None,
@@ -214,20 +222,68 @@ def clean_with_summary(**options: Any) -> "Summary":
     return run_build(_request(options), lambda _, reading: (CleanedText(), reading), text=True)
 
 
+def train_tokenizer(
+    sources: PathLike | Iterable[PathLike],
+    out: PathLike,
+    *,
+    kind: str = "bpe",
+    vocab_size: int = 32768,
+    token_list: PathLike | None = None,
+    base: Any = None,
+    sample_chars: int = 100_000_000,
+    seed: int = 0,
+    text_field: str = "text",
+    format: str | None = None,
+    include: Globs = (),
+    exclude: Globs = (),
+    split_on: str | None = None,
+    encoding: str | None = None,
+    clean: Steps = (),
+    language: str | None = None,
+    registry: PathLike | None = None,
+    on_error: str = "stop",
+    quiet: bool = False,
+) -> Path:
+    """Train a tokenizer that has the meta tokens, and return its folder.
+
+    The same text and options give the same files. The options for reading are `build`'s.
+
+    Args:
+        kind: "bpe", "char", "word" (the longest match in a list) or "code" (C's lexical tokens).
+        vocab_size: The most tokens to have.
+        token_list: A file of words. By default the keywords and operators of C and OpenCL.
+        base: A tokenizer to add the meta tokens to, in place of training. `sources` is then `[]`.
+        sample_chars, seed: The size of the sample to train on, and what chooses it.
+    """
+    options = locals()
+    from tokenloom.building.vocabulary import train_and_save
+
+    line = train_and_save(_request(options), _path(out, "--out"), options)
+    if not quiet:
+        print(printable(line), file=sys.stderr)
+    return _path(out, "--out")
+
+
 def _request(options: dict[str, Any]) -> "Request":
     from tokenloom.building.build import Request
-    from tokenloom.cleaning.cleaner import Cleaner
+    from tokenloom.building.fetching import fetched
+    from tokenloom.cleaning.cleaner import Cleaner, language_of
     from tokenloom.sources.options import ReadOptions
 
-    workers = options["workers"]
+    workers, registry = options.get("workers"), options["registry"]
+    registry = None if registry is None else str(_path(registry, "--registry"))
+    reading = ReadOptions(**_some(options, *ReadOptions.__dataclass_fields__))
+    cleaner = Cleaner(options["clean"], language_of(options["language"], reading.include))
+    sources = _sources(options["sources"])
     return Request(
-        sources=_sources(options["sources"]),
+        sources=[fetched(source, registry, quiet=options["quiet"]) for source in sources],
         out=_path(options["out"], "--out"),
-        reading=ReadOptions(**_some(options, *ReadOptions.__dataclass_fields__)),
-        cleaner=Cleaner(options["clean"]),
+        reading=reading,
+        cleaner=cleaner,
         skip_bad=one_of("--on-error", options["on_error"], ("stop", "skip")) == "skip",
         workers=None if workers is None else whole_number("--workers", workers, minimum=1),
-        **_some(options, "prune", "quiet"),
+        prune=options.get("prune", False),
+        quiet=options["quiet"],
     )
 
 

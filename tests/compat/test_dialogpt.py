@@ -109,6 +109,7 @@ def test_a_database_is_read_and_its_pickles_are_never_run(tmp_path, flavour):
     [
         ("2019 was  good\t3 of us\nhi\tyo", {}, ["2019 was good|3 OF US", "hi|YO"]),
         ("0.0 a EOS 0.0 b\t1.0 2 c\r\n\r\n", {}, ["a|b|2 C"]),
+        ("hi\t1.0 yo\nhi\t0.0 bad", {}, ["hi|YO"]),
         ("0.0 a\t1.0 b", {"turn_weights": False}, ["0.0 a|1.0 B"]),
         ("0.0 a EOS 1.0 b EOS 0.0 c\t0.0 d", {}, ["a|B"]),
         ("0.0 a\t1.0 b", {"reverse": True}, ["b|A"]),

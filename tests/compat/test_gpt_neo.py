@@ -42,3 +42,11 @@ def test_documents_mode_with_another_encoder_and_no_repair(tmp_path, separator):
     flags = "--mode", "documents", "--no-ftfy", "--encoder_path", "t.json", "--minimum_size", 0
     rows, _ = create(tmp_path, *flags, *separator)
     assert rows == [[*ids, len(separator) // 2] for ids in reference_ids(name, TEXTS)]
+
+
+def test_records_of_the_original_script_are_left_alone(tmp_path):
+    old = put(tmp_path / "out/x_2_33.tfrecords", "old")
+    done = cli(
+        "create-tfrecords", "--input_dir", tmp_path, "--output_dir", old.parent, "--name", "x"
+    )
+    assert (done.returncode, contents(old.parent)) == (2, {old.name: b"old"})

@@ -1,9 +1,12 @@
 import json
+import re
+import shutil
 
 import pytest
 
+import tokenloom as tl
 from tests.examples.support import results, start
-from tests.support import build, jsonl, put, real_texts
+from tests.support import build, jsonl, put, real_texts, require
 
 pytestmark = pytest.mark.slow
 
@@ -58,3 +61,25 @@ def test_fine_tuning_on_packed_conversations_lowers_the_loss(tmp_path):
     paths = tmp_path / "data", tmp_path / "model", "--out", tmp_path / "run"
     (losses,) = results(start("finetune_chat.py", *paths, "--seq-len=64", "--rate=0.02"))
     assert losses["after"] < 0.8 * losses["before"]
+
+
+def test_berts_validation_loss_falls_on_two_ranks(tmp_path):
+    require(shutil.which("clang"), "clang is not installed")
+    kernels = [f"kernel void A(global int* a) {{ a[{i}] += {i % 7}; }}" for i in range(30)]
+    path = put(tmp_path / "a.jsonl", jsonl(kernels))
+    tokenizer = tl.train_tokenizer(path, tmp_path / "tokenizer", kind="code", quiet=True)
+    options = {"tokenizer": tokenizer, "language": "opencl"}
+    build(path, tmp_path / "kernels", features="grewe", val_fraction=0.3, **options)
+    build(put(tmp_path / "b.txt", "int A(int* a) { return a[0]; }"), tmp_path / "c", **options)
+    flags = "--pretrain-steps=10", "--steps=60", "--every=20", "--warm-up=5", "--rate=0.01"
+    flags += "--batch=8", "--seq-len=48", "--width=32", "--layers=1", "--features"
+    paths = "--out", tmp_path / "run", "--pretrain", tmp_path / "c", "--tokenizer", tokenizer
+    prompt = "--fill=kernel [HOLE] A("
+    *lines, last = results(
+        start("train_bert.py", tmp_path / "kernels", *flags, *paths, prompt, ranks=2)
+    )
+    assert lines[-1]["val_loss"] < 0.9 * lines[0]["val_loss"]
+    assert (tmp_path / "run/validation.jsonl").read_text().splitlines() == list(
+        map(json.dumps, lines)
+    )
+    assert re.fullmatch(r"kernel .* A\(", last["filled"])

@@ -116,6 +116,7 @@ def test_datasets_with_different_tokenizers_are_not_joined(tmp_path):
 
 def test_the_width_is_asked_for_and_a_folders_val_files_stay_apart(tmp_path):
     put(tmp_path / "train.bin", np.uint16([1, 2, 3, 4]).tobytes())
+    put(tmp_path / "test.bin", np.uint16([7, 8]).tobytes())
     put(tmp_path / "val.bin", np.uint16([5, 6]).tobytes())
     with pytest.raises(tl.Error, match='dtype="uint16"'):
         tl.open(tmp_path, tokenizer="bytes")
@@ -207,3 +208,10 @@ def test_wit_keeps_image_code_0_apart_from_padding(fixtures):
     assert (lists(data), data.vocab_size) == (rows.tolist(), 50259 + 8192)
     batch = tl.Loader(data, seq_len=1279, global_batch_size=8, shuffle="none").batch(0)
     assert batch["targets"].tolist() == np.where(rows == 50258, -100, rows)[:, 1:].tolist()
+
+
+def test_an_index_follows_its_moved_folder_but_takes_no_namesake(tmp_path):
+    save("tfrecords", tmp_path)
+    assert lists(tl.open(put(tmp_path / "x.index", "/gone/a.tfrecords"))) == DOCUMENTS
+    with pytest.raises(tl.Error, match=r"lists /gone/a\.tfrecords"):
+        tl.open(put(tmp_path / "x.index", "a.tfrecords\n/gone/a.tfrecords"))

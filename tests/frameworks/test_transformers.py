@@ -75,3 +75,14 @@ def test_a_tokenizers_collator_is_stopped_and_ours_keeps_documents_apart(
     model.config.use_cache = True
     expected = loss_alone(model, loader.batch(0))
     assert trainer.evaluate(rows)["eval_loss"] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("packing", ["padded", "best_fit"])
+def test_a_masked_model_gets_unshifted_labels_and_sees_each_document_alone(loader_of, packing):
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
+    config = transformers.BertConfig(vocab_size=64, num_hidden_layers=1, **sizes)
+    config.initializer_range = 0.5
+    model = transformers.BertForMaskedLM(config).eval()
+    loader = loader_of(packing=packing, objective=tl.Masked(mask_id=63, vocab_size=60))
+    expected = loss_alone(model, loader.batch(0))
+    assert model(**next(iter(Batches(loader)))).loss.item() == pytest.approx(expected, rel=1e-4)

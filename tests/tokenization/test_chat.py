@@ -129,6 +129,7 @@ def test_special_token_text_in_a_message_stays_text_and_forges_no_turn(tmp_path)
         {"conversations": [{"from": "human", "value": "a\n\nb"}, {"from": "gpt", "value": "c"}]},
         {"prompt": "a\n\nb", "completion": "c"},
         {"prompt": chat("a\n\nb"), "completion": chat("", "c")[1:]},
+        {"instruction": None, "prompt": "a", "context": "b", "response": "c"},
         {"instruction": "a", "input": "b", "output": "c"},
         {"messages": chat(["a\n\n", {"type": "text", "value": "b"}], "c"), "tools": None},
     ],
@@ -147,7 +148,7 @@ def test_every_layout_in_every_container_gives_the_same(tmp_path, record):
 
 def test_weights_of_messages_and_conversations_with_nothing_to_learn(tmp_path):
     weighted = [*chat("a", "b", weight=0), *chat("c", "d", loss_weight=0.5)]
-    data = built(tmp_path, [weighted, chat("a"), chat("a", "b", weight=0), []])
+    data = built(tmp_path, [weighted, chat("a"), chat("a", "b", loss=False), []])
     assert (learned(data), set(weights_of(data)[0])) == (["d<|im_end|>"], {0, 0.5})
     assert ledger_of(tmp_path / "d") == (4, 1, {"empty": 1, "nothing to learn": 2})
 
@@ -164,6 +165,9 @@ def test_weights_of_messages_and_conversations_with_nothing_to_learn(tmp_path):
         (chat("a", "b"), "{{ messages.__class__.__base__ }}", "unsafe"),
         (chat("a", "b", role="narrator"), None, 'role "narrator"'),
         (chat([{"type": "image"}], "b"), None, 'type "image"'),
+        (chat("a", "", function_call={"name": "f"}), None, "template drops tool calls"),
+        ({"messages": chat("a", "b"), "response": "c"}, None, "response is in no message"),
+        ({"prompt": "a", "completion": "b", "history": 5}, None, "history"),
         (chat("a", "b", weight=-1), None, "a weight is"),
         (chat("a", "\ud800"), None, "no character"),
     ],
@@ -234,3 +238,22 @@ def test_real_files(fixtures, tmp_path):
     assert manifest_of(tmp_path / "d")["ledger"]["incomplete"]["template drops tools"] == 48
     data = real(name, chat_template=put(tmp_path / "t.jinja", TOOLS))
     assert len(data) == 50 and any('"arguments"' in text for text in learned(data))
+
+
+def test_role_tokens_that_are_not_special_or_swallow_spaces_mark_and_shield_alike(tmp_path):
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained("gpt2", eos_token="<|end|>")
+    roles = [transformers.AddedToken(f"<{r}>", rstrip=True) for r in ("user", "assistant")]
+    tokenizer.add_tokens(roles)
+    template = "{% for m in messages %}<{{ m.role }}>{{ m.content }}<|end|>{% endfor %}"
+    template += "{{ '<assistant><think>' if add_generation_prompt }}"
+    data = built(
+        tmp_path, [chat("a<assistant>b", " ok"), chat("a", "<td>", name="x")], template, tokenizer
+    )
+    assert [(ids == tokenizer.vocab["<assistant>"]).sum() for ids in data] == [1, 1]
+    supervised = [ids[np.array(w) > 0] for ids, w in zip(data, weights_of(data), strict=True)]
+    assert tokenizer.batch_decode(supervised) == ["ok<|end|>", "<td><|end|>"]
+
+
+def test_the_last_reply_is_found_even_if_the_template_rewrites_turns(tmp_path):
+    template = TEMPLATES["chatml"].replace("«", "{{ '!' if loop.last }}").replace("»", "")
+    assert learned(built(tmp_path, [chat(*"abcd")], template, train_on="last")) == ["!d<|im_end|>"]

@@ -10,6 +10,9 @@ import msgspec
 
 from tokenloom.building.output import Output
 from tokenloom.building.tokenizing import Tokenizing
+from tokenloom.cleaning.cleaner import language_of, needed_language
+from tokenloom.cleaning.code import compiler
+from tokenloom.cleaning.code.features import SPACES, Features
 from tokenloom.core.errors import UsageError, one_of
 from tokenloom.sources.finding import SourceFile
 from tokenloom.sources.options import ReadOptions
@@ -56,7 +59,9 @@ def choose_output(
     )
     limits = {name: options[name] for name in ("val_fraction", "min_tokens", "max_tokens")}
     if kind == "text":
-        return Tokenizing(tokenizer, engine, **limits), reading
+        return Tokenizing(
+            tokenizer, engine, **limits, features=_features(options, reading)
+        ), reading
 
     from tokenloom.building.conversing import Chatting, Dialoguing
     from tokenloom.tokenization.chat.dialogues import Dialogues
@@ -75,6 +80,18 @@ def choose_output(
         "allow_dropped": bool(options["allow_dropped"]),
     }
     return Chatting(tokenizer, engine, **limits, **chat, field=field), whole
+
+
+def _features(options: Mapping[str, Any], reading: ReadOptions) -> Features | None:
+    chosen = options["features"] or ()
+    names = {
+        one_of("--features", n, SPACES) for n in ([chosen] if isinstance(chosen, str) else chosen)
+    }
+    if not names:
+        return None
+    language = needed_language(language_of(options["language"], reading.include), "--features")
+    compiler.program("clang")
+    return Features(tuple(name for name in SPACES if name in names), language)
 
 
 def _kind(

@@ -15,13 +15,14 @@ from tokenloom.building.commit import Joined
 from tokenloom.building.output import Committed, Processed
 from tokenloom.building.plan import Unit
 from tokenloom.cleaning.cleaner import Cleaner
+from tokenloom.cleaning.code.features import Features
 from tokenloom.core.arrays import Indices
-from tokenloom.core.documents import BadRecord, Block, Place
+from tokenloom.core.documents import BadRecord, Block, Place, Reject
 from tokenloom.core.errors import UsageError, whole_number
 from tokenloom.core.hashing import checksum, digest
 from tokenloom.store import describe as words
 from tokenloom.store.folder import Folder
-from tokenloom.store.manifest import ColumnInfo, Manifest, TokenizerInfo
+from tokenloom.store.manifest import COLUMNS, ColumnInfo, Manifest, TokenizerInfo
 from tokenloom.store.writer import ShardWriter
 from tokenloom.tokenization.cutting import MAX_UNCUT
 from tokenloom.tokenization.encoder import Encoder, Engine
@@ -69,6 +70,7 @@ def describe(tokenizer: Tokenizer) -> TokenizerInfo:
         bos_id=tokenizer.bos_id,
         eos_id=tokenizer.eos_id,
         pad_id=tokenizer.pad_id,
+        special=tokenizer.special,
     )
 
 
@@ -79,6 +81,7 @@ class Tokenizing:
     val_fraction: float = 0.0
     min_tokens: int | None = None
     max_tokens: int | None = None
+    features: Features | None = None
 
     kind = "text"
 
@@ -100,7 +103,10 @@ class Tokenizing:
 
     @property
     def columns(self) -> dict[str, ColumnInfo]:
-        return {}
+        if self.features is None:
+            return {}
+        width = sum(map(len, self.features.names.values()))
+        return {"features": msgspec.structs.replace(COLUMNS["features"], width=width)}
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -113,11 +119,13 @@ class Tokenizing:
             "val_fraction": float(self.val_fraction),
             "min_tokens": self.min_tokens,
             "max_tokens": self.max_tokens,
+            "features": self.features and self.features.names,
         }
 
     @property
     def libraries(self) -> dict[str, str]:
-        return {} if self.tokenizer.kind == "bytes" else {"tokenizers": tokenizers.__version__}
+        own = {} if self.tokenizer.kind == "bytes" else {"tokenizers": tokenizers.__version__}
+        return own | self.features.libraries if self.features else own
 
     def identity(self, unit: Unit) -> str:
         return self._identity
@@ -126,10 +134,15 @@ class Tokenizing:
     def _identity(self) -> str:
         """The engine is left out, since it never changes the output."""
         info = describe(self.tokenizer)
-        return digest(info.checksum, info.bos_id, info.eos_id, self.settings, self.libraries)
+        language = self.features and self.features.language
+        return digest(
+            info.checksum, info.bos_id, info.eos_id, self.settings, self.libraries, language
+        )
 
     @property
     def speed(self) -> float:
+        if self.features:
+            return 10e3
         return 2e6 if self.engine.name == "tokenizers" else TOP_SPEED
 
     @cached_property
@@ -190,13 +203,27 @@ class Tokenizing:
         for i in np.flatnonzero(~keep).tolist():
             done.rest.bad.append(BadRecord(block.places[i], block.records[i], *_UNCUTTABLE))
         keep[keep] = self._passing(lengths[keep], done)
+        columns = self._features(block.texts, keep, done)
         if not keep.all():
             kept = np.flatnonzero(keep).tolist()
             block, documents = block.keeping(kept), [documents[i] for i in kept]
         tokens = encoder.join(documents)
         done.kept += len(documents)
         done.tokens += len(tokens)
-        return Encoded(tokens, lengths[keep], block.records, block.places)
+        return Encoded(tokens, lengths[keep], block.records, block.places, {}, columns)
+
+    def _features(
+        self, texts: list[str], keep: NDArray[np.bool_], done: Processed
+    ) -> dict[str, Any]:
+        """Those of the documents to `keep`. One that has none is no longer kept."""
+        vectors = []
+        for i in np.flatnonzero(keep).tolist() if self.features else ():
+            try:
+                vectors.append(self.features and self.features(texts[i]))
+            except Reject as rejection:
+                keep[i] = False
+                done.rest.dropped[rejection.reason] += 1
+        return {"features": np.array(vectors, np.float32)} if vectors else {}
 
     def _passing(
         self, lengths: Indices, done: Processed, faults: Mapping[str, Any] = {}

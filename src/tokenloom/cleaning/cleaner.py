@@ -1,16 +1,18 @@
 """Running steps in order over a block, and accounting for every document."""
 
-import secrets
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from secrets import token_hex
 from typing import Any
 
 from tokenloom.cleaning.fingerprint import Reached, fingerprint
 from tokenloom.cleaning.steps import STEPS, Apply, library_version
 from tokenloom.core.documents import BadRecord, Block, Reject
 from tokenloom.core.errors import UsageError, one_of
+
+_ENDINGS = {"c": ["c"], "c++": ["cc", "cpp", "cxx", "hpp"], "opencl": ["cl"]}
 
 
 @dataclass(frozen=True)
@@ -26,13 +28,14 @@ class Step:
 class Cleaner:
     """`steps` are names, each with an optional `=argument`, or callables."""
 
-    def __init__(self, steps: Any) -> None:
+    def __init__(self, steps: Any, language: str | None = None) -> None:
         several = isinstance(steps, Iterable) and not isinstance(steps, str) and not callable(steps)
         if isinstance(steps, set | frozenset):
             raise UsageError("The order of cleaning steps matters. Pass a list, and not a set.")
-        self.steps = [_step(step) for step in (steps if several else [steps] * (steps is not None))]
+        listed = steps if several else [steps] * (steps is not None)
+        self.steps, self.language = [_step(step, language) for step in listed], language
         names = sorted({name for step in self.steps for name in step.libraries})
-        self.libraries = {name: library_version(name) for name in names}
+        self.libraries = {name: library_version(name, language) for name in names}
         self.identity = [step.identity for step in self.steps], self.libraries
 
     def clean(self, block: Block) -> Block:
@@ -73,12 +76,12 @@ def _sort_out(block: Block, results: Sequence[Any], step: Step) -> Block:
     return after
 
 
-def _step(step: Any) -> Step:
+def _step(step: Any, language: str | None) -> Step:
     if callable(step):
         inner = getattr(step, "func", step)
         label = getattr(inner, "__name__", type(inner).__name__)
         # What cannot be fingerprinted counts as changed.
-        identity = fingerprint(step, reached := Reached()) or secrets.token_hex(16)
+        identity = fingerprint(step, reached := Reached()) or token_hex(16)
         return Step(label, identity, partial(_guarded, reached, step))
     if not isinstance(step, str):
         raise UsageError(f"A cleaning step is a name or a callable, not {step!r}.")
@@ -89,7 +92,26 @@ def _step(step: Any) -> Step:
         raise UsageError(f"--clean {name} takes no value.")
     arguments = [kind.argument(name, value or None)] if kind.argument else []
     label = "=".join(map(str, [name, *arguments]))
-    return Step(label, label, partial(_built_in, name, *arguments), kind.speed, kind.libraries)
+    arguments = (
+        [needed_language(language, f"--clean {name}"), *arguments] if kind.code else arguments
+    )
+    identity = "=".join(map(str, [name, *arguments]))
+    return Step(label, identity, partial(_built_in, name, *arguments), kind.speed, kind.libraries)
+
+
+def language_of(chosen: str | None, globs: Sequence[str]) -> str | None:
+    """The one that is chosen, or else the one that the `--include` globs point to."""
+    if chosen is not None:
+        return one_of("--language", {"cpp": "c++", "cl": "opencl"}.get(chosen, chosen), _ENDINGS)
+    endings = {glob.rpartition(".")[2].lower() for glob in globs}
+    found = [language for language, own in _ENDINGS.items() if endings.intersection(own)]
+    return found[0] if len(found) == 1 else None
+
+
+def needed_language(language: str | None, by: str) -> str:
+    if language is None:
+        raise UsageError(f"{by} needs --language c, c++ or opencl.")
+    return language
 
 
 def _built_in(name: str, *arguments: Any) -> Apply:

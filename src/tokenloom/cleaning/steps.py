@@ -7,6 +7,9 @@ from functools import cache, partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
+from tokenloom.cleaning.code import compiler, syntax
+from tokenloom.cleaning.code.renaming import normalize_identifiers
+from tokenloom.cleaning.secrets import reject_secrets
 from tokenloom.cleaning.wikitext import detokenize
 from tokenloom.core.documents import Reject
 from tokenloom.core.errors import UsageError, one_of
@@ -15,6 +18,7 @@ Apply = Callable[[Sequence[str]], Sequence[Any]]
 """From texts to what becomes of each: a text, a list of texts, a `Reject` or an exception."""
 
 _FORMS = ("NFC", "NFKC", "NFD", "NFKD")
+_KEEP = ("alone", "context")
 _BLANK_LINES = re.compile(r"^([ \t]*\r?\n)(?:[ \t]*\r?\n)+", re.MULTILINE)
 _SPACES = re.compile("  +")
 
@@ -63,6 +67,24 @@ class Kind(NamedTuple):
     libraries: tuple[str, ...] = ()
     speed: float = 100e6
     """Roughly, in bytes a second."""
+    code: bool = False
+    """Whether it takes the language before its argument."""
+
+
+def _for_code(function: Callable[..., Any], tool: str, *choices: str) -> Kind:
+    """The first choice is the default."""
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except Reject as rejection:
+            return rejection
+
+    def choice(name: str, value: str | None) -> str:
+        return one_of(f"The value of {name}", value or choices[0], choices)
+
+    speed = 1e6 if tool == "tree-sitter" else 20e3
+    return Kind(_each(call), choice if choices else None, (tool,), speed, code=True)
 
 
 STEPS = {
@@ -74,8 +96,24 @@ STEPS = {
     "min-lines": Kind(_each(_min_lines), _count, speed=1e9),
     "min-chars": Kind(_each(_min_chars), _count, speed=1e9),
     "wikitext": Kind(_each(detokenize), speed=30e6),
+    "reject-secrets": Kind(_each(reject_secrets), speed=10e6),
+    "strip-comments": _for_code(syntax.strip_comments, "tree-sitter"),
+    "strip-includes": _for_code(syntax.strip_includes, "tree-sitter", "all", "local"),
+    "split-functions": _for_code(partial(syntax.split, kernels=False), "tree-sitter", *_KEEP),
+    "split-kernels": _for_code(partial(syntax.split, kernels=True), "tree-sitter", *_KEEP),
+    "normalize-identifiers": _for_code(normalize_identifiers, "tree-sitter"),
+    "require-statement": _for_code(syntax.require_statement, "tree-sitter"),
+    "preprocess": _for_code(compiler.preprocess, "clang"),
+    "compile": _for_code(compiler.require_compiling, "clang"),
+    "format": _for_code(compiler.reformat, "clang-format"),
 }
 
 
-def library_version(name: str) -> str:
+def library_version(name: str, language: str | None = None) -> str:
+    """It also finds a missing tool, before any work."""
+    if name == "tree-sitter" and language:
+        syntax.parser(language)
+        return f"{version(name)} {version(syntax.grammar_of(language))}"
+    if name.startswith("clang"):
+        return compiler.version(name)
     return unicodedata.unidata_version if name == "unicode" else version(name)

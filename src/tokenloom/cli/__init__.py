@@ -24,6 +24,7 @@ app = typer.Typer(
 for command in (
     building.build,
     building.clean,
+    building.train_tokenizer,
     converting.convert,
     inspecting.info,
     inspecting.show,

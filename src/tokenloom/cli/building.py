@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from tokenloom import api
 from tokenloom.cli import options as shared
@@ -45,11 +45,17 @@ def build(
     split_on: shared.SplitOn = None,
     encoding: shared.Encoding = None,
     clean: shared.Clean = None,
+    language: shared.Language = None,
+    registry: shared.Registry = None,
     min_tokens: Annotated[
         int | None, Option(metavar="N", help="Drop shorter documents, counting BOS and EOS.")
     ] = None,
     max_tokens: Annotated[
         int | None, Option(metavar="N", help="Drop longer documents, counting BOS and EOS.")
+    ] = None,
+    features: Annotated[
+        list[str] | None,
+        Option(metavar="grewe|autophase|instcount", help="Code: for each document. Repeatable."),
     ] = None,
     kind: Annotated[
         str | None, Option(metavar="text|conversations", help="Default: by the first record.")
@@ -88,6 +94,8 @@ def clean(
     sources: shared.Sources,
     out: shared.Out,
     clean: shared.Clean = None,
+    language: shared.Language = None,
+    registry: shared.Registry = None,
     workers: shared.Workers = None,
     text_field: shared.TextField = "text",
     format: shared.Format = None,
@@ -105,6 +113,39 @@ def clean(
     Each record keeps its origin. Reruns work as for build.
     """
     _run(api.clean_with_summary, **locals())
+
+
+def train_tokenizer(
+    out: shared.Out,
+    sources: Annotated[
+        list[str] | None, Argument(metavar="[SOURCE]...", help="Files, folders or globs.")
+    ] = None,
+    kind: Annotated[str, Option(metavar="bpe|char|word|code", help="What a token is.")] = "bpe",
+    vocab_size: Annotated[int, Option(metavar="N", help="The most tokens to have.")] = 32768,
+    token_list: Annotated[
+        str | None,
+        Option(metavar="FILE", help="For word and code: a JSON list, or one on each line."),
+    ] = None,
+    base: Annotated[
+        str | None, Option(metavar="NAME", help="Only add the meta tokens to this tokenizer.")
+    ] = None,
+    sample_chars: Annotated[int, Option(metavar="N", help="How much to train on.")] = 100_000_000,
+    seed: shared.Seed = 0,
+    text_field: shared.TextField = "text",
+    format: shared.Format = None,
+    include: shared.Include = None,
+    exclude: shared.Exclude = None,
+    split_on: shared.SplitOn = None,
+    encoding: shared.Encoding = None,
+    clean: shared.Clean = None,
+    language: shared.Language = None,
+    registry: shared.Registry = None,
+    on_error: shared.OnError = "stop",
+    quiet: shared.Quiet = False,
+) -> None:
+    """Train a tokenizer that has start, end, pad, mask, hole and end-hole tokens."""
+    sources = sources or []
+    api.train_tokenizer(**locals())
 
 
 def _run(command: Callable[..., Any], as_json: bool, **options: Any) -> None:

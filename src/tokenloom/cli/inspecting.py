@@ -29,7 +29,8 @@ def info(
         shared.print_json(describe.facts(manifest))
         return
     rows = describe.rows(manifest)
-    if settings := [f"{name}={value}" for name, value in manifest.settings.items() if value]:
+    shown = manifest.settings | {"features": list(manifest.settings.get("features") or ())}
+    if settings := [f"{name}={value}" for name, value in shown.items() if value]:
         rows["settings"] = ", ".join(settings)
     if manifest.libraries:
         rows["libraries"] = ", ".join(map(" ".join, manifest.libraries.items()))

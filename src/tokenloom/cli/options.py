@@ -55,8 +55,17 @@ Clean = Annotated[
     Option(
         metavar="STEP",
         help="Repeatable, in order: ftfy[=FORM], normalize[=FORM], strip-trailing-whitespace, "
-        "collapse-blank-lines, collapse-spaces, min-lines=N, min-chars=N, wikitext.",
+        "collapse-blank-lines, collapse-spaces, min-lines=N, min-chars=N, wikitext, "
+        "reject-secrets. For code: strip-comments, strip-includes[=local], "
+        "split-functions[=context], split-kernels[=context], normalize-identifiers, "
+        "require-statement, preprocess, compile, format.",
     ),
+]
+Language = Annotated[
+    str | None, Option(metavar="c|c++|opencl", help="Of code. Default: by the --include globs.")
+]
+Registry = Annotated[
+    str | None, Option(metavar="FILE", help="Named corpora, for a SOURCE that is such a name.")
 ]
 Prune = Annotated[
     bool, Option("--prune", help="Remove earlier builds' shards. A job that reads them will fail.")

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tokenloom import api
-from tokenloom.core.errors import one_of, whole_number
+from tokenloom.core.errors import UsageError, one_of, whole_number
 from tokenloom.core.files import whole_file
-from tokenloom.formats.record_files import checked_name
+from tokenloom.formats.record_files import checked_name, earlier_files
 from tokenloom.store.dataset import inside
 
 __all__ = ["create_tfrecords"]
@@ -41,11 +41,15 @@ def create_tfrecords(
     whole_number("--files_per", files_per, minimum=1)
     whole_number("--chunk_size", chunk_size, minimum=1)
     out = Path(output_dir)
+    work = out / f".{checked_name(name)}.tokenloom"
+    if earlier_files(out, name) and not work.exists():
+        raise UsageError(f"{out} holds records named {name}. Choose another folder or --name.")
     loading = threading.Thread(target=_load_encoder)
     loading.start()
     data = api.build(
         input_dir,
-        out / f".{checked_name(name)}.tokenloom",
+        work,
+        kind="text",
         tokenizer=encoder_path or "gpt2",
         workers=whole_number("--processes", processes, minimum=0) or None,
         bos=False,

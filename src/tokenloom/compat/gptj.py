@@ -18,7 +18,7 @@ from tokenloom.core.urls import hide
 from tokenloom.formats import wit
 from tokenloom.formats.tfrecord.example import Parser
 from tokenloom.formats.tfrecord.framing import Records, read_records
-from tokenloom.formats.token_records import index_lines, listed_file, token_rows
+from tokenloom.formats.token_records import in_one_folder, index_lines, listed_file, token_rows
 
 __all__ = ["TFRecordLoader", "TFRecordNewInputs", "TFRecordWIT"]
 
@@ -99,9 +99,10 @@ class TFRecordLoader:
 
     def _blocks(self, order: list[str], start: Position) -> Generator[Any, None, None]:
         """Records that are skipped are not decoded."""
+        beside = in_one_folder(order)
         for line in range(start[0], len(order)):
             skipped = start[1] if line == start[0] else 0
-            for block in read_records(listed_file(order[line], self._listing)):
+            for block in read_records(listed_file(order[line], self._listing, beside)):
                 if (block := block.after(max(0, skipped + 1 - block.first))).payloads:
                     yield line, block
 

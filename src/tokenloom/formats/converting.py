@@ -93,6 +93,11 @@ class Conversion:
         to, row = one_of("--to", self.to, FORMATS), None
         if self.seq_len is not None:
             row = whole_number("--seq-len", self.seq_len, minimum=1) + 1
+        ending = self.out.suffix[1:].lower()
+        if ending != to and ending in ("tok16", "tok32", "npz", "npy", "ds", "tfrecords"):
+            raise UsageError(
+                f"{self.out} would pass for another format. Give --out another ending."
+            )
         if to != "tfrecord" and (self.name or self.compression):
             raise UsageError("--name and --compression are only for --to tfrecord.")
         if row and to == "tokenloom" and "features" in stored.columns:

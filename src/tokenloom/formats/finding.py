@@ -42,8 +42,8 @@ def find(path: str, split: str) -> list[Found]:
     """A file, a folder, a glob, or the common start of Megatron's two files."""
     if file := inputs.look_up(f"{path}/{MANIFEST}") or inputs.look_up(path):
         return [_identify(file)]
-    if file := inputs.look_up(f"{path}.idx"):
-        return [Found("megatron", file)]
+    if file := inputs.look_up(f"{path}.idx") or inputs.look_up(f"{path}.dir"):
+        return [_identify(file)]
     if inputs.is_glob(path) and not os.path.exists(path):
         if not (matches := sorted(inputs.matching(path), key=natural)):
             raise Error(f"No files match {path}. Check the pattern.")
@@ -57,29 +57,32 @@ def find(path: str, split: str) -> list[Found]:
 
 def _in_folder(folder: str, split: str) -> Iterator[Found]:
     files = sorted(inputs.files_in(folder), key=lambda file: natural(file.path))
-    named = [(_by_name(file), file) for file in files if not file.name.startswith(".")]
+    named = [(by_name(file.name), file) for file in files if not file.name.startswith(".")]
     if not any(kind in _IN_FOLDERS for kind, _ in named):
         yield from (Found("benchpress", file) for _, file in named if file.name == "encoded.db")
     chosen = [file for kind, file in named if kind in _IN_FOLDERS]
-    if any(split_of(file) == "val" for file in chosen):
+    if len(set(map(split_of, chosen))) > 1:
         chosen = [file for file in chosen if split_of(file) == split]
     yield from each(_identify, chosen)
 
 
 def split_of(file: Input) -> str:
     """By a word in its name, as nanoGPT and llm.c have it."""
-    word = re.search(r"(?i)(?<![a-z])(train|val|valid|validation|test)(?![a-z])", file.name)
-    return "train" if word is None else "val" if word[1][0] in "vV" else word[1].lower()
+    word = re.search(
+        r"(?i)(?<![a-z])(train|val|valid|validation|eval|dev|test)(?![a-z])", file.name
+    )
+    name = word[1].lower() if word else "train"
+    return name if name in ("train", "test") else "val"
 
 
-def _by_name(file: Input) -> str | None:
-    path = f"/{file.name}"
+def by_name(name: str) -> str | None:
+    path = f"/{name}"
     return next((k for k, end in _BY_NAME.items() if re.search(f"(?i){end}\\Z", path)), None)
 
 
 def _identify(file: Input) -> Found:
     """A file that only goes with another stands for that one."""
-    kind, stem = _by_name(file), file.path.rpartition(".")[0]
+    kind, stem = by_name(file.name), file.path.rpartition(".")[0]
     if kind == "datatrove's":
         return Found("datatrove", inputs.existing(stem))
     if kind == "flat" and file.name.endswith(".bin") and (index := inputs.look_up(f"{stem}.idx")):
@@ -97,4 +100,4 @@ def _by_content(file: Input) -> str:
         raise Error(f"{file.path}: holds text, not tokens. Tokenize it with `tokenloom build`.")
     if starts_with_record(head) or re.match(rb"\x1f\x8b\x08|\x78[\x01\x5e\x9c\xda]", head):
         return "tfrecord"
-    return "flat"
+    return "npz" if head.startswith(b"PK\3\4") else "flat"

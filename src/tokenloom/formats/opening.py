@@ -57,9 +57,10 @@ def open_any(paths: Sequence[str], split: str, tokenizer: Any, dtype: Any, eos_i
 def _listed(entry: Found) -> list[Found]:
     if entry.format != "index":
         return [entry]
-    from tokenloom.formats.token_records import index_lines, listed_file
+    from tokenloom.formats.token_records import in_one_folder, index_lines, listed_file
 
-    files = each(lambda line: listed_file(line, entry.file), index_lines(entry.file))
+    beside = in_one_folder(lines := index_lines(entry.file))
+    files = each(lambda line: listed_file(line, entry.file, beside), lines)
     return [Found("tfrecord", file) for file in files]
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tokenloom.core.arrays import borders
-from tokenloom.core.errors import UsageError, naming, whole_number
+from tokenloom.core.errors import UsageError, naming, quoted, whole_number
 from tokenloom.core.files import flush_to_disk, whole_file
 from tokenloom.core.hashing import digest
 from tokenloom.core.threads import in_threads
@@ -28,6 +28,21 @@ def checked_name(name: str) -> str:
     return name
 
 
+def earlier_files(out: Path, name: str) -> list[Path]:
+    """Those that a conversion may replace. Any other that GPT-Neo's glob would take is refused."""
+    index, alike = out / f"{name}.index", re.compile(re.escape(name) + r"_\d.*\.tfrecords")
+    with naming(out, "write"):
+        found = sorted(filter(alike.fullmatch, os.listdir(out) if out.exists() else ()))
+        lines = index.read_text(errors="surrogateescape").splitlines() if index.exists() else []
+    others = set(found) - set(map(os.path.basename, lines))
+    if others and not (out / f".{name}.partial").exists():
+        raise UsageError(
+            f"{out} holds other records of this name ({quoted(sorted(others), limit=3)}), and was "
+            "left as it is. Choose another folder or --name."
+        )
+    return [out / file for file in found]
+
+
 def write_record_files(items: Items, conversion: Conversion) -> dict[str, Any]:
     """Trainers need rows of one length, so a short last row is filled with the EOS, or else 0."""
     out, stored = conversion.out, items.stored
@@ -35,13 +50,9 @@ def write_record_files(items: Items, conversion: Conversion) -> dict[str, Any]:
     each = whole_number("--records-per-file", conversion.records_per_file, minimum=1)
     info = stored.manifest.tokenizer
     fill = stored.opened_with.get("eos_id", info.eos_id if info else 0) or 0
-    earlier = re.compile(re.escape(name) + r"_\d+_\d+\.tfrecords")
     index, work = out / f"{name}.index", out / f".{name}.partial"
-    with naming(out, "write"):
-        old = (
-            [path for path in out.iterdir() if earlier.fullmatch(path.name)] if out.exists() else []
-        )
-    conversion.refuse_existing(index, *old * (not work.exists()))
+    old = earlier_files(out, name)
+    conversion.refuse_existing(index)
     key = digest(items.identity, each, conversion.compression, fill)
     with claim(work), naming(out, "write"):
         targets = {}

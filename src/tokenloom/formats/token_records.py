@@ -77,7 +77,7 @@ def index_lines(index: Input) -> list[str]:
     return [line for line in lines if line]
 
 
-def candidates(line: str, listing: Input) -> list[str]:
+def candidates(line: str, listing: Input, *, beside: bool = True) -> list[str]:
     """Where a listed path may be: as it stands, then from the listing's folder and those above."""
     path, folder = hide(line), os.path.dirname(inputs.absolute(listing.path))
     if is_url(path):
@@ -86,11 +86,16 @@ def candidates(line: str, listing: Input) -> list[str]:
     for _ in range(3 * (not os.path.isabs(path))):
         places.append(f"{folder}/{path.removeprefix('./')}")
         folder = os.path.dirname(folder)
-    return [*places, os.path.join(os.path.dirname(listing.path), os.path.basename(path))]
+    return places + [os.path.join(os.path.dirname(listing.path), os.path.basename(path))] * beside
 
 
-def listed_file(line: str, index: Input) -> Input:
-    for path in candidates(line, index):
+def in_one_folder(lines: Sequence[str]) -> bool:
+    """Only then can their names alone tell the files apart, once that folder has moved."""
+    return len(set(map(os.path.dirname, lines))) == 1
+
+
+def listed_file(line: str, index: Input, beside: bool) -> Input:
+    for path in candidates(line, index, beside=beside):
         if file := inputs.look_up(path):
             return Input(inputs.absolute(path), file.stamp)
     raise Error(

@@ -12,11 +12,9 @@ import numpy as np
 from tokenloom.core.errors import UsageError
 from tokenloom.frameworks._common import checked, needing
 from tokenloom.loading.loader import Copies, Loader
-from tokenloom.loading.packing.documents import Bucketed
 from tokenloom.loading.prefetch import batches
 from tokenloom.loading.ranks import Chosen
 from tokenloom.loading.window import Batch
-from tokenloom.store.manifest import COLUMNS
 
 with needing("tensorflow"):
     import tensorflow as tf
@@ -61,13 +59,8 @@ def dataset(loader: Loader, context: Any = None) -> Any:
     micro = loader._share.microbatch_size
     heights = {shares[0].height(size) // (micro or 1) for size in sizes}
     lead = [heights.pop() if len(heights) == 1 else None, *([micro] if micro else [])]
-    width = None if isinstance(stream.packing, Bucketed) else stream.seq_len
-    keys = "input_ids", "targets", "position_ids", "segment_ids"
-    kinds: dict[str, Any] = dict.fromkeys(keys, np.int32)
-    kinds |= {name: COLUMNS[name].dtype for name in stream.corpus.columns}
     signature = {
-        key: tf.TensorSpec([*lead, stream.corpus.widths[key] if key == "features" else width], kind)
-        for key, kind in kinds.items()
+        key: tf.TensorSpec([*lead, width], kind) for key, (kind, width) in stream.layout().items()
     }
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF

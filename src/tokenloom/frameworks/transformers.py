@@ -1,6 +1,6 @@
 """Batches for the models of `transformers`, and a dataset for its `Trainer`.
 
-Those models shift `labels` themselves. So each row gets one more column, and `labels` is our
+Causal models shift `labels` themselves. So each row gets one more column, and `labels` is our
 `targets` moved one place to the right: the model's loss is then exactly the loss on `targets`.
 """
 
@@ -52,8 +52,7 @@ class Batches(ours.Batches):
         return _for_model(batch, self.loader)
 
     def _finished(self, batch: dict[str, Any]) -> dict[str, Any]:
-        # With a cache, the models ignore restarting positions.
-        return {**_masked(batch, self._mask_dtype), "use_cache": False}
+        return _without_cache(_masked(batch, self.loader, self._mask_dtype), self.loader)
 
 
 class TrainerDataset(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
@@ -83,16 +82,17 @@ class TrainerDataset(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         step = stream.schedule.step_of(row)
         share = Share(row - stream.schedule.row_of(step), stream.schedule.at(step).size)
         batch = _for_model(stream.read(step, 1, share).batch(0), self._loader)
-        tensors = _masked(ours._tensors(batch, pin=False), self._mask_dtype)
+        tensors = _masked(ours._tensors(batch, pin=False), self._loader, self._mask_dtype)
         item: dict[str, Any] = {key: rows[0] for key, rows in tensors.items()}
         if not stream.packing._one_document:
             item.setdefault("attention_mask", _NoMask())
         return item
 
-    @staticmethod
-    def collate(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
         keys = [key for key, value in rows[0].items() if isinstance(value, torch.Tensor)]
-        return {key: torch.stack([row[key] for row in rows]) for key in keys} | {"use_cache": False}
+        return _without_cache(
+            {k: torch.stack([row[k] for row in rows]) for k in keys}, self._loader
+        )
 
 
 class _NoMask(str, UserDict[str, Any]):  # type: ignore[misc]
@@ -116,6 +116,9 @@ def _for_model(batch: Batch, loader: Loader) -> Batch:
         return np.concatenate([column, rows] if front else [rows, column], axis=1)
 
     keys = batch.keys() & {"position_ids", "segment_ids", "token_type_ids"}
+    if not loader._stream.objective._shift:
+        keys -= {"position_ids"} if loader._stream.packing._one_document else set()
+        return {"labels": batch["targets"], **{key: batch[key] for key in ("input_ids", *keys)}}
     return {
         "input_ids": widened(batch["input_ids"], loader._stream.pad_id),
         "labels": widened(batch["targets"], IGNORE, front=True),
@@ -123,8 +126,17 @@ def _for_model(batch: Batch, loader: Loader) -> Batch:
     }
 
 
-def _masked(batch: dict[str, Any], dtype: torch.dtype | None) -> dict[str, Any]:
-    segments = batch.pop("segment_ids")
-    if dtype is not None:
-        batch["attention_mask"] = ours.attention_mask(segments, dtype=dtype)
+def _masked(batch: dict[str, Any], loader: Loader, dtype: torch.dtype | None) -> dict[str, Any]:
+    """A model that looks both ways needs a mask, even for padding."""
+    segments, causal = batch.pop("segment_ids"), bool(loader._stream.objective._shift)
+    if not causal and dtype is None and loader._stream.packing._one_document:
+        batch["attention_mask"] = (segments > 0).long()
+    elif not causal or dtype is not None:
+        kind = dtype or torch.float32
+        batch["attention_mask"] = ours.attention_mask(segments, causal=causal, dtype=kind)
     return batch
+
+
+def _without_cache(batch: dict[str, Any], loader: Loader) -> dict[str, Any]:
+    """With a cache, causal models ignore restarting positions."""
+    return batch | {"use_cache": False} if loader._stream.objective._shift else batch

@@ -18,7 +18,7 @@ _ABSENT = {"weights": 1, "token_type_ids": 0, "features": 0}
 class Corpus:
     """Sources are numbered in the order of `sources`. One that is None is no longer at hand."""
 
-    def __init__(self, sources: Mapping[str, Stored | None]) -> None:
+    def __init__(self, sources: Mapping[str, Stored | None], *, features: bool = True) -> None:
         self.names = list(sources)
         self.sources = list(sources.values())
         self.present = {name: stored for name, stored in sources.items() if stored}
@@ -29,7 +29,11 @@ class Corpus:
         )
         self.tokens = Column.join([stored.tokens for stored in stores])
         self.ends = Ends.join([stored.ends for stored in stores])
-        self.widths = {name: width for name in COLUMNS if (width := self._width(name))}
+        wanted = [name for name in COLUMNS if features or name != "features"]
+        self.widths = {name: width for name in wanted if (width := self._width(name))}
+        named = (stored.manifest.settings.get("features") for stored in stores)
+        self.feature_names: dict[str, list[str]] = next(filter(None, named), {})
+        self.tokenizer = next((s.manifest.tokenizer for s in stores if s.manifest.tokenizer), None)
         self.columns = {
             name: Column.join([self._column(stored, name) for stored in stores])
             for name in self.widths

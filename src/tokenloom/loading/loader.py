@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from tokenloom.core.errors import UsageError, whole_number
 from tokenloom.loading import state as states
 from tokenloom.loading import tracing
+from tokenloom.loading.features import FeatureTokens
 from tokenloom.loading.mix import Mix
-from tokenloom.loading.objectives import Causal
+from tokenloom.loading.objectives import Objective
 from tokenloom.loading.packing.rows import Packing
 from tokenloom.loading.prefetch import batches
 from tokenloom.loading.ranks import Share, choose_share
@@ -53,7 +54,8 @@ class Loader:
         shuffle: "full" or "none".
         packing: How documents become rows: "concat", "random", "best_fit", "padded" or "bucketed",
             or an object such as `tl.BestFit(overflow="drop")`.
-        objective: What to predict. The default is `tl.Causal()`.
+        objective: What to predict. `tl.Causal()` by default, `tl.Masked()` or `tl.Holes()`.
+        features: For data that has them: True for raw, `tl.FeatureTokens()`, or False for none.
         pad_id: By default the tokenizer's padding id, else its EOS, else 0.
         prefetch: Whether a background thread reads ahead. It never changes a batch or the state.
     """
@@ -75,7 +77,8 @@ class Loader:
         drop_last: bool = False,
         shuffle: str = "full",
         packing: str | Packing | None = None,
-        objective: Causal | None = None,
+        objective: Objective | None = None,
+        features: FeatureTokens | bool = True,
         pad_id: int | None = None,
         prefetch: bool = True,
     ) -> None:
@@ -91,6 +94,7 @@ class Loader:
             shuffle=shuffle,
             packing=packing,
             objective=objective,
+            features=features,
             pad_id=pad_id,
         )
         self._share.warn_if_uneven(size for _, size in self._stream.schedule.sizes)

@@ -42,6 +42,7 @@ class State(Struct):
     global_batch_size: list[tuple[int, int]]
     weights: list[tuple[int, dict[str, int]]]
     sources: dict[str, SourceState]
+    features: dict[str, Any] | bool = True
 
 
 def capture(stream: Stream, step: int, remembered: Mapping[str, SourceState]) -> State:
@@ -65,6 +66,9 @@ def capture(stream: Stream, step: int, remembered: Mapping[str, SourceState]) ->
         shuffle=stream.shuffle,
         packing=_options(stream.packing),
         objective=_options(stream.objective),
+        features=stream.features
+        if isinstance(stream.features, bool)
+        else _options(stream.features),
         pad_id=stream.pad_id,
         global_batch_size=stream.schedule.sizes,
         weights=stream.schedule.weights,
@@ -116,7 +120,7 @@ def refuse_changes(saved: State, stream: Stream) -> None:
         return UsageError(f"Cannot resume at step {step:,}: {problem}. {remedy}.")
 
     ours = capture(stream, step, {})
-    for name in ("seq_len", "seed", "packing", "shuffle", "objective"):
+    for name in ("seq_len", "seed", "packing", "shuffle", "objective", "features"):
         _same(name, saved, ours, refuse)
     weights, our_weights = _before(saved.weights, step), _before(ours.weights, step)
     for name in sorted({name for _, stage in weights for name in stage}):
@@ -172,7 +176,7 @@ def _same(name: str, saved: State, ours: State, refuse: Any) -> None:
 
 def _options(choice: Any) -> dict[str, Any]:
     """`overflow` stands with each source, since its default depends on the kind of data."""
-    options = dataclasses.asdict(choice)
+    options = json.loads(json.dumps(dataclasses.asdict(choice)))
     return {"name": choice._name, **{k: v for k, v in options.items() if k != "overflow"}}
 
 
@@ -181,7 +185,11 @@ def _shown(value: Any) -> str:
         return quoted([value]) if isinstance(value, str) else str(value)
     options = ", ".join(f"{key}={item!r}" for key, item in value.items() if key != "name")
     name = str(value.get("name"))
-    return f"tl.{name.title().replace('_', '')}({options})" if options else f'"{name}"'
+    return (
+        f"tl.{name.title().replace('_', '')}({options})"
+        if options or name == "causal"
+        else f'"{name}"'
+    )
 
 
 def _before(stages: list[tuple[int, T]], step: int) -> list[tuple[int, T]]:

@@ -1,24 +1,27 @@
 """The stream of global batches: a pure function of the step, with no position of its own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import Error, OutOfRange, UsageError, one_of, quoted, whole_number
+from tokenloom.core.hashing import draw, key_of
 from tokenloom.loading.bucketing import BucketedOrder
 from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.features import FeatureTokens, PerSpace
 from tokenloom.loading.mix import Mix
-from tokenloom.loading.objectives import Causal
+from tokenloom.loading.objectives import Causal, Holes, Objective
 from tokenloom.loading.order import Order, Picks, Shuffle
 from tokenloom.loading.packing import choose_packing
 from tokenloom.loading.packing.documents import Bucketed
 from tokenloom.loading.packing.rows import Packing, Spans
 from tokenloom.loading.ranks import Share
 from tokenloom.loading.schedule import Schedule, Stage
-from tokenloom.loading.window import Window
+from tokenloom.loading.window import Batch, Window
 from tokenloom.store.dataset import Dataset, inside
+from tokenloom.store.manifest import COLUMNS
 
 DEFAULT_NAME = "default"
 _MAX_ROW = 1 << 62
@@ -40,7 +43,8 @@ class Stream:
         drop_last: bool,
         shuffle: str,
         packing: str | Packing | None,
-        objective: Causal | None,
+        objective: Objective | None,
+        features: FeatureTokens | bool,
         pad_id: int | None,
     ) -> None:
         if not isinstance(data, Dataset | Mix):
@@ -48,13 +52,20 @@ class Stream:
                 f"A loader takes a dataset or a mix, not a {type(data).__name__}. "
                 "Pass tl.open(path), or tl.Mix({name: dataset})."
             )
-        if objective is not None and not isinstance(objective, Causal):
-            raise UsageError(f"objective must be tl.Causal(), not {objective!r}.")
+        if objective is not None and not isinstance(objective, Objective):
+            raise UsageError(
+                f"objective must be tl.Causal(), tl.Masked() or tl.Holes(), not {objective!r}."
+            )
+        if not isinstance(features, FeatureTokens | bool):
+            raise UsageError(
+                f"features must be True, False or tl.FeatureTokens(), not {features!r}."
+            )
+        self.features = features
         mix = data if isinstance(data, Mix) else Mix({DEFAULT_NAME: data})
         self.objective = objective or Causal()
         self.seq_len = whole_number("seq_len", seq_len, minimum=1)
         self.seed = whole_number("seed", seed)
-        self.corpus = _corpus(mix)
+        self.corpus = _corpus(mix, bool(features))
         self.packing = choose_packing(packing, self.corpus)
         self.shuffle = one_of("shuffle", shuffle, ("full", "none"))
         if not self.packing._has_epochs:
@@ -63,9 +74,16 @@ class Stream:
         if "features" in self.corpus.columns and not self.packing._one_document:
             raise UsageError(
                 "This data has features, which need one document in each row. "
-                'Pass packing="padded" or "bucketed".'
+                'Pass packing="padded" or "bucketed", or features=False.'
             )
         self.rows = self.packing._rows(self.corpus, self.seq_len, self.objective._shift)
+        if isinstance(features, FeatureTokens):
+            self.rows = PerSpace(self.rows, self.corpus, features)
+        self._hiding = None
+        if not isinstance(self.objective, Causal):
+            from tokenloom.loading.hiding import Hiding
+
+            self._hiding = Hiding(self.objective, self.corpus.tokenizer, self.pad_id)
         names = self.corpus.names
         by_size = {0: dict(zip(names, self.rows.counts.tolist(), strict=True))}
         self._refuse_empty(mix._stages or {0: dict.fromkeys(names, 1.0)})
@@ -127,7 +145,41 @@ class Stream:
                 "global_batch_size counts rows, not tokens."
             )
         picks, spans = self.locate(first, count, share)
-        return Window(self.corpus, spans, height, picks.widths, self.pad_id, spent)
+        shift, finish = self.objective._shift, self._finishing(picks, count * height)
+        return Window(self.corpus, spans, height, picks.widths, self.pad_id, shift, finish, spent)
+
+    def layout(self) -> dict[str, tuple[str, int | None]]:
+        """Each key of a batch, with its type and its width. None is a width that varies."""
+        width = None if isinstance(self.packing, Bucketed) else self.seq_len
+        keys = ["input_ids", "targets", "position_ids", "segment_ids"]
+        keys += ["hole_lengths"] * isinstance(self.objective, Holes)
+        layout = dict.fromkeys(keys, ("int32", width))
+        for name, size in self.corpus.widths.items():
+            layout[name] = COLUMNS[name].dtype, size if name == "features" else width
+        if isinstance(self.features, FeatureTokens):
+            layout["features"] = "int32", self.features.length
+        return layout
+
+    def _finishing(self, picks: Picks, places: int) -> Callable[[Batch, slice], Batch] | None:
+        """What is random in a row is keyed by the seed, its source, its epoch and its number."""
+        hiding, per_space = self._hiding, self.rows if isinstance(self.rows, PerSpace) else None
+        if not (hiding or per_space):
+            return None
+        rows = self.shuffler.rows(picks.source, picks.draw)
+        keys, spaces = np.zeros(places, np.uint64), np.full(places, -1)
+        if hiding:
+            own = [key_of("objective", self.seed, name) for name in self.corpus.names]
+            epochs = picks.draw // self.rows.counts[picks.source] * (not hiding.options.fixed)
+            keys[picks.place] = draw(draw(np.array(own, np.uint64)[picks.source], epochs), rows)
+        if per_space:
+            spaces[picks.place] = per_space.spaces(picks.source, rows)
+
+        def finish(batch: Batch, part: slice) -> Batch:
+            if per_space:
+                batch["features"] = per_space.tokens(batch["features"], spaces[part])
+            return hiding(batch, keys[part]) if hiding else batch
+
+        return finish
 
     def _lengths(self, sources: Indices, draws: Indices) -> Indices:
         return self.rows.spans(sources, self.shuffler.rows(sources, draws)).length
@@ -135,8 +187,7 @@ class Stream:
     def _pad_id(self, pad_id: int | None) -> int:
         if pad_id is None:
             return self.corpus.pad_id()
-        infos = [s.manifest.tokenizer for s in self.corpus.present.values() if s.manifest.tokenizer]
-        limit = infos[0].vocab_size if infos else np.iinfo(np.int32).max + 1
+        limit = self.corpus.tokenizer.vocab_size if self.corpus.tokenizer else 1 << 31
         if (pad_id := whole_number("pad_id", pad_id, minimum=0)) >= limit:
             raise UsageError(
                 f"pad_id={pad_id} is not one of the {limit:,} ids. Any id will do, since padding "
@@ -171,8 +222,8 @@ class Stream:
         return total
 
 
-def _corpus(mix: Mix) -> Corpus:
+def _corpus(mix: Mix, features: bool) -> Corpus:
     stages = (mix._stages or {}).values()
     names = {*mix._sources, *(name for stage in stages for name in stage if stage[name])}
     at_hand = {name: inside(dataset) for name, dataset in mix._sources.items()}
-    return Corpus({name: at_hand.get(name) for name in sorted(names)})
+    return Corpus({name: at_hand.get(name) for name in sorted(names)}, features=features)

@@ -4,6 +4,7 @@ Planning and reading cost little per row only when done for thousands of rows at
 to int32 is left until a batch is asked for, so the model gets memory that is still in cache.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ class Window:
 
     In the buffers a row has one spare cell, so that inputs and targets are two views of it. It
     takes over the buffers of a `spent` window, since fresh memory costs as much as the reading.
+    Without a `shift` no position has a target yet. `finish` gets each batch, and its rows' numbers.
     """
 
     def __init__(
@@ -32,10 +34,13 @@ class Window:
         height: int,
         widths: Indices,
         pad_id: int,
+        shift: int,
+        finish: Callable[[Batch, slice], Batch] | None = None,
         spent: "Window | None" = None,
     ) -> None:
         self._buffers: dict[str, NDArray[Any]] = spent._buffers if spent else {}
         self._height, self._widths, self._pad_id = height, widths.tolist(), pad_id
+        self._shift, self._finish = shift, finish
         row_widths = np.repeat(widths, height)
         row_cells = borders(row_widths + 1)
         self._step_cells = row_cells[::height].tolist()
@@ -82,7 +87,7 @@ class Window:
         starts, cells, columns = spans.start[firsts], cells[firsts], columns[firsts]
         lengths = np.diff(borders(spans.length)[np.append(firsts, len(begins_run))])
         crowded = np.zeros(len(firsts), bool)
-        crowded[:-1] = columns[1:] != 0
+        crowded[:-1] = (columns[1:] != 0) & bool(self._shift)
         end, count = self._step_cells[-1], int(crowded.sum())
 
         rows = spans.row[firsts][crowded]
@@ -95,7 +100,7 @@ class Window:
 
         starts = np.concatenate([starts, (starts + lengths)[crowded]])
         cells = np.concatenate([cells, end + np.arange(count)])
-        lengths = np.concatenate([lengths + np.logical_not(crowded), np.ones(count, np.int64)])
+        lengths = np.concatenate([lengths + ~crowded * self._shift, np.ones(count, np.int64)])
         for name, column in {"tokens": corpus.tokens, **corpus.columns}.items():
             if name != "features":
                 if name not in self._buffers or len(self._buffers[name]) < end + count:
@@ -111,12 +116,16 @@ class Window:
         np.subtract(_counting(len(positions)), positions, out=positions)
         batch: Batch = {
             "input_ids": self._inputs("tokens", step, np.int32),
-            "targets": self._targets("tokens", step, np.int32),
+            "targets": self._targets("tokens", step, np.int32)
+            if self._shift
+            else np.full(shape, IGNORE, np.int32),
             "position_ids": positions.reshape(shape),
             "segment_ids": self._numbers[segments].repeat(lengths).reshape(shape),
         }
         if "weights" in self._buffers:
-            batch["weights"] = self._targets("weights", step, np.float32)
+            batch["weights"] = (self._targets if self._shift else self._inputs)(
+                "weights", step, np.float32
+            )
         if "token_type_ids" in self._buffers:
             batch["token_type_ids"] = self._inputs("token_type_ids", step, np.int32)
         if self._padded[step]:
@@ -125,12 +134,13 @@ class Window:
             for key in batch.keys() - {"segment_ids"}:
                 np.copyto(batch[key], fills.get(key, 0), where=padding)
         if self._buffers["tokens"].dtype != np.uint16:
-            _refuse_negative(batch)
+            _refuse_negative(batch, "targets" if self._shift else "input_ids")
         if "weights" in batch:
             np.copyto(batch["targets"], IGNORE, where=batch["weights"] == 0)
+        rows = slice(step * shape[0], (step + 1) * shape[0])
         if self._features is not None:
-            batch["features"] = self._features[step * shape[0] : (step + 1) * shape[0]].copy()
-        return batch
+            batch["features"] = self._features[rows].copy()
+        return self._finish(batch, rows) if self._finish else batch
 
     def _cells(self, name: str, step: int) -> NDArray[Any]:
         low, high = self._step_cells[step : step + 2]
@@ -148,9 +158,9 @@ class Window:
         return targets
 
 
-def _refuse_negative(batch: Batch) -> None:
+def _refuse_negative(batch: Batch, also: str) -> None:
     """Other tools' files may hold anything, and a negative id would wrap round in an embedding."""
-    if batch["input_ids"].min() < 0 or (batch["targets"] < 0)[batch["segment_ids"] > 0].any():
+    if batch["input_ids"].min() < 0 or (batch[also] < 0)[batch["segment_ids"] > 0].any():
         raise Error(
             "The data holds an id below 0, or of 2^31 or more. Run `tokenloom check` on it."
         )

@@ -151,7 +151,8 @@ def _layout(sample: list[str], field: str) -> _Layout:
         widest = max(splits[: 5 * len(_DELIMITERS)], key=lambda s: len(s.names), default=None)
         names = widest.names if widest else []
         reason, message = missing(field, filter(None, names), "column")
-        raise Unreadable(reason, f"{message} If the table has no header, add one.")
+        other = "; for dialogues, pass --format dialogpt" * (len(names) == 2)
+        raise Unreadable(reason, f"{message} If the table has no header, add one{other}.")
     for above in splits:  # then the line that names the field is a row of data
         filled = len(above.names) > 1 and all(map(str.strip, above.names))
         if above.line < headers[0].line and filled and _is_even(sample, above):

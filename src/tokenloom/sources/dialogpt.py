@@ -14,11 +14,9 @@ from tokenloom.core.documents import BadRecord, Block, Place
 from tokenloom.sources import plain_text
 from tokenloom.sources.encodings import as_utf8
 from tokenloom.sources.options import BLOCK, LINE, ReadOptions
-from tokenloom.sources.streams import Stream
+from tokenloom.sources.streams import Stream, Unreadable
 
-_WEIGHTED = re.compile(
-    rb"\s*(\d*\.\d+\s.*\t\s*\d*\.\d+\s|[01](\.0+)?\s.*\t\s*[01](\.0+)?\s|0\.0\s)"
-)
+_WEIGHTED = re.compile(rb"(^|\t| EOS ) *(0\.\d+|1\.0+)\s|^ *[01] .*\t *\d(\.\d+)? ")
 
 
 def read(stream: Stream, place: Place, options: ReadOptions) -> Iterator[Block]:
@@ -26,7 +24,14 @@ def read(stream: Stream, place: Place, options: ReadOptions) -> Iterator[Block]:
     weighted = options.turn_weights
     if weighted is None:  # "2019 was good" begins with a number too, so the whole file decides
         sample = [line for line in stream.peek(BLOCK).splitlines() if line.strip()]
-        weighted = 2 * sum(bool(_WEIGHTED.match(line)) for line in sample) > len(sample)
+        share = sum(bool(_WEIGHTED.search(line)) for line in sample) / max(len(sample), 1)
+        if 0.02 < share < 0.5:
+            raise Unreadable(
+                "unclear weights",
+                f"{share:.0%} of its lines have a turn that begins with what may be a weight. "
+                "Pass --turn-weights or --no-turn-weights.",
+            )
+        weighted = share >= 0.5
     for lines in plain_text.read(stream, place, replace(options, split_on=LINE, encoding="utf-8")):
         block = lines.keeping([])
         for line, number in zip(lines.texts, lines.records, strict=True):

@@ -53,6 +53,12 @@ class Dataset:
         tokenizer = self._stored.manifest.tokenizer
         return tokenizer.vocab_size if tokenizer else None
 
+    @property
+    def feature_names(self) -> list[str]:
+        """What each value of a batch's raw `features` is, as in "grewe.comp"."""
+        spaces = self._stored.manifest.settings.get("features") or {}
+        return [f"{space}.{name}" for space, names in spaces.items() for name in names]
+
     def __getitem__(self, index: int) -> NDArray[np.integer]:
         """A document's token ids, in a new array of the stored width."""
         index = self._stored.checked(index)

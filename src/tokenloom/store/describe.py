@@ -21,12 +21,14 @@ def facts(manifest: Manifest) -> dict[str, Any]:
         for name, split in manifest.splits.items()
     }
     plain = ("version", "kind", "dtype", "tokenizer", "columns", "settings", "libraries")
-    return {
+    found: dict[str, Any] = {
         "documents": sum(split["documents"] for split in splits.values()),
         "tokens": sum(split["tokens"] for split in splits.values()),
         "splits": splits,
         **{n: msgspec.to_builtins(getattr(manifest, n)) for n in ("ledger", "files", *plain)},
     }
+    (found["tokenizer"] or {}).pop("special", None)
+    return found
 
 
 def rows(manifest: Manifest) -> dict[str, str]:

@@ -35,6 +35,7 @@ class TokenizerInfo(Struct, frozen=True):
     bos_id: int | None
     eos_id: int | None
     pad_id: int | None
+    special: dict[str, Count] = {}
 
     @property
     def file(self) -> str:

@@ -33,6 +33,7 @@ class Tokenizer:
     eos_id: int | None
     pad_id: int | None
     allow_special: bool
+    special: dict[str, int]
 
     @property
     def dtype(self) -> Any:
@@ -92,6 +93,7 @@ def load_tokenizer(
         eos_id=ids.chosen("eos", eos, own_eos),
         pad_id=_first(ids.named("pad"), pad_id, ids.usual(_USUAL_PAD)),
         allow_special=bool(allow_special),
+        special=ids.special(),
     )
 
 
@@ -159,10 +161,10 @@ class _Ids:
     def configured(self, role: str) -> int | None:
         id_ = self.files.model_config().get(f"{role}_token_id")
         id_ = id_[0] if isinstance(id_, list) and id_ else id_
-        return id_ if isinstance(id_, int) and id_ in self._special().values() else None
+        return id_ if isinstance(id_, int) and id_ in self.special().values() else None
 
     def usual(self, names: tuple[str, ...]) -> int | None:
-        return _first(*map(self._special().get, names))
+        return _first(*map(self.special().get, names))
 
     def chosen(self, role: str, choice: Choice, own: int | None) -> int | None:
         if choice is False or choice == "none":
@@ -174,7 +176,7 @@ class _Ids:
         else:
             id_ = int(choice) if _is_id(choice) or isinstance(choice, str) else None
         if id_ is None or id_ not in self.vocabulary.values():
-            special = self._special()
+            special = self.special()
             known = f" Its special tokens are {quoted(special)}." if special else ""
             raise UsageError(
                 f"--{role} {choice!r} is not in the vocabulary of {self.files.name}.{known} "
@@ -182,6 +184,6 @@ class _Ids:
             )
         return id_
 
-    def _special(self) -> dict[str, int]:
+    def special(self) -> dict[str, int]:
         added = self.files.engine.get_added_tokens_decoder()
         return {token.content: id_ for id_, token in sorted(added.items()) if token.special}

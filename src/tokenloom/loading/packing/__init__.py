@@ -24,5 +24,5 @@ def choose_packing(choice: str | Packing | None, corpus: Corpus) -> Packing:
                 f"The data is of the kinds {quoted(kinds)}, which have no one packing. "
                 'Choose one, as in packing="best_fit".'
             )
-        choice = _BY_KIND[kinds[0]]
+        choice = "padded" if "features" in corpus.columns else _BY_KIND[kinds[0]]
     return PACKINGS[one_of("packing", choice, PACKINGS)]()

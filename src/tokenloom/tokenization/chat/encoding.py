@@ -5,8 +5,10 @@ Such text gets a `SHIELD` before rendering. Afterwards the special tokens that a
 template's: they are swapped for aliases that no message can hold, and the shields are taken out.
 """
 
+import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -47,21 +49,31 @@ class ChatEncoder:
         self._reference = tokenizers.Tokenizer.from_str(tokenizer.definition)
         self._reference.post_processor = None  # it trims offsets
         self._added = self._reference.get_added_tokens_decoder()
-        self._ids = {token.content: id_ for id_, token in self._added.items() if token.special}
+        self._render, usual = Renderer(template), ""
+        with suppress(Refused):  # some tokenizers do not call the tokens of their roles special
+            turns = [{"role": role, "content": "a"} for role in ("user", "assistant", "user")]
+            usual = self._render(turns, None)
+        self._ids = {
+            token.content: id_
+            for id_, token in self._added.items()
+            if token.special or (len(token.content.strip()) > 2 and token.content in usual)
+        }
         special = "|".join(map(re.escape, sorted(self._ids, key=len, reverse=True))) or "(?!)"
         self._special = re.compile(special)
+        self._greedy = [id_ for id_, token in self._added.items() if token.lstrip or token.rstrip]
         self._starts = {text[0] for text in self._ids}
         self._shields = re.compile(f"(?=(?:{special}))(.)", re.DOTALL)
-        self._render = Renderer(template)
         self._replies = Replies(self._render, self._special)
 
     def mark(self, conversation: Conversation, train_on: str) -> Marked:
-        messages, weights, tools = conversation
+        messages, weights, tools, unused = conversation
         safe, safe_tools = self._shielded(messages), tools and self._shielded(tools)
         theirs = [w for m, w in zip(messages, weights, strict=True) if m["role"] == "assistant"]
         given = [1.0 if weight is None else weight for weight in theirs]
         uniform = train_on != "last" and all(weight == 1 for weight in given)
-        needed = train_on != "all" or not uniform
+        needed = (
+            "last" if train_on == "last" else "none" if train_on == "all" and uniform else "all"
+        )
         text, replies, dropped = self._replies.find(safe, safe_tools, needed=needed)
         if len(text) > MAX_UNCUT:
             raise Refused("too large", "over 4 Mi characters, which is the limit. Cut it up.")
@@ -76,6 +88,7 @@ class ChatEncoder:
         elif train_on == "last":
             given[:-1] = [0.0] * len(given[:-1])
         notes = [f"template drops {what}" for what in dropped]
+        notes += [f"{name} is in no message" for name in unused]
         if train_on != "all" and sum(filter(None, weights)) > sum(filter(None, theirs)):
             notes.append("weight on a turn that is not the assistant's")
         spans = [(*reply, weight) for reply, weight in zip(replies, given, strict=True)]
@@ -163,12 +176,15 @@ class ChatEncoder:
             np.searchsorted(begins, edges[1::2]),
         )
         stop = np.where(np.equal(edges[::2], edges[1::2]), first, stop)
-        return ids if meaning is None else meaning[ids], np.stack([first, stop], axis=1)
+        return ids, np.stack([first, stop], axis=1)
 
     @cached_property
     def _aliased(self) -> tuple[tokenizers.Tokenizer, Indices]:
         """An engine that knows special tokens only by their aliases, and what its ids stand for."""
-        engine = tokenizers.Tokenizer.from_str(self._reference.to_str())
+        definition = json.loads(self._reference.to_str())
+        for entry in definition["added_tokens"]:
+            entry["special"] = entry["content"] in self._ids
+        engine = tokenizers.Tokenizer.from_str(json.dumps(definition))
         engine.encode_special_tokens = True
         for id_ in self._ids.values():
             token = self._added[id_]

@@ -15,7 +15,17 @@ _PAIRS = [
     ("instruction", "output"),
     ("instruction", "response"),
 ]
-FIELDS = (*LISTS, *sorted(set().union(*_PAIRS)), "input", "history", "system", "tools")
+_CONTEXTS, _SYSTEMS = ("input", "context"), ("system", "system_prompt")
+_REPLIES = ("completion", "output", "response")
+FIELDS = (
+    *LISTS,
+    *sorted(set().union(*_PAIRS)),
+    *_CONTEXTS,
+    *_SYSTEMS,
+    "history",
+    "tools",
+    "functions",
+)
 
 _ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")},
@@ -24,8 +34,8 @@ _ROLES = {
     **dict.fromkeys(["observation", "function", "function_response"], "tool"),
     "function_call": "assistant",
 }
-_WEIGHTS = ("weight", "loss_weight")
-_USED = {"role", "from", "content", "value", *_WEIGHTS}
+_WEIGHTS = ("weight", "loss_weight", "loss", "train")
+_USED = {"role", "from", "content", "value", "function_call", *_WEIGHTS}
 
 Message = dict[str, Any]
 
@@ -39,6 +49,8 @@ class Conversation(NamedTuple):
     """Each has a "role", and its text as "content"."""
     weights: list[float | None]
     tools: list[Any] | None
+    unused: list[str]
+    """Fields that hold a reply which is not among the messages."""
 
 
 def is_conversation(record: Any, field: str | None = None) -> bool:
@@ -66,41 +78,44 @@ def conversation_of(record: Any, field: str | None = None) -> Conversation:
             "too large", f"over {MAX_MESSAGES:,} messages, which is the limit. Cut it up."
         )
     messages, weights = list(map(_message, items)), list(map(_weight, items))
-    if record.get("system"):
-        system = _message({"role": "system", "content": record["system"]})
-        if messages[:1] != [system]:
+    for text in filter(None, map(record.get, _SYSTEMS)):
+        if messages[:1] != [system := _message({"role": "system", "content": text})]:
             messages, weights = [system, *messages], [None, *weights]
-    tools = _from_json(record.get("tools"), "tools") or None
-    return Conversation(messages, weights, [tools] if isinstance(tools, dict) else tools)
+    tools = _from_json(record.get("tools") or record.get("functions"), "tools") or None
+    replies = [name for name in _REPLIES if isinstance(record.get(name), str) and not field]
+    unused = [name for name in replies if all(record[name] not in m["content"] for m in messages)]
+    return Conversation(messages, weights, [tools] if isinstance(tools, dict) else tools, unused)
 
 
 def _unlisted(record: Mapping[str, Any]) -> list[Any]:
     """Prompt and completion, or Alpaca. Replies inside a prompt are context, and not targets."""
-    reply = next(record[name] for name in ("completion", "output", "response") if name in record)
-    if "instruction" in record:
-        parts = [record["instruction"], record.get("input")]
-        if not all(isinstance(part, str | None) for part in parts):
-            raise _malformed('"instruction" or "input" is not text')
-        prompt: Any = "\n\n".join(filter(None, parts))
+    reply = next((record[name] for name in _REPLIES if record.get(name) is not None), None)
+    prompt = record.get("prompt") if record.get("instruction") is None else record["instruction"]
+    history = record.get("history") or []
+    if not (isinstance(history, list) and all(type(p) is list and len(p) == 2 for p in history)):
+        raise _malformed('"history" is not a list of [prompt, reply]')
+    items = [
+        {"role": role, "content": text}
+        for pair in history
+        for role, text in zip(("user", "assistant"), pair, strict=True)
+    ]
+    contexts = list(filter(None, map(record.get, _CONTEXTS)))
+    if is_conversation({"it": prompt}, "it") and not contexts:
+        items += [{"weight": 0, **m} if isinstance(m, dict) else m for m in prompt or ()]
+    elif isinstance(prompt, str) and all(isinstance(context, str) for context in contexts):
+        items.append({"role": "user", "content": "\n\n".join(filter(None, [prompt, *contexts]))})
     else:
-        prompt = record["prompt"]
-    items = []
-    for pair in record.get("history") or ():
-        if not (isinstance(pair, list) and len(pair) == 2):
-            raise _malformed('"history" is not a list of [prompt, reply]')
-        items += [{"role": "user", "content": pair[0]}, {"role": "assistant", "content": pair[1]}]
-    if is_conversation({"it": prompt}, "it"):
-        items += [{"weight": 0, **item} if isinstance(item, dict) else item for item in prompt]
-    else:
-        items.append({"role": "user", "content": prompt})
-    listed = is_conversation({"it": reply}, "it")
-    return items + (reply if listed else [{"role": "assistant", "content": reply}])
+        raise _malformed("the prompt or its input is not text")
+    listed = isinstance(reply, list) and is_conversation({"it": reply}, "it")
+    return [*items, *(reply or ())] if listed else [*items, {"role": "assistant", "content": reply}]
 
 
 def _message(item: Any) -> Message:
     if not isinstance(item, dict):
         raise _malformed("a message is not an object")
     name = item.get("role") or item.get("from")
+    if name is None:
+        raise _malformed('a message has no "role"')
     if not (role := _ROLES.get(name.lower()) if isinstance(name, str) else None):
         raise Refused(
             "unknown role",
@@ -108,8 +123,12 @@ def _message(item: Any) -> Message:
         )
     content = item.get("value") if item.get("content") is None else item["content"]
     message = {"role": role, "content": content}
-    if len(item) > 2:
+    if len(item) > 2 or content is None:
         message |= {k: v for k, v in item.items() if k not in _USED and v is not None}
+        if not isinstance(message.get("tool_calls", []), list):
+            raise _malformed('"tool_calls" is not a list')
+        if call := item.get("function_call"):
+            message.setdefault("tool_calls", []).append({"type": "function", "function": call})
     if name == "function_call":
         content = [{"type": "tool_call", "value": content}]
     if isinstance(content, list):
@@ -143,8 +162,8 @@ def _flatten(parts: list[Any], message: Message) -> None:
 
 
 def _weight(item: Mapping[str, Any]) -> float | None:
-    weight = item.get("weight")
-    if (weight := item.get("loss_weight") if weight is None else weight) is None:
+    given = [item[key] for key in _WEIGHTS if item.get(key) is not None] if len(item) > 2 else []
+    if (weight := next(iter(given), None)) is None:
         return None
     if isinstance(weight, int | float) and 0 <= weight < 1e30:
         return float(weight)

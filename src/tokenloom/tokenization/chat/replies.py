@@ -42,16 +42,21 @@ class Replies:
         self._render, self._special = render, special
         self._outline = lru_cache(1024)(self._make_outline)
 
-    def find(self, messages: list[Message], tools: Any, *, needed: bool) -> Rendered:
-        """Unless they are `needed`, replies may be left out."""
+    def find(self, messages: list[Message], tools: Any, *, needed: str) -> Rendered:
+        """`needed` is "all", "last" or "none". Other replies may come as empty spans."""
         text, replies = _unmarked(self._render(messages, tools), self._render.marked)
         plain = tools is None and all(len(message) == 2 for message in messages)
         outline = self._outline(tuple(m["role"] for m in messages)) if plain else None
         if outline and (filled := _filled(outline, messages, text)) is not None:
             return Rendered(text, replies if self._render.marked else filled, [])
-        if needed and not self._render.marked:
-            replies = self._by_prefixes(messages, tools, text)
-        return Rendered(text, replies, self._dropped(messages, tools, text))
+        dropped = self._dropped(messages, tools, text)
+        try:
+            if needed != "none" and not self._render.marked:
+                replies = self._by_prefixes(messages, tools, text, only_last=needed == "last")
+        except Refused as fault:
+            also = f" It also drops {' and '.join(dropped)}." if dropped else ""
+            raise Refused(fault.args[0], fault.args[1] + also) from None
+        return Rendered(text, replies, dropped)
 
     def _make_outline(self, roles: tuple[str, ...]) -> _Outline | None:
         messages = [{"role": role, "content": f"\ufdd4{i}\ufdd5"} for i, role in enumerate(roles)]
@@ -82,20 +87,24 @@ class Replies:
         ending = tail[: end.end()] if end else tail.rstrip() or tail
         return header * (prompted == self._render(asked, None)), tail, ending
 
-    def _by_prefixes(self, messages: Sequence[Message], tools: Any, text: str) -> list[Span]:
+    def _by_prefixes(
+        self, messages: Sequence[Message], tools: Any, text: str, *, only_last: bool = False
+    ) -> list[Span]:
         header, tail, ending = self._frame
         replies: list[Span] = []
-        for number, message in enumerate(messages):
-            if message["role"] != "assistant":
+        numbers = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
+        for number in numbers:
+            if only_last and number != numbers[-1]:
+                replies.append((0, 0))
                 continue
             last = number + 1 == len(messages)
             so_far = text if last else self._render(messages[: number + 1], tools)
-            if number:
-                start = _shared(self._render(messages[:number], tools, prompt=True), so_far)
-                start += len(header) * so_far.startswith(header, start)
-            else:
-                other = self._render([{"role": "assistant", "content": "\ufdd1"}], tools)
-                start = _shared(other, so_far)
+            prompted = self._render(messages[:number], tools, prompt=True) if number else None
+            start = _shared(so_far if prompted is None else prompted, so_far)
+            if prompted is None or start < len(prompted):  # then a reply may begin as it goes on
+                other = [*messages[:number], {"role": "assistant", "content": "\ufdd1"}]
+                start = min(start, _shared(self._render(other, tools), so_far))
+            start += len(header) * (number > 0 and so_far.startswith(header, start))
             stop = len(so_far.rstrip())
             if so_far.endswith(tail):
                 stop = len(so_far) - len(tail) + len(ending)
@@ -105,7 +114,8 @@ class Replies:
                 raise Refused(
                     "template rewrites turns",
                     "the chat template changes earlier turns when it adds one, so the replies "
-                    "cannot be found. Pass a --chat-template with {% generation %} markers.",
+                    "cannot be found. Pass --train-on last, or a --chat-template with "
+                    "{% generation %} markers.",
                 )
             replies.append((start, max(start, stop)))
         return replies
@@ -121,14 +131,17 @@ class Replies:
 
         def lacks(part: Any) -> bool:
             part = part.strip() if isinstance(part, str) else ""
-            return part not in text and json.dumps(part, ensure_ascii=False)[1:-1] not in text
+            if part in text or json.dumps(part, ensure_ascii=False)[1:-1] in text:
+                return False
+            return "".join(part.split()) not in "".join(text.split())
 
         dropped = ["tools"] * bool(tools and same(messages, None))
         if any(message.get("tool_calls") for message in messages):
             without = [{k: v for k, v in m.items() if k != "tool_calls"} for m in messages]
             dropped += ["tool calls"] * same(without)
-        if any(lacks(message.get(key)) for message in messages for key in _REASONING):
-            dropped.append("reasoning")
+        if thoughts := [m[key] for m in messages for key in _REASONING if m.get(key)]:
+            without = [{k: v for k, v in m.items() if k not in _REASONING} for m in messages]
+            dropped += ["reasoning"] * (any(map(lacks, thoughts)) or same(without))
         for role in sorted({m["role"] for m in messages if m["content"].strip()}):
             changed = [m | {"content": m["content"] + "x" * (m["role"] == role)} for m in messages]
             if any(m["role"] == role and lacks(m["content"]) for m in messages) or same(changed):

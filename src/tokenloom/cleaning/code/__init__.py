@@ -1,0 +1,1 @@
+"""Cleaning steps and features for C, C++ and OpenCL."""

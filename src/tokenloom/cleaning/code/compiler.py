@@ -1,0 +1,130 @@
+"""Running the system's clang on untrusted text, within limits on time, memory and files."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from tokenloom.cleaning.code.syntax import MAX_CODE
+from tokenloom.core.documents import Reject
+from tokenloom.core.errors import Error
+
+SECONDS = 20
+"""Of processor time for one call. It may take three times that on the clock."""
+MEMORY = 2 << 30
+OUTPUT = 256 << 20
+
+_DIALECTS = {
+    "c": ["-x", "c", "-std=gnu11"],
+    "c++": ["-x", "c++", "-std=gnu++17"],
+    "opencl": ["-x", "cl", "-cl-std=CL1.2", "-target", "spir64"],
+}
+_STEADY = ['-D__DATE__="Jan  1 1970"', '-D__TIME__="00:00:00"', '-D__TIMESTAMP__=""']
+_FLAGS = ["-w", "-ferror-limit=1", "-fno-crash-diagnostics", *_STEADY]
+_STYLE = (
+    "{BasedOnStyle: Google, ColumnLimit: 0, SortIncludes: false, DerivePointerAlignment: false}"
+)
+_MARKER = re.compile(r'# \d+ ".*"((?: \d)*)')
+_OUT_OF_MEMORY = re.compile(rb"out of memory|bad_alloc|Cannot allocate")
+
+
+@cache
+def program(name: str) -> str:
+    if path := shutil.which(name):
+        return path
+    raise Error(
+        f"{name} is not installed, and a cleaning step or feature needs it. On Debian and Ubuntu: "
+        f"apt-get install {name}"
+    )
+
+
+@cache
+def version(name: str) -> str:
+    """For clang also its target, which decides the headers and the sizes of types."""
+    told = subprocess.run([program(name), "--version"], capture_output=True, text=True).stdout
+    return " ".join(re.findall(r"(?:version|Target:) (\S+)", told))
+
+
+@cache
+def _system_folders(language: str) -> tuple[str, ...]:
+    command = [program("clang"), *_DIALECTS[language], "-E", "-v", "-"]
+    told = subprocess.run(command, input="", capture_output=True, text=True, env=_environment())
+    listed = told.stderr.partition("<...> search starts here:")[2].partition("End of search")[0]
+    folders = [os.path.join(os.path.realpath(line), "") for line in listed.split()]
+    return tuple(folder for folder in folders if folder != "/usr/local/include/")
+
+
+def _environment() -> dict[str, str]:
+    """Without `CPATH` and its like."""
+    return {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
+
+
+def _run(command: Sequence[str], text: str, folder: str, failure: str) -> bytes:
+    if len(source := text.encode()) > MAX_CODE:
+        raise Reject("too large to compile")
+    limits = f"ulimit -St {SECONDS}; ulimit -v {MEMORY >> 10}; ulimit -f {OUTPUT >> 9}; ulimit -c 0"
+    with open(f"{folder}/out", "w+b") as out, open(f"{folder}/errors", "w+b") as errors:
+        try:
+            status = subprocess.run(
+                ["/bin/sh", "-c", f'{limits}; exec "$@"', "sh", *command],
+                input=source,
+                stdout=out,
+                stderr=errors,
+                cwd=folder,
+                env=_environment(),
+                timeout=3 * SECONDS,
+            ).returncode
+        except subprocess.TimeoutExpired:
+            status = -signal.SIGXCPU
+        if status in (-signal.SIGINT, -signal.SIGKILL, -signal.SIGTERM):  # no fault of the text's
+            raise Error(f"{command[0]} was killed. Run the build again; finished work is kept.")
+        errors.seek(0)
+        told = errors.read(1 << 16)
+        if b"No space left on device" in told:
+            raise Error(f"{folder}: the disk is full. Free some space, or set TMPDIR.")
+        if status in (-signal.SIGXCPU, -signal.SIGXFSZ) or (status and _OUT_OF_MEMORY.search(told)):
+            raise Reject("over the compiler's limits")
+        if status:
+            raise Reject(failure)
+        out.seek(0)
+        return out.read()
+
+
+def clang(language: str, text: str, *flags: str, failure: str = "does not compile") -> bytes:
+    """What it prints, unless the text has read any file but the system's headers."""
+    with tempfile.TemporaryDirectory(prefix="tokenloom-") as folder:
+        command = [program("clang"), *_DIALECTS[language], *_FLAGS, *flags, "-o", "-", "-"]
+        printed = _run([*command, "-MD", "-MF", "read", "-MT", "it"], text, folder, failure)
+        read = Path(folder, "read").read_text(errors="replace").split()[1:]
+        paths = [os.path.realpath(os.path.join(folder, p)) for p in read if p not in ("\\", "-")]
+        if not all(path.startswith(_system_folders(language)) for path in paths):
+            raise Reject("includes a local file")
+        return printed
+
+
+def require_compiling(language: str, text: str) -> str:
+    clang(language, text, "-fsyntax-only")
+    return text
+
+
+def preprocess(language: str, text: str) -> str:
+    """Macros and conditions are resolved. Headers stay `#include` lines, and are not copied in."""
+    printed = clang(language, text, "-E", "-dI", failure="does not preprocess")
+    lines, depth = [], 0
+    for line in printed.decode(errors="replace").split("\n"):
+        if marker := _MARKER.fullmatch(line):
+            depth += (" 1" in marker[1]) - (" 2" in marker[1])
+        elif not depth and line.strip():
+            lines.append(line.removesuffix(" /* clang -E -dI */") + "\n")
+    return "".join(lines)
+
+
+def reformat(_: str, text: str) -> str:
+    with tempfile.TemporaryDirectory(prefix="tokenloom-") as folder:
+        command = [program("clang-format"), f"--style={_STYLE}", "--assume-filename=a.cc"]
+        return _run(command, text, folder, "cannot be formatted").decode(errors="replace")

@@ -1,0 +1,136 @@
+"""Training tokenizers. Each is a standard `tokenizer.json`, and spells unseen text in bytes."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
+from tokenizers import pre_tokenizers as splitting
+
+from tokenloom.core.errors import Error
+from tokenloom.tokenization.files import TokenizerFiles, read_text
+
+KINDS = ("bpe", "char", "word", "code")
+META = ["[START]", "[END]", "[PAD]", "[MASK]", "[HOLE]", "[ENDHOLE]"]
+_BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
+
+_KEYWORDS = """auto bool break case char class const constant continue default do double else enum
+    extern false float for global goto half if inline int kernel local long namespace private
+    register restrict return short signed size_t sizeof static struct switch template true typedef
+    typename uchar uint ulong union unsigned ushort void volatile while __constant __global __kernel
+    __local __private barrier get_global_id get_global_size get_group_id get_local_id get_local_size
+    """.split()  # noqa: SIM905
+_OPERATORS = "<<= >>= ... -> ++ -- << >> <= >= == != && || += -= *= /= %= &= |= ^= ## :: // /* */"
+_LITERAL = (
+    r""""(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n]){1,8}'|\.?[0-9](?:[eEpP][+-]|[0-9A-Za-z_.])*+"""
+)
+
+Trained = tuple[Tokenizer, dict[str, Any]]
+"""And its `tokenizer_config.json`."""
+
+
+def train(kind: str, texts: Sequence[str], vocab_size: int, words: list[str] | None) -> Trained:
+    if kind == "bpe":
+        return _bpe(texts, vocab_size)
+    characters = Counter[str]()
+    for text in texts:
+        characters.update(text)
+    room = vocab_size - len(META) - len(_BYTES)
+    tokens = _most_common(characters, room)
+    pattern = None
+    if kind != "char":
+        listed = [*_KEYWORDS, *_OPERATORS.split()] if words is None else words
+        listed = [word for word in listed if word not in META and word not in _BYTES]
+        pattern = _longest_of(listed) if kind == "word" else _lexer()
+        found, split = Counter[str](), splitting.Split(Regex(pattern), "isolated")
+        for text in texts:
+            found.update(piece for piece, _ in split.pre_tokenize_str(text) if len(piece) > 1)
+        if kind == "word":
+            tokens = sorted(tokens + (seen := _most_common(found, room - len(tokens))))
+            pattern = _longest_of(seen)
+        else:
+            common = {w: n for w, n in found.items() if n > 1 and not re.fullmatch(_LITERAL, w)}
+            common |= dict.fromkeys((w for w in listed if len(w) > 1), found.total())
+            tokens += _most_common(common, room - len(tokens))
+    return _spelling(tokens, pattern)
+
+
+def _most_common(counts: dict[str, int], room: int) -> list[str]:
+    return sorted(counts, key=lambda token: (-counts[token], token))[:room]
+
+
+def _longest_of(words: Iterable[str]) -> str:
+    """A regular expression for the longest of the words, or else one character."""
+    ordered = sorted(set(words) - {""}, key=lambda word: (-len(word), word))
+    escaped = [re.sub(r"[^0-9A-Za-z]", lambda m: rf"\x{{{ord(m[0]):x}}}", word) for word in ordered]
+    return "|".join([*escaped, r"[\s\S]"])
+
+
+def _lexer() -> str:
+    indentation = r"\n[ \t]{0,32}| {2,16}"
+    return f"{_LITERAL}|[A-Za-z_][0-9A-Za-z_]*|{indentation}|{_longest_of(_OPERATORS.split())}"
+
+
+def _spelling(tokens: list[str], pattern: str | None) -> Trained:
+    """A piece that is in the vocabulary is one token. Any other is spelled in characters."""
+    vocabulary = {token: id_ for id_, token in enumerate([*META, *tokens, *_BYTES])}
+    engine = Tokenizer(models.BPE(vocabulary, [], byte_fallback=True, ignore_merges=bool(pattern)))
+    if pattern:
+        engine.pre_tokenizer = splitting.Split(Regex(pattern), "isolated")
+    engine.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+    engine.add_special_tokens(META)
+    engine.post_processor = processors.TemplateProcessing(
+        single="[START] $A [END]", special_tokens=[("[START]", 0), ("[END]", 1)]
+    )
+    return engine, _config(bos="[START]", eos="[END]", pad="[PAD]")
+
+
+def _bpe(texts: Sequence[str], vocab_size: int) -> Trained:
+    """As GPT-Neo trains it."""
+    engine = Tokenizer(models.BPE())
+    engine.normalizer = normalizers.NFKC()
+    engine.pre_tokenizer = splitting.ByteLevel(add_prefix_space=True)
+    engine.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=vocab_size,
+        min_frequency=2,
+        special_tokens=["<|endoftext|>", "<|padding|>", *META],
+        initial_alphabet=splitting.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    engine.train_from_iterator(texts, trainer)
+    return engine, _config(eos="<|endoftext|>", pad="<|padding|>")
+
+
+def _config(**roles: str) -> dict[str, Any]:
+    named = {f"{role}_token": token for role, token in {"mask": "[MASK]", **roles}.items()}
+    return {"tokenizer_class": "PreTrainedTokenizerFast", **named}
+
+
+def with_meta_tokens(base: TokenizerFiles, eos: str | None) -> Trained:
+    """Every id stays as it is, and so do the BOS and EOS."""
+    base.engine.add_special_tokens(META)
+    kept = {k: v for k, v in base.config.items() if v and k.endswith(("_token", "chat_template"))}
+    kept = {key: value for key, value in kept.items() if not key.startswith("add_")}
+    if own := base.find("chat_template.jinja") if base.nearby else None:
+        kept["chat_template"] = read_text(own)
+    return base.engine, _config(pad="[PAD]", eos=eos or "[END]") | kept
+
+
+def read_token_list(path: Path) -> list[str]:
+    """A JSON list, BenchPress's `{"opencl": {"tokens": [...]}}`, or a token on each line."""
+    text = read_text(path)
+    if path.suffix.lower() != ".json":
+        return [line for line in text.strip("\x1a").splitlines() if line]
+    try:
+        found = json.loads(text)
+        for key in ("opencl", "tokens"):
+            found = found.get(key, found) if isinstance(found, dict) else found
+        if isinstance(found, list) and "".join(found).encode():
+            return found
+    except (ValueError, TypeError, RecursionError) as error:
+        raise Error(f"{path}: not a JSON list of tokens ({error}). Mend it.") from None
+    raise Error(f'{path}: not a JSON list of tokens. Write one, as in ["if", "else"].')
