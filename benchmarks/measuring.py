@@ -60,9 +60,9 @@ def warm(*folders: Path) -> None:
                 pass
 
 
-def job(python: Path | str, name: str, *arguments: object, open_files: int = 0) -> Run:
+def job(python: Path | str, name: str, *arguments: object, **options: Any) -> Run:
     """Run a module of `benchmarks.jobs`."""
-    return run(python, "-m", f"benchmarks.jobs.{name}", *arguments, open_files=open_files)
+    return run(python, "-m", f"benchmarks.jobs.{name}", *arguments, **options)
 
 
 def medians(trials: Mapping[str, Callable[[], float]], repeats: int, unit: str) -> dict[str, float]:

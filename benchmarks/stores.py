@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenloom.core.documents import Place
 from tokenloom.core.hashing import digest
-from tokenloom.store.folder import claim
+from tokenloom.store.claiming import claim
 from tokenloom.store.manifest import ORIGIN, Manifest, Shard, Split, shard_file
 from tokenloom.store.writer import SHARD_TOKENS, HashedFile, ShardWriter
 

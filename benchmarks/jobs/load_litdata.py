@@ -1,6 +1,8 @@
 """litdata: `load_litdata write FLAT_FOLDER FOLDER`, then `load_litdata read FOLDER`."""
 
+import json
 import sys
+import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -38,5 +40,23 @@ def read(folder: str) -> None:
     time_batches(endless(), lambda batch: batch, tokens=len(dataset) * (SEQ_LEN + 1))
 
 
+def epoch(url: str, cache: str, workers: str) -> None:
+    """One pass over remote chunks, from a cold cache."""
+    torch.set_num_threads(1)
+    started = time.perf_counter()
+    dataset = StreamingDataset(
+        url,
+        cache_dir=cache,
+        item_loader=TokensLoader(block_size=SEQ_LEN + 1),
+        shuffle=True,
+        max_pre_download=8,
+    )
+    loader = StreamingDataLoader(
+        dataset, batch_size=ROWS, num_workers=int(workers), collate_fn=np.stack
+    )
+    tokens = sum(map(len, loader)) * SEQ_LEN
+    print(json.dumps({"tokens": tokens, "seconds": time.perf_counter() - started}))
+
+
 if __name__ == "__main__":
-    {"write": write, "read": read}[sys.argv[1]](*sys.argv[2:])
+    {"write": write, "read": read, "epoch": epoch}[sys.argv[1]](*sys.argv[2:])

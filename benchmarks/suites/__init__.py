@@ -3,11 +3,13 @@
 from benchmarks.suites import (
     build,
     chat,
+    cluster,
     loader,
     memory,
     objectives,
     packing,
     records,
+    remote,
     repair,
     scale,
     shapes,
@@ -23,5 +25,7 @@ SUITES = {
     "tfrecord": records.measure,
     "chat": chat.measure,
     "objectives": objectives.measure,
+    "remote": remote.measure,
+    "cluster": cluster.measure,
     "scale": scale.measure,
 }

@@ -15,6 +15,7 @@ __version__ = "0.1.0"
 from tokenloom.api import build, clean, convert, open, train_tokenizer, write
 from tokenloom.core.documents import Origin, Reject
 from tokenloom.core.errors import Error
+from tokenloom.loading.blocks import BlockShuffle
 from tokenloom.loading.features import FeatureTokens
 from tokenloom.loading.loader import Loader
 from tokenloom.loading.mix import Mix
@@ -26,6 +27,7 @@ from tokenloom.store.dataset import Dataset
 
 __all__ = [
     "BestFit",
+    "BlockShuffle",
     "Bucketed",
     "Causal",
     "Concat",

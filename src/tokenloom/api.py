@@ -14,7 +14,7 @@ import numpy as np
 
 from tokenloom.core.errors import UsageError, one_of, printable, whole_number
 from tokenloom.core.inputs import look_up
-from tokenloom.core.urls import hide, is_url
+from tokenloom.core.urls import hide, is_url, is_web
 from tokenloom.store.dataset import Dataset, Decode, inside
 from tokenloom.store.manifest import MANIFEST
 from tokenloom.store.native import Native
@@ -132,8 +132,12 @@ def build(
     max_seq_len: int | None = None,
     on_error: str = "stop",
     prune: bool = False,
+    executor: str = "local",
+    ray_address: str | None = None,
+    part: str | tuple[int, int] | None = None,
+    scratch: PathLike | None = None,
     quiet: bool = False,
-) -> Dataset:
+) -> Dataset | Any:
     """Tokenize files into a dataset at `out`, and return its train split.
 
     The same input gives the same bytes on any number of workers, and a rerun redoes only what has
@@ -169,12 +173,15 @@ def build(
             with weights, turning dialogues round, keeping two turns, and cutting long ones.
         on_error: "stop" at a bad record, or "skip" it and list it in `rejects.jsonl`.
         prune: Remove the shards of earlier builds. A job that still reads them will fail.
+        executor, ray_address: "ray" runs on that cluster, or on a local one that it starts.
+        part: "I/N" builds one share of N. It returns None unless it is the last, and commits.
+        scratch: A folder on each machine's own disk, for shards until they are whole.
         quiet: Print no progress and no summary.
     """
     summary = build_with_summary(**locals())
     if not quiet:
         print(summary, file=sys.stderr)
-    return open(out)
+    return open(out) if summary.committed else None
 
 
 def build_with_summary(**options: Any) -> "Summary":
@@ -201,8 +208,12 @@ def clean(
     encoding: str | None = None,
     on_error: str = "stop",
     prune: bool = False,
+    executor: str = "local",
+    ray_address: str | None = None,
+    part: str | tuple[int, int] | None = None,
+    scratch: PathLike | None = None,
     quiet: bool = False,
-) -> Path:
+) -> Path | str:
     """Write cleaned text as `.jsonl.zst` files, and return their folder. Options are `build`'s.
 
     Building from that folder gives the tokens and origins of building with the same steps.
@@ -210,7 +221,7 @@ def clean(
     summary = clean_with_summary(**locals())
     if not quiet:
         print(summary, file=sys.stderr)
-    return _path(out, "--out")
+    return summary.out if is_url(summary.out) else Path(summary.out)
 
 
 def clean_with_summary(**options: Any) -> "Summary":
@@ -267,6 +278,7 @@ def train_tokenizer(
 def _request(options: dict[str, Any]) -> "Request":
     from tokenloom.building.build import Request
     from tokenloom.building.fetching import fetched
+    from tokenloom.building.parts import Part
     from tokenloom.cleaning.cleaner import Cleaner, language_of
     from tokenloom.sources.options import ReadOptions
 
@@ -274,16 +286,18 @@ def _request(options: dict[str, Any]) -> "Request":
     registry = None if registry is None else str(_path(registry, "--registry"))
     reading = ReadOptions(**_some(options, *ReadOptions.__dataclass_fields__))
     cleaner = Cleaner(options["clean"], language_of(options["language"], reading.include))
-    sources = _sources(options["sources"])
+    sources, scratch = _sources(options["sources"]), options.get("scratch")
     return Request(
         sources=[fetched(source, registry, quiet=options["quiet"]) for source in sources],
-        out=_path(options["out"], "--out"),
+        out=_location(options["out"], "--out").rstrip("/") or "/",
         reading=reading,
         cleaner=cleaner,
         skip_bad=one_of("--on-error", options["on_error"], ("stop", "skip")) == "skip",
         workers=None if workers is None else whole_number("--workers", workers, minimum=1),
         prune=options.get("prune", False),
-        quiet=options["quiet"],
+        part=None if options.get("part") is None else Part.parse(options["part"]),
+        scratch=scratch and os.path.abspath(_path(scratch, "--scratch")),
+        **_some(options, "quiet", "executor", "ray_address"),
     )
 
 
@@ -307,7 +321,7 @@ def write(
     from tokenloom.tokenization.tokenizer import load_tokenizer
 
     loaded = None if tokenizer is None else load_tokenizer(tokenizer, strict=False)
-    write_ids(documents, _path(out, "out"), loaded, dtype)
+    write_ids(documents, _location(out, "out"), loaded, dtype)
     return open(out)
 
 
@@ -336,4 +350,9 @@ def _sources(sources: Any) -> list[str]:
     for path in paths:
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"A source must be a file, folder or glob, not {repr(path)[:80]}.")
-    return [os.fspath(path) for path in paths]
+    given = list(dict.fromkeys(map(os.fspath, paths)))
+    hidden = list(map(hide, given))
+    web = [url for url in hidden if is_web(url)]
+    if len(set(web)) < len(web):
+        raise UsageError("Two sources differ only in their queries. Download them first.")
+    return hidden

@@ -43,6 +43,22 @@ def permuted(item, size, key):
             return item
 
 
+def by_blocks(count, size, lanes, key):
+    """An epoch's rows under the block shuffle."""
+    rows = [(row + key) % count for row in range(count)]
+    blocks, whole = [rows[i : i + size] for i in range(0, count, size)], count // size
+    order = [permuted(number, whole, key) for number in range(whole)] + [whole] * (count % size > 0)
+    sequence = iter(
+        blocks[b][permuted(i, len(blocks[b]), draw(key, b))]
+        for b in order
+        for i in range(len(blocks[b]))
+    )
+    cut = [
+        list(itertools.islice(sequence, len(range(lane, count, lanes)))) for lane in range(lanes)
+    ]
+    return [row for turn in itertools.zip_longest(*cut) for row in turn if row is not None]
+
+
 def interleaved(weights):
     """Names without end, dealt out down a Huffman tree."""
     trees = [(w, i, itertools.repeat(name)) for i, (name, w) in enumerate(sorted(weights.items()))]
@@ -134,8 +150,12 @@ def batches(
 
     def row_of(name, number):
         epoch, place = divmod(number, len(rows[name]))
+        count, key = len(rows[name]), draw(key_of("order", seed, name), epoch)
         if shuffle == "full" or packing == "random":
-            place = permuted(place, len(rows[name]), draw(key_of("order", seed, name), epoch))
+            place = permuted(place, count, key)
+        elif shuffle != "none":
+            size = shuffle.tokens * count // sum(map(len, sources[name]))
+            place = by_blocks(count, min(max(size, 1), count), shuffle.lanes, key)[place]
         return rows[name][place] if epoch < (epochs or math.inf) else []
 
     def plan(step, size, stage, names):

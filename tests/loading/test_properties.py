@@ -15,6 +15,7 @@ from tokenloom.store import column, ends, writer
 
 STEPS = 14
 LENGTHS = st.lists(st.integers(0, 25), max_size=12).map(lambda lengths: [*lengths, 2])
+BLOCKS = st.builds(tl.BlockShuffle, tokens=st.integers(1, 60), lanes=st.integers(1, 5))
 
 
 def stages(values):
@@ -34,7 +35,7 @@ def test_any_world_size_resumed_anywhere_gives_the_reference_batches(tmp_path_fa
     options = {
         "seq_len": data.draw(st.integers(1, 12)),
         "seed": data.draw(st.integers(0, 3)),
-        "shuffle": data.draw(st.sampled_from(["full", "none"])),
+        "shuffle": data.draw(st.sampled_from(["full", "none"]) | BLOCKS),
         "packing": data.draw(st.sampled_from(list(PACKINGS))),
     }
     details = {}

@@ -1,30 +1,36 @@
 """A whole build: plan, run, commit."""
 
+import os
 import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
-from pathlib import Path
+from functools import partial
 
+from tokenloom.building import on_ray
 from tokenloom.building.commit import Joined, join, prune
-from tokenloom.building.execute import execute
+from tokenloom.building.execute import Executor, execute
 from tokenloom.building.job import Job
-from tokenloom.building.local import warm_up
-from tokenloom.building.output import Output
-from tokenloom.building.plan import numbered, plan
+from tokenloom.building.local import run_locally, warm_up
+from tokenloom.building.output import Committed, Output
+from tokenloom.building.parts import Bundles, Part
+from tokenloom.building.plan import Unit, numbered, plan
 from tokenloom.building.pool import Pool
 from tokenloom.building.receipts import receipt_file
 from tokenloom.building.rejects import REJECTS, list_rejects
+from tokenloom.building.run import Outcome
 from tokenloom.building.summary import Summary
 from tokenloom.cleaning.cleaner import Cleaner
-from tokenloom.core.errors import Error, UsageError, one_line
+from tokenloom.core.errors import Error, UsageError, one_line, one_of
+from tokenloom.core.inputs import look_up
+from tokenloom.core.urls import is_url
 from tokenloom.core.wording import by_reason
 from tokenloom.sources.cleaned import LISTING
-from tokenloom.sources.finding import SourceFile, find_files
+from tokenloom.sources.finding import Found, SourceFile, find_files
 from tokenloom.sources.options import ReadOptions
-from tokenloom.store.folder import claim
+from tokenloom.store.claiming import claim
 from tokenloom.store.manifest import MANIFEST, Ledger
 
 Choose = Callable[[Sequence[SourceFile], ReadOptions], tuple[Output, ReadOptions]]
@@ -36,60 +42,114 @@ class Request:
     """What `build` and `clean` share."""
 
     sources: Sequence[str]
-    out: Path
+    out: str
     reading: ReadOptions
     cleaner: Cleaner
     skip_bad: bool
     workers: int | None
     prune: bool
     quiet: bool
+    executor: str = "local"
+    ray_address: str | None = None
+    part: Part | None = None
+    scratch: str | None = None
+
+    def __post_init__(self) -> None:
+        if one_of("--executor", self.executor, ("local", "ray")) == "ray":
+            on_ray.load_ray(self.ray_address)
+        elif self.ray_address:
+            raise UsageError("--ray-address needs --executor ray.")
+        if self.part and self.prune:
+            raise UsageError("Other parts may be running. Pass --prune to a plain rerun instead.")
+        if self.part and not self.cleaner.is_known:
+            raise UsageError(
+                "Parts cannot tell whether they run the same cleaning step, since it holds "
+                "something that cannot be looked into. Make that inside the step."
+            )
 
 
 def run_build(request: Request, choose: Choose, *, text: bool = False) -> Summary:
     """Until the last step, readers of the folder see what was there before, or nothing."""
-    started, out = time.monotonic(), request.out
-    if (out / (MANIFEST if text else LISTING)).exists():
+    started, out, part = time.monotonic(), request.out, request.part
+    if look_up(f"{out}/{MANIFEST if text else LISTING}"):
         holds = "a dataset" if text else "cleaned text"
         raise UsageError(f"{out} holds {holds} and was left as it is. Give --out another folder.")
-    found = find_files(request.sources, request.reading, avoid=str(out))
+    found = find_files(request.sources, request.reading, avoid=out)
     units = plan(found.files, request.reading)
     units = numbered(units) if text else units
+    share = part.share(units) if part else range(len(units))
     with ExitStack() as stack:
-        pool = stack.enter_context(Pool())
-        if not (out / "receipts").exists():
-            warm_up(pool, units, request.workers)
+        executor = _executor(request, [units[i] for i in share], stack)
         output, reading = choose(found.files, request.reading)
-        folder = stack.enter_context(
-            claim(out, notify=lambda notice: print(one_line(notice), file=sys.stderr))
-        )
-        job = Job(folder, reading, request.cleaner, output, request.skip_bad)
-        outcomes, tokens = execute(job, units, pool, workers=request.workers, quiet=request.quiet)
-        receipts = [outcome.receipt for outcome in outcomes]
-        joined = join(found, units, receipts)
-        rejects = [receipt.rejects for receipt in receipts]
-        if not joined.ledger.kept:
-            raise _nothing_left(joined.ledger, skipped_bad=any(rejects))
-        _warn_of_unused_marker(request.reading.split_on, joined)
-        list_rejects(folder, zip(joined.units, rejects, strict=True))
-        settings = {**asdict(reading), "clean": [step.label for step in request.cleaner.steps]}
-        del settings["whole"]
-        committed = output.commit(folder, joined, settings, request.cleaner.libraries)
-        needed = {name for receipt in receipts for name, _ in receipt.files()}
-        needed.update(committed.files, (receipt_file(outcome.key) for outcome in outcomes))
-        unused = prune(folder, needed, remove=request.prune)
+        claimed = claim(out, shared=bool(part), scratch=request.scratch, notify=_notify)
+        job = Job(stack.enter_context(claimed), reading, request.cleaner, output, request.skip_bad)
+        outcomes, tokens = _gather(job, units, share, executor, request)
+        committed, unused = None, 0
+        if len(outcomes) == len(units):
+            ordered = [outcomes[i] for i in range(len(units))]
+            committed, unused = _commit(job, found, units, ordered, request)
+    rejects = committed and any(outcome.receipt.rejects for outcome in outcomes.values())
     return Summary(
-        out=str(out),
+        out=out,
         committed=committed,
         seconds=time.monotonic() - started,
-        input_bytes=sum(file.size for file in found.files),
-        units=len(units),
-        reused=sum(outcome.reused for outcome in outcomes),
+        input_bytes=sum(units[i].size for i in share),
+        units=len(share),
+        reused=sum(outcomes[i].reused for i in share),
         tokenized=tokens,
-        rerouted=sum(outcome.rerouted for outcome in outcomes),
-        rejects=str(out / REJECTS) if any(rejects) else None,
+        rerouted=sum(outcome.rerouted for outcome in outcomes.values()),
+        rejects=f"{out}/{REJECTS}" if rejects else None,
         unused_bytes=unused,
         pruned=request.prune,
     )
+
+
+def _notify(notice: str) -> None:
+    print(one_line(notice), file=sys.stderr)
+
+
+def _executor(request: Request, units: Sequence[Unit], stack: ExitStack) -> Executor:
+    if request.executor == "ray":
+        return partial(on_ray.run_on_ray, request.ray_address, request.workers)
+    pool = stack.enter_context(Pool())
+    if not os.path.exists(f"{request.out}/receipts"):
+        warm_up(pool, units, request.workers)
+    return partial(run_locally, pool, request.workers)
+
+
+def _gather(
+    job: Job, units: Sequence[Unit], share: Sequence[int], executor: Executor, request: Request
+) -> tuple[dict[int, Outcome], int]:
+    """The outcomes of the share, and of all other units if those are ready too."""
+    bundles, part = Bundles(job, units), request.part
+    outcomes = bundles.read(part)
+    todo = {i: units[i] for i in share if i not in outcomes}
+    made, tokens = execute(job, todo, executor, quiet=request.quiet)
+    outcomes |= made
+    if part or (made and is_url(request.out)):  # in a bucket it spares a request for each receipt
+        bundles.write(part or Part(0, 1), outcomes)
+    if len(outcomes) < len(units) and bundles.may_be_complete():
+        outcomes = bundles.read() | outcomes
+    return outcomes, tokens
+
+
+def _commit(
+    job: Job, found: Found, units: Sequence[Unit], outcomes: Sequence[Outcome], request: Request
+) -> tuple[Committed, int]:
+    """Also returns the bytes that earlier builds left."""
+    folder, receipts = job.folder, [outcome.receipt for outcome in outcomes]
+    joined, rejects = join(found, units, receipts), [receipt.rejects for receipt in receipts]
+    if not joined.ledger.kept:
+        raise _nothing_left(joined.ledger, skipped_bad=any(rejects))
+    _warn_of_unused_marker(job.reading.split_on, joined)
+    list_rejects(folder, zip(joined.units, rejects, strict=True))
+    settings = {**asdict(job.reading), "clean": [step.label for step in job.cleaner.steps]}
+    del settings["whole"]
+    committed = job.output.commit(folder, joined, settings, job.cleaner.libraries)
+    needed = {name for receipt in receipts for name, _ in receipt.files()}
+    needed.update(committed.files, (receipt_file(outcome.key) for outcome in outcomes))
+    needed.update(Bundles(job, units).names())
+    return committed, prune(folder, needed, remove=request.prune)
 
 
 def _nothing_left(ledger: Ledger, *, skipped_bad: bool) -> Error:

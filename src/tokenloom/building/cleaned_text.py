@@ -1,9 +1,6 @@
 """The output of `clean`: a `.jsonl.zst` for each unit, in which every record has its origin."""
 
-import os
-import shutil
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -13,8 +10,6 @@ from tokenloom.building.output import Committed, Processed
 from tokenloom.building.plan import Unit
 from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.documents import Block
-from tokenloom.core.errors import naming
-from tokenloom.core.files import flush_to_disk, scratch_name
 from tokenloom.core.wording import count
 from tokenloom.core.zstd import zstd
 from tokenloom.sources import cleaned
@@ -30,6 +25,10 @@ class CleanedText:
 
     splits = ("train",)
     speed = 100e6
+
+    @property
+    def libraries(self) -> dict[str, str]:
+        return {"zstd": zstd.zstd_version}
 
     def identity(self, unit: Unit) -> Any:
         return "cleaned", zstd.zstd_version, [file.name for file in unit.files], unit.first_record
@@ -49,42 +48,21 @@ class CleanedText:
         shards = joined.splits["train"].shards
         parts = [f"{i:06}-{s.files['text'][:8]}{CLEANED_SUFFIX}" for i, s in enumerate(shards)]
         for shard, part in zip(shards, parts, strict=True):
-            _publish(folder, shard.file("text"), part)
+            folder.link(shard.file("text"), part)
         listing = {
             "format": "tokenloom-cleaned",
             "version": cleaned.VERSION,
             "settings": settings,
-            "libraries": {**libraries, "zstd": zstd.zstd_version},
+            "libraries": {**libraries, **self.libraries},
             "ledger": msgspec.to_builtins(joined.ledger),
             "files": msgspec.to_builtins(joined.files),
             "parts": parts,
         }
         encoded = msgspec.json.format(msgspec.json.encode(listing), indent=1) + b"\n"
         folder.write(cleaned.LISTING, encoded, durable=True)
-        with naming(folder.path, "write"):
-            for name in set(os.listdir(folder.path)) - set(parts):
-                if cleaned.PART.match(name):
-                    (folder.path / name).unlink()
+        folder.remove(filter(cleaned.PART.match, set(folder.names()) - set(parts)))
         rows = {"text": f"{count(joined.ledger.kept, 'document')} in {count(len(parts), 'file')}"}
         return Committed(listing, rows | describe.ledger_rows(joined.ledger, joined.files), [])
-
-
-def _publish(folder: Folder, shard: str, name: str) -> None:
-    source, target, temporary = (
-        folder.path / shard,
-        folder.path / name,
-        scratch_name(folder.scratch),
-    )
-    with suppress(OSError):
-        if source.samefile(target):
-            return
-    with naming(target, "write"):
-        try:
-            os.link(source, temporary)
-        except OSError:  # a file system without hard links
-            shutil.copyfile(source, temporary)
-            flush_to_disk(temporary)
-        os.replace(temporary, target)
 
 
 class _Writer:

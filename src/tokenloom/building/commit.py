@@ -1,6 +1,5 @@
 """Commit: join the units' receipts into a manifest, and find what is no longer needed."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence, Set
@@ -10,13 +9,13 @@ import msgspec
 
 from tokenloom.building.plan import Unit
 from tokenloom.building.receipts import Receipt
-from tokenloom.core.errors import naming
 from tokenloom.sources.finding import Found
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import FileLedger, Ledger, Shard, Split, UnitInfo
 
 _EXAMPLES = 100
-_OURS = re.compile(r"[0-9a-f]{32}\.[a-z_]+")
+_PLACES = ("parts", "receipts", "shards", "tokenizer")
+_OURS = re.compile(r"[a-z]+/[0-9a-f]{32}[-0-9]*\.[a-z_]+")
 
 
 class Joined(NamedTuple):
@@ -49,12 +48,8 @@ def join(found: Found, units: Sequence[Unit], receipts: Sequence[Receipt]) -> Jo
 
 def prune(folder: Folder, needed: Set[str], *, remove: bool) -> int:
     """The bytes in files that earlier builds wrote and this one does not need."""
-    size = 0
-    for place in ("receipts", "shards", "tokenizer"):
-        with naming(folder.path / place, "prune"):
-            for entry in os.scandir(folder.path / place) if (folder.path / place).is_dir() else ():
-                if f"{place}/{entry.name}" not in needed and _OURS.fullmatch(entry.name):
-                    size += entry.stat().st_size
-                    if remove:
-                        os.unlink(entry)
+    names = [name for place in _PLACES for name in folder.names(place)]
+    unused = [name for name in names if name not in needed and _OURS.fullmatch(name)]
+    size = sum(stamp[0] for stamp in folder.stamps(unused).values())
+    folder.remove(unused if remove else ())
     return size

@@ -1,6 +1,5 @@
 """Downloading a named corpus into the cache, once for all processes."""
 
-import os
 import warnings
 from contextlib import suppress
 from functools import partial
@@ -8,7 +7,6 @@ from functools import partial
 from tokenloom.building.progress import Progress
 from tokenloom.core import inputs, remote
 from tokenloom.core.errors import Error, naming
-from tokenloom.core.files import scratch_name
 from tokenloom.core.hashing import digest, file_checksum
 from tokenloom.core.urls import hide, is_web
 from tokenloom.sources import registry
@@ -26,7 +24,7 @@ def fetched(source: str, registry_file: str | None, *, quiet: bool) -> str:
 
 
 def _download(entry: registry.Entry, quiet: bool, folder: Folder) -> Derived:
-    url, temporary, name = hide(entry.url), scratch_name(folder.scratch), f"download/{entry.name}"
+    url, temporary, name = hide(entry.url), folder.temporary(), f"download/{entry.name}"
     size = 0
     if not is_web(url) or not quiet:
         with suppress(Error):  # the download itself will tell
@@ -51,7 +49,5 @@ def _download(entry: registry.Entry, quiet: bool, folder: Folder) -> Derived:
             f"{entry.name}: the download from {url} has the checksum {found}, but the registry "
             f"says {entry.checksum}. It was not kept. Try again, or correct the registry."
         )
-    with naming(folder.path / name, "write"):
-        (folder.path / "download").mkdir(exist_ok=True)
-        os.replace(temporary, folder.path / name)
+    folder.publish(temporary, name)
     return Derived({name: file_checksum(folder.path / name)})

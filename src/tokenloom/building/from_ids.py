@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tokenloom.building.tokenizing import describe
 from tokenloom.core.errors import Error, UsageError, one_of, quoted
-from tokenloom.store.folder import claim
+from tokenloom.store.claiming import claim
 from tokenloom.store.id_writer import Documents, IdWriter
 from tokenloom.store.manifest import COLUMNS, ColumnInfo
 from tokenloom.tokenization.tokenizer import Tokenizer

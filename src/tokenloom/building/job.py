@@ -1,13 +1,16 @@
 """What a build does to each unit, and the key under which the result is kept."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from tokenloom.building.output import Output, Processed
 from tokenloom.building.plan import Unit
 from tokenloom.cleaning.cleaner import Cleaner
+from tokenloom.cleaning.steps import library_version
 from tokenloom.core.documents import Block
 from tokenloom.core.hashing import digest
+from tokenloom.core.urls import Carried
 from tokenloom.sources.formats import FORMATS
 from tokenloom.sources.options import ReadOptions
 from tokenloom.store.folder import Folder
@@ -25,6 +28,16 @@ class Job:
     cleaner: Cleaner
     output: Output
     skip_bad: bool = False
+    secrets: Carried = field(default_factory=Carried)
+
+    def identity(self, unit: Unit) -> Any:
+        """All that decides the output, whatever the units' content."""
+        return RECIPE, asdict(self.reading), self.cleaner.identity, self.output.identity(unit)
+
+    def versions(self) -> dict[str, str]:
+        """Of the libraries in this process that affect the output."""
+        cleaning = {n: library_version(n, self.cleaner.language) for n in self.cleaner.libraries}
+        return {"recipe": str(RECIPE), **cleaning, **self.output.libraries}
 
     def key(self, unit: Unit, checksums: Sequence[str]) -> str:
         """A hash of all that decides the unit's output, and nothing else."""

@@ -36,7 +36,7 @@ def warm_up(pool: Pool, units: Sequence[Unit], workers: int | None) -> None:
 
 
 def run_locally(
-    job: Job, units: Sequence[Unit], pool: Pool, workers: int | None, progress: Progress
+    pool: Pool, workers: int | None, job: Job, units: Sequence[Unit], progress: Progress
 ) -> Generator[tuple[int, Outcome], None, None]:
     """Each unit's index and outcome, as they finish.
 
@@ -74,12 +74,13 @@ def run_locally(
             future = pool.submit(run_unit, unit, cores, about=str(unit), report=report)
             running[future] = index, cores
 
-    start_more()
-    while running:
-        finished = wait(running, return_when=FIRST_COMPLETED).done
-        outcomes = [(running.pop(future)[0], future.result()) for future in finished]
+    with pool:  # it ends here, so that no worker outlives the claim on the folder
         start_more()
-        yield from outcomes
+        while running:
+            finished = wait(running, return_when=FIRST_COMPLETED).done
+            outcomes = [(running.pop(future)[0], future.result()) for future in finished]
+            start_more()
+            yield from outcomes
 
 
 @contextmanager

@@ -41,6 +41,10 @@ class Output(Protocol):
     def speed(self) -> float:
         """Roughly, in bytes a second on one core. It only decides whether workers pay off."""
 
+    @property
+    def libraries(self) -> dict[str, str]:
+        """The versions of those that affect it."""
+
     def identity(self, unit: Unit) -> Any:
         """All that decides the unit's output besides its documents, as JSON-safe values."""
 

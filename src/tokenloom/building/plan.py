@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import xxhash
 
+from tokenloom.core.inputs import each
 from tokenloom.sources import ranges
 from tokenloom.sources.finding import SourceFile
 from tokenloom.sources.formats import FORMATS, without_compression
@@ -57,12 +58,17 @@ def plan(files: Sequence[SourceFile], options: ReadOptions) -> list[Unit]:
             units.append(Unit(tuple(group)))
             group.clear()
 
+    def spans_of(file: SourceFile) -> list[tuple[int, int]]:
+        size = RANGE_BYTES // FORMATS[file.format].expansion
+        return ranges.cut(file, options, size) if file.size > size else []
+
+    large = [file for file in files if file.size > RANGE_BYTES // 4]
+    cuts = dict(zip(large, each(spans_of, large), strict=True))
     for file in files:
         weight = file.size * _expansion(file)
         if weight >= GROUP_BYTES // 2:
             end_group()
-            size = RANGE_BYTES // FORMATS[file.format].expansion
-            spans = ranges.cut(file, options, size) if file.size > size else []
+            spans = cuts.get(file, [])
             units += [Unit((file,), span) for span in spans] if spans[1:] else [Unit((file,))]
             continue
         group.append(file)

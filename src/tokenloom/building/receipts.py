@@ -1,13 +1,12 @@
 """Receipts: the record that a unit is done. One is written last, and trusted only once checked."""
 
-import os
 from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import Checksum, Ledger, Shard, shard_file
-from tokenloom.store.sealed import read_sealed, write_sealed
+from tokenloom.store.sealed import unsealed, write_sealed
 
 
 class Receipt(Struct):
@@ -21,6 +20,8 @@ class Receipt(Struct):
     """Members of archives, by reason."""
     examples: list[tuple[int, str]] = []
     """The first few of them, each with its file's slot."""
+    sizes: dict[str, int] = {}
+    """Of its files, by name."""
 
     def files(self) -> Iterator[tuple[str, str]]:
         """Each file that the unit wrote, with its checksum."""
@@ -40,16 +41,13 @@ def write_receipt(folder: Folder, key: str, receipt: Receipt) -> None:
 
 
 def sound_receipt(
-    folder: Folder, key: str, *, skip_bad: bool, checksum_of: Callable[[str], str | None]
+    folder: Folder, key: str, *, skip_bad: bool, holds: Callable[[str, str, int | None], bool]
 ) -> Receipt | None:
     """The unit's receipt, if it has one and all its files are right. Else the unit must run."""
-    receipt = read_sealed(folder.path / receipt_file(key), Receipt)
+    receipt = unsealed(folder.read(receipt_file(key)), Receipt)
     if receipt is None or (receipt.rejects and not skip_bad):
         return None
-    try:
-        for name, expected in receipt.files():
-            if checksum_of(os.path.join(folder.path, name)) != expected:
-                return None
-    except OSError:
-        return None
-    return receipt
+    right = all(
+        holds(name, checksum, receipt.sizes.get(name)) for name, checksum in receipt.files()
+    )
+    return receipt if right else None

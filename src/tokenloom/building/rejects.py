@@ -1,13 +1,12 @@
 """Bad records: stopping at one, or listing them all in `rejects.jsonl`."""
 
 import json
-import os
 from collections.abc import Iterable, Sequence
 
 from tokenloom.building.plan import Unit
 from tokenloom.core.documents import BadRecord, Place
 from tokenloom.core.errors import Error, naming, one_line
-from tokenloom.core.files import scratch_name
+from tokenloom.core.inputs import existing
 from tokenloom.sources.ranges import records_between
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import UnitInfo, shard_file
@@ -47,17 +46,15 @@ class RejectsWriter:
 
 def list_rejects(folder: Folder, units: Iterable[tuple[UnitInfo, str | None]]) -> None:
     """Write `rejects.jsonl` from the units' lists, or remove it if they have none."""
-    target, temporary = folder.path / REJECTS, scratch_name(folder.scratch)
-    lists = [(unit, checksum) for unit, checksum in units if checksum]
-    with naming(target, "write"):
-        if not lists:
-            target.unlink(missing_ok=True)
-            return
-        with open(temporary, "w", encoding="ascii") as out:
-            for unit, checksum in lists:
-                with open(folder.path / shard_file(checksum, "rejects"), "rb") as lines:
-                    out.writelines(_entry(json.loads(line), unit) for line in lines)
-        os.replace(temporary, target)
+    if not (lists := [(unit, checksum) for unit, checksum in units if checksum]):
+        folder.remove(folder.stamps([REJECTS]))
+        return
+    temporary = folder.temporary()
+    with naming(folder.where(REJECTS), "write"), open(temporary, "w", encoding="ascii") as out:
+        for unit, checksum in lists:
+            with existing(folder.where(shard_file(checksum, "rejects"))).open() as lines:
+                out.writelines(_entry(json.loads(line), unit) for line in lines)
+    folder.publish(temporary, REJECTS)
 
 
 def _entry(stored: list[object], unit: UnitInfo) -> str:

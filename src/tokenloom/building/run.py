@@ -3,11 +3,11 @@
 This is the one task body for every executor. Running it twice, or killing it, does no harm.
 """
 
-import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from itertools import repeat
 from typing import NamedTuple
 
 from tokenloom.building.job import Job
@@ -17,9 +17,10 @@ from tokenloom.building.pool import Pool
 from tokenloom.building.receipts import Receipt, sound_receipt, write_receipt
 from tokenloom.building.rejects import RejectsWriter, stop_at
 from tokenloom.core.documents import Block
-from tokenloom.core.errors import Error, naming
-from tokenloom.core.hashing import file_checksum
-from tokenloom.core.inputs import stamp_of
+from tokenloom.core.errors import Error
+from tokenloom.core.inputs import each, look_up
+from tokenloom.core.threads import in_threads
+from tokenloom.core.urls import is_url
 from tokenloom.sources.options import BLOCK
 from tokenloom.sources.ranges import content_checksum
 from tokenloom.sources.reading import Reader
@@ -46,11 +47,13 @@ def run_unit(job: Job, report: Report, unit: Unit, cores: int = 1) -> Outcome:
     started = time.time_ns()
     checksums = [content_checksum(*part) for part in unit.parts()]
     key = job.key(unit, checksums)
-    receipt = sound_receipt(job.folder, key, skip_bad=job.skip_bad, checksum_of=file_checksum)
+    receipt = sound_receipt(job.folder, key, skip_bad=job.skip_bad, holds=job.folder.holds)
     if receipt:
         return Outcome(key, receipt, checksums, started, reused=True)
     receipt, rerouted = _make(job, report, unit, cores)
     _refuse_changed(unit)
+    stamps = job.folder.stamps(name for name, _ in receipt.files())
+    receipt.sizes = {name: stamp[0] for name, stamp in stamps.items()}
     write_receipt(job.folder, key, receipt)
     return Outcome(key, receipt, checksums, started, reused=False, rerouted=rerouted)
 
@@ -104,8 +107,11 @@ def _process(job: Job, _: Report, block: Block) -> Processed:
 def _blocks(reader: Reader, unit: Unit, receipt: Receipt) -> Iterator[Block]:
     """The unit's documents in blocks of a worthwhile size. It notes what is read and skipped."""
     gathered, size = Block(), 0
-    for slot, (file, start, stop) in enumerate(unit.parts()):
-        for block in reader.read(file, slot, start, stop):
+    fetched: Iterable[bytes | None] = repeat(None)
+    if len(unit.files) > 1 and is_url(unit.files[0].path):  # small, so latency is all their cost
+        fetched = in_threads(lambda file: file.input.read(0, file.size), unit.files, 16)
+    for slot, ((file, start, stop), data) in enumerate(zip(unit.parts(), fetched, strict=False)):
+        for block in reader.read(file, slot, start, stop, data):
             receipt.ledger.read += len(block.texts) + len(block.bad) + block.dropped.total()
             for place, reason in block.skipped:
                 receipt.skipped[reason] = receipt.skipped.get(reason, 0) + 1
@@ -121,10 +127,11 @@ def _blocks(reader: Reader, unit: Unit, receipt: Receipt) -> Iterator[Block]:
 
 def _refuse_changed(unit: Unit) -> None:
     """Else the shards could be filed under the checksum of other text."""
-    for file in unit.files:
-        with naming(file.path, "read"):
-            if stamp_of(os.stat(file.path)) != file.stamp:
-                raise Error(
-                    f"{file.path}: changed during the build. Run it again once the file is "
-                    "complete; finished work is kept."
-                )
+    for file, now in zip(
+        unit.files, each(lambda file: look_up(file.path), unit.files), strict=True
+    ):
+        if now is None or now.stamp != file.stamp:
+            raise Error(
+                f"{file.path}: changed during the build. Run it again once the file is "
+                "complete; finished work is kept."
+            )

@@ -11,7 +11,8 @@ from tokenloom.core.wording import amount, count, duration, size, table
 @dataclass(frozen=True)
 class Summary:
     out: str
-    committed: Committed
+    committed: Committed | None
+    """None for a part that was not the last."""
     seconds: float
     input_bytes: int
     units: int
@@ -25,12 +26,13 @@ class Summary:
 
     def facts(self) -> dict[str, Any]:
         engine = None
-        if self.committed.engine:
+        if self.committed and self.committed.engine:
             name, why = self.committed.engine
             engine = {"name": name, "why": why, "texts_left_to_reference": self.rerouted}
         return {
             "out": self.out,
-            **self.committed.facts,
+            "committed": self.committed is not None,
+            **(self.committed.facts if self.committed else {}),
             "seconds": round(self.seconds, 3),
             "input_bytes": self.input_bytes,
             "units": {
@@ -45,11 +47,13 @@ class Summary:
         }
 
     def __str__(self) -> str:
-        rows = dict(self.committed.rows)
-        if self.reused < self.units and self.committed.engine:
+        rows = dict(self.committed.rows) if self.committed else {}
+        if self.reused < self.units and self.committed and self.committed.engine:
             rows["engine"] = "{} ({})".format(*self.committed.engine)
-        if self.rerouted:
-            rows["engine"] += f"; tokenizers took {count(self.rerouted, 'text')} with rare Unicode"
+            rare = f"; tokenizers took {count(self.rerouted, 'text')} with rare Unicode"
+            rows["engine"] += rare * bool(self.rerouted)
+        elif not self.committed:
+            rows["next"] = "the last part commits; a run without --part builds what is missing"
         rows["work"] = (
             f"{size(self.input_bytes)} in {count(self.units, 'unit')}: "
             f"built {self.units - self.reused:,}, reused {self.reused:,}"
@@ -60,4 +64,5 @@ class Summary:
         if self.unused_bytes:
             fate = "were removed" if self.pruned else "stay for running jobs; --prune removes them"
             rows["unused"] = f"{size(self.unused_bytes)} of earlier builds {fate}"
-        return printable(f"Built {self.out} in {duration(self.seconds)}\n{table(rows)}")
+        what = self.out if self.committed else f"a part of {self.out}"
+        return printable(f"Built {what} in {duration(self.seconds)}\n{table(rows)}")

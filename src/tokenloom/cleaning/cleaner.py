@@ -34,6 +34,7 @@ class Cleaner:
             raise UsageError("The order of cleaning steps matters. Pass a list, and not a set.")
         listed = steps if several else [steps] * (steps is not None)
         self.steps, self.language = [_step(step, language) for step in listed], language
+        self.is_known = not any(step.identity.startswith("?") for step in self.steps)
         names = sorted({name for step in self.steps for name in step.libraries})
         self.libraries = {name: library_version(name, language) for name in names}
         self.identity = [step.identity for step in self.steps], self.libraries
@@ -81,7 +82,7 @@ def _step(step: Any, language: str | None) -> Step:
         inner = getattr(step, "func", step)
         label = getattr(inner, "__name__", type(inner).__name__)
         # What cannot be fingerprinted counts as changed.
-        identity = fingerprint(step, reached := Reached()) or token_hex(16)
+        identity = fingerprint(step, reached := Reached()) or f"?{token_hex(16)}"
         return Step(label, identity, partial(_guarded, reached, step))
     if not isinstance(step, str):
         raise UsageError(f"A cleaning step is a name or a callable, not {step!r}.")

@@ -80,6 +80,10 @@ def build(
     ] = None,
     on_error: shared.OnError = "stop",
     prune: shared.Prune = False,
+    executor: shared.Executor = "local",
+    ray_address: shared.RayAddress = None,
+    part: shared.Part = None,
+    scratch: shared.Scratch = None,
     quiet: shared.Quiet = False,
     as_json: shared.AsJson = False,
 ) -> None:
@@ -105,6 +109,10 @@ def clean(
     encoding: shared.Encoding = None,
     on_error: shared.OnError = "stop",
     prune: shared.Prune = False,
+    executor: shared.Executor = "local",
+    ray_address: shared.RayAddress = None,
+    part: shared.Part = None,
+    scratch: shared.Scratch = None,
     quiet: shared.Quiet = False,
     as_json: shared.AsJson = False,
 ) -> None:

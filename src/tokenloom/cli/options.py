@@ -10,7 +10,7 @@ from tokenloom.store.dataset import Dataset
 
 _OPENING = ("split", "tokenizer", "dtype", "eos_id")
 
-Sources = Annotated[list[str], Argument(metavar="SOURCE...", help="Files, folders or globs.")]
+Sources = Annotated[list[str], Argument(metavar="SOURCE...", help="Files, folders, globs or URLs.")]
 Data = Annotated[
     str, Argument(metavar="DATA", help="A dataset, or another tool's tokens: a path, glob or URL.")
 ]
@@ -69,6 +69,16 @@ Registry = Annotated[
 ]
 Prune = Annotated[
     bool, Option("--prune", help="Remove earlier builds' shards. A job that reads them will fail.")
+]
+Executor = Annotated[str, Option(metavar="local|ray", help="Where units run.")]
+RayAddress = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Of a Ray cluster. Default: start a local one.")
+]
+Part = Annotated[
+    str | None, Option(metavar="I/N", help="Build share I of N, from 0. The last one commits.")
+]
+Scratch = Annotated[
+    str | None, Option(metavar="DIR", help="On each machine's own disk, for unfinished shards.")
 ]
 Encoding = Annotated[
     str | None, Option(metavar="NAME", help="For text that is not UTF-8, such as cp1252.")

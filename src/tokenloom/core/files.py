@@ -28,22 +28,6 @@ def flush_to_disk(path: Path) -> None:
             os.close(descriptor)
 
 
-def write_whole(path: Path, data: bytes, *, scratch: Path, durable: bool = False) -> None:
-    """Replace `path` in one step. `scratch` is a folder on the same file system."""
-    temporary = scratch_name(scratch)
-    try:
-        with naming(path, "write"):
-            path.parent.mkdir(exist_ok=True)
-            temporary.write_bytes(data)
-            if durable:
-                flush_to_disk(temporary)
-            os.replace(temporary, path)
-            if durable:
-                flush_to_disk(path.parent)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     """A file to write to, which replaces `path` in one step if no error comes first."""

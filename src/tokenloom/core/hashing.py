@@ -5,6 +5,7 @@ Stored datasets and loader states depend on every value here. None may ever chan
 
 import json
 import os
+from collections.abc import Iterable
 
 import numpy as np
 import xxhash
@@ -20,16 +21,17 @@ def checksum(data: bytes) -> str:
     return xxhash.xxh3_128_hexdigest(data)
 
 
-def file_checksum(path: str | os.PathLike[str], start: int = 0, stop: int | None = None) -> str:
-    """`checksum` of a file, or of a byte range of it, in constant memory."""
+def checksum_of(parts: Iterable[bytes]) -> str:
+    """`checksum` of the parts end to end."""
     state = xxhash.xxh3_128()
-    with open(path, "rb", buffering=0) as file:
-        left = (os.fstat(file.fileno()).st_size if stop is None else stop) - start
-        file.seek(start)
-        while left > 0 and (data := file.read(min(left, 1 << 20))):
-            state.update(data)
-            left -= len(data)
+    for part in parts:
+        state.update(part)
     return state.hexdigest()
+
+
+def file_checksum(path: str | os.PathLike[str]) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return checksum_of(iter(lambda: file.read(1 << 20), b""))
 
 
 def digest(*parts: object) -> str:

@@ -4,14 +4,17 @@ import glob
 import io
 import os
 import stat
-from collections.abc import Callable, Generator
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Callable, Generator, Sequence
+from itertools import takewhile
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from tokenloom.core import remote
 from tokenloom.core.errors import Error, naming
 from tokenloom.core.hashing import key_of
+from tokenloom.core.threads import in_threads
 from tokenloom.core.urls import is_url, is_web
 
+T = TypeVar("T")
 Stamp = tuple[int, int, int]
 """Size, time of modification and time of change; the last cannot be set back. For an object in
 remote storage it is the size, a hash of its version, and 0."""
@@ -136,3 +139,16 @@ def files_in(folder: str) -> list[Input]:
 
 def absolute(path: str) -> str:
     return path if is_url(path) else os.path.abspath(path)
+
+
+def common_root(paths: Sequence[str]) -> str:
+    """The folder that holds them all, with its closing slash."""
+    first, last = (path.split("/")[:-1] for path in (min(paths), max(paths)))
+    shared = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
+    return "".join(f"{name}/" for name, _ in shared)
+
+
+def each(function: Callable[[Any], T], files: Sequence[Any]) -> list[T]:
+    """As `map`, but remote files are all asked at once."""
+    far = len(files) > 1 and is_url(getattr(files[0], "path", files[0]))
+    return list(in_threads(function, files, remote.THREADS) if far else map(function, files))

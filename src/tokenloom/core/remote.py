@@ -14,6 +14,7 @@ from tokenloom.core.urls import is_web, scrubbed, secret_for
 T = TypeVar("T")
 
 THREADS = 32
+_GARBLED_TRIES = 10
 _CHUNK = 8 << 20
 _EXTRAS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
 _LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotImplementedError, ValueError)
@@ -43,7 +44,8 @@ class _Patience:
             raise Missing(f"{self._what}: there is no such object. Check the URL.") from None
         if isinstance(error, _LASTING) or "Credentials" in type(error).__name__:
             raise Error(f"{self._what}: {found}. Check the URL and the credentials.") from None
-        if self._waited >= float(os.environ.get("TOKENLOOM_RETRY_SECONDS") or 120):
+        hopeless = isinstance(error, Garbled) and self._tries >= _GARBLED_TRIES
+        if hopeless or self._waited >= float(os.environ.get("TOKENLOOM_RETRY_SECONDS") or 120):
             raise Error(f"{self._what}: {found}, on each of {self._tries} tries.") from None
         pause = min(0.05 * 2 ** min(self._tries - 1, 10), 15) * (0.5 + os.urandom(1)[0] / 256)
         self._waited += pause
@@ -92,6 +94,13 @@ def _file_system(scheme: str, host: str, user: str, process: int) -> Any:
     if scheme in ("s3", "s3a"):
         system.retries = 1  # retrying is done here, and for every kind of storage alike
     return system
+
+
+def is_plain(url: str) -> bool:
+    """Whether it is reached without TLS, so that nothing vouches for the bytes on the way."""
+    if not url.startswith(("s3://", "s3a://")):
+        return url.startswith(("http://", "ftp://"))
+    return str(connect(url)[0].s3.meta.endpoint_url).startswith("http://")
 
 
 def call(url: str, action: str, method: str, *arguments: Any, **options: Any) -> Any:

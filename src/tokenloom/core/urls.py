@@ -5,7 +5,7 @@ cannot reach a manifest, a state or a message. Only a request looks it up again.
 """
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 _PARTS = re.compile(r"(?s)(?P<scheme>[a-zA-Z][\w+.:-]*://)(?:(?P<user>[^/?#]*)@)?(?P<rest>.*)")
@@ -63,3 +63,15 @@ def scrubbed(text: str) -> str:
             for spelling in {secret, unquote(secret)} - {""}:
                 text = text.replace(spelling, "***")
     return text
+
+
+class Carried:
+    """Pickled with an object, it brings the secrets to the process that unpickles that."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _adopt, (SECRETS,)
+
+
+def _adopt(secrets: dict[str, Secret]) -> Carried:
+    SECRETS.update(secrets)
+    return Carried()

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from tokenloom.core import inputs
 from tokenloom.core.errors import Error
-from tokenloom.core.inputs import Input
-from tokenloom.formats.in_place import each
+from tokenloom.core.inputs import Input, each
 from tokenloom.store.manifest import MANIFEST, why_no_dataset
 
 _BY_NAME = {

@@ -6,9 +6,8 @@ from typing import Any
 
 from tokenloom.core.errors import Error, one_line
 from tokenloom.core.hashing import checksum, digest
-from tokenloom.core.inputs import Input
+from tokenloom.core.inputs import Input, common_root
 from tokenloom.core.wording import size
-from tokenloom.formats.in_place import common_root
 from tokenloom.store.derived import Derived, derive, versions
 from tokenloom.store.folder import Folder
 from tokenloom.store.id_writer import Documents, IdWriter

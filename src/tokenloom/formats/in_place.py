@@ -2,18 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenloom.core import remote
 from tokenloom.core.arrays import Indices, borders
 from tokenloom.core.documents import Origin
 from tokenloom.core.errors import Error, UsageError
 from tokenloom.core.hashing import checksum, digest
-from tokenloom.core.inputs import Input
-from tokenloom.core.threads import in_threads
+from tokenloom.core.inputs import Input, common_root
 from tokenloom.core.urls import is_url
 from tokenloom.store.column import Column, Extent
 from tokenloom.store.derived import Derived, by_path, derive, extent_of, versions
@@ -21,6 +18,7 @@ from tokenloom.store.ends import Ends
 from tokenloom.store.file import ForeignFile
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import COLUMNS, Shard, Split
+from tokenloom.store.remote_file import ForeignObject
 from tokenloom.store.stored import Stored, made_up
 from tokenloom.store.writer import HashedFile
 
@@ -51,7 +49,8 @@ def extent(file: Input, dtype: Any, offset: int = 0, items: int | None = None) -
             f"{file.path}: its {size:,} bytes of tokens are not {wanted} ids of {dtype.name}. "
             "It is cut short, or has another type."
         )
-    return Extent(ForeignFile(file), size // dtype.itemsize, dtype, offset=offset)
+    opened = ForeignObject(file) if is_url(file.path) else ForeignFile(file)
+    return Extent(opened, size // dtype.itemsize, dtype, offset=offset)
 
 
 def even_ends(count: int, length: int) -> Extent:
@@ -71,13 +70,6 @@ def cached_ends(key: Sequence[Any], ends: Iterable[Indices]) -> Extent:
             file.abandon()
 
     return extent_of(*derive("ends", digest(*key), Derived, make), "ends", END)
-
-
-def common_root(paths: Sequence[str]) -> str:
-    """The folder that holds them all, with its closing slash."""
-    first, last = (path.split("/")[:-1] for path in (min(paths), max(paths)))
-    shared = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
-    return "".join(f"{name}/" for name, _ in shared)
 
 
 class InPlace(Stored):
@@ -194,9 +186,3 @@ class Recut(Stored):
             return origin
         first = int(self.ends.find(base.ends.borders(holder, holder))[0])
         return Origin(origin.file, document - first + 1, origin.member)
-
-
-def each(function: Any, files: Sequence[Any]) -> list[Any]:
-    """As `map`, but remote files are all asked at once."""
-    far = len(files) > 1 and is_url(getattr(files[0], "path", files[0]))
-    return list(in_threads(function, files, remote.THREADS) if far else map(function, files))

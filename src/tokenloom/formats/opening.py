@@ -10,9 +10,9 @@ import numpy as np
 
 from tokenloom.core import inputs
 from tokenloom.core.errors import Error, UsageError, one_of, whole_number
-from tokenloom.core.inputs import Input
+from tokenloom.core.inputs import Input, each
 from tokenloom.formats.finding import Found, find, split_of
-from tokenloom.formats.in_place import InPlace, Recut, each, sample
+from tokenloom.formats.in_place import InPlace, Recut, sample
 from tokenloom.store.native import Native
 from tokenloom.store.stored import Joined, Stored
 

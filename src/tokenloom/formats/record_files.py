@@ -18,7 +18,7 @@ from tokenloom.core.files import flush_to_disk, whole_file
 from tokenloom.core.hashing import digest
 from tokenloom.core.threads import in_threads
 from tokenloom.formats.converting import Conversion, Items
-from tokenloom.store.folder import claim
+from tokenloom.store.claiming import claim
 from tokenloom.store.id_writer import Documents
 
 

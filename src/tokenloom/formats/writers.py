@@ -16,7 +16,7 @@ from tokenloom.core.errors import Error, UsageError
 from tokenloom.core.files import flush_to_disk, whole_file
 from tokenloom.formats import flat, megatron
 from tokenloom.formats.converting import Conversion, Items
-from tokenloom.store.folder import claim
+from tokenloom.store.claiming import claim
 from tokenloom.store.id_writer import IdWriter
 
 _INT32 = 2**31 - 1

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from tokenloom.core.errors import UsageError, whole_number
 from tokenloom.loading import state as states
 from tokenloom.loading import tracing
+from tokenloom.loading.blocks import BlockShuffle
 from tokenloom.loading.features import FeatureTokens
 from tokenloom.loading.mix import Mix
 from tokenloom.loading.objectives import Objective
@@ -51,7 +52,7 @@ class Loader:
         microbatch_size: Reshapes each array to `(n, microbatch_size, ...)`.
         epochs, steps: Where to stop, whichever comes first. With neither it is endless.
         drop_last: Drop the last batch of the last epoch if it is not full, and do not pad it.
-        shuffle: "full" or "none".
+        shuffle: "full", "none", or "block" for remote or cold storage; see `tl.BlockShuffle`.
         packing: How documents become rows: "concat", "random", "best_fit", "padded" or "bucketed",
             or an object such as `tl.BestFit(overflow="drop")`.
         objective: What to predict. `tl.Causal()` by default, `tl.Masked()` or `tl.Holes()`.
@@ -75,7 +76,7 @@ class Loader:
         epochs: int | None = None,
         steps: int | None = None,
         drop_last: bool = False,
-        shuffle: str = "full",
+        shuffle: str | BlockShuffle = "full",
         packing: str | Packing | None = None,
         objective: Objective | None = None,
         features: FeatureTokens | bool = True,

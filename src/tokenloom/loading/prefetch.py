@@ -3,13 +3,16 @@
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
+from tokenloom.core.errors import Error
 from tokenloom.loading.ranks import Share
 from tokenloom.loading.stream import Stream
 from tokenloom.loading.window import Batch, Window
 
 _WINDOW_TOKENS = 1 << 24
 _WINDOW_ROWS = 1 << 14
+_REMOTE_TOKENS = 1 << 22
 _AHEAD = 1
 
 
@@ -18,6 +21,8 @@ def batches(
 ) -> Generator[Batch, None, None]:
     """The batches from step `first` to the end. Closing the generator ends its thread."""
     plans = _windows(stream, share, first)
+    if stream.corpus.tokens.is_remote:
+        plans = _announced(stream, share, plans)
     window = None
     if not background:
         for step, count in plans:
@@ -45,8 +50,23 @@ def _windows(stream: Stream, share: Share, step: int) -> Iterator[tuple[int, int
     count = 1
     while stream.length is None or step < stream.length:
         height = share.height(stream.schedule.at(step).size)
-        most = max(1, min(_WINDOW_TOKENS // stream.seq_len, _WINDOW_ROWS) // height)
+        tokens = _REMOTE_TOKENS if stream.corpus.tokens.is_remote else _WINDOW_TOKENS
+        most = max(1, min(tokens // stream.seq_len, _WINDOW_ROWS) // height)
         count = min(count, most)
         stop = min(end for end in (step + count, stream.order.stretch(step), stream.length) if end)
         yield step, stop - step
         step, count = stop, count * 2
+
+
+def _announced(
+    stream: Stream, share: Share, plans: Iterator[tuple[int, int]]
+) -> Iterator[tuple[int, int]]:
+    """The same windows, each of which has begun to download. The first two ask only for their rows.
+
+    A fault is left for the read to meet, at its own step.
+    """
+    for number, (step, count) in enumerate(plans):
+        if number >= 2:
+            with suppress(Error):
+                stream.read_ahead(step, count, share)
+        yield step, count

@@ -35,7 +35,7 @@ class State(Struct):
     """How many rows of the stream decided the steps so far. `epochs` can cut that short."""
     seq_len: int
     seed: int
-    shuffle: str
+    shuffle: str | dict[str, Any]
     packing: dict[str, Any]
     objective: dict[str, Any]
     pad_id: int
@@ -63,7 +63,7 @@ def capture(stream: Stream, step: int, remembered: Mapping[str, SourceState]) ->
         rows=stream.order.horizon(step),
         seq_len=stream.seq_len,
         seed=stream.seed,
-        shuffle=stream.shuffle,
+        shuffle=stream.shuffle if isinstance(stream.shuffle, str) else _options(stream.shuffle),
         packing=_options(stream.packing),
         objective=_options(stream.objective),
         features=stream.features

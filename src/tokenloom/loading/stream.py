@@ -8,6 +8,7 @@ import numpy as np
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import Error, OutOfRange, UsageError, one_of, quoted, whole_number
 from tokenloom.core.hashing import draw, key_of
+from tokenloom.loading.blocks import Blocks, BlockShuffle
 from tokenloom.loading.bucketing import BucketedOrder
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.features import FeatureTokens, PerSpace
@@ -41,7 +42,7 @@ class Stream:
         epochs: int | None,
         steps: int | None,
         drop_last: bool,
-        shuffle: str,
+        shuffle: str | BlockShuffle,
         packing: str | Packing | None,
         objective: Objective | None,
         features: FeatureTokens | bool,
@@ -67,16 +68,18 @@ class Stream:
         self.seed = whole_number("seed", seed)
         self.corpus = _corpus(mix, bool(features))
         self.packing = choose_packing(packing, self.corpus)
-        self.shuffle = one_of("shuffle", shuffle, ("full", "none"))
-        if not self.packing._has_epochs:
-            self.shuffle = "full"  # the shuffle is what makes its windows random
+        if not isinstance(shuffle, BlockShuffle):
+            named = one_of("shuffle", shuffle, ("full", "block", "none"))
+            shuffle = BlockShuffle() if named == "block" else named
+        self.shuffle = shuffle if self.packing._has_epochs else "full"  # it makes windows random
+        blocks = self.shuffle if isinstance(self.shuffle, BlockShuffle) else None
         self.pad_id = self._pad_id(pad_id)
         if "features" in self.corpus.columns and not self.packing._one_document:
             raise UsageError(
                 "This data has features, which need one document in each row. "
                 'Pass packing="padded" or "bucketed", or features=False.'
             )
-        self.rows = self.packing._rows(self.corpus, self.seq_len, self.objective._shift)
+        self.rows = self.packing._rows(self.corpus, self.seq_len, self.objective._shift, blocks)
         if isinstance(features, FeatureTokens):
             self.rows = PerSpace(self.rows, self.corpus, features)
         self._hiding = None
@@ -89,6 +92,9 @@ class Stream:
         self._refuse_empty(mix._stages or {0: dict.fromkeys(names, 1.0)})
         self.schedule = Schedule(global_batch_size, mix._stages or by_size, names)
         self.shuffler = Shuffle(names, self.rows.counts, self.seed, enabled=self.shuffle != "none")
+        if blocks:
+            tokens = np.diff(self.corpus.token_bases).tolist()
+            self.shuffler = Blocks(names, self.rows.counts, self.seed, blocks, tokens)
         total = self._total_rows(epochs, drop_last)
         basis = self.schedule, self.seq_len, self.seed, total
         self.order = Order(*basis)
@@ -147,6 +153,21 @@ class Stream:
         picks, spans = self.locate(first, count, share)
         shift, finish = self.objective._shift, self._finishing(picks, count * height)
         return Window(self.corpus, spans, height, picks.widths, self.pad_id, shift, finish, spent)
+
+    def read_ahead(self, first: int, count: int, share: Share) -> None:
+        """Begin to fetch the remote tokens of these steps, in whole blocks if there are blocks."""
+        if self.shuffle == "full" or self.absent(self.schedule.at(first)):
+            return
+        picks, spans = self.locate(first, count, share)
+        starts, stops = spans.start, spans.start + spans.length
+        if isinstance(self.shuffler, Blocks) and len(starts):
+            sources, *rows = self.shuffler.around(picks.source, picks.draw)
+            ends = [self.rows.spans(sources, numbers) for numbers in rows]
+            starts, stops = (s.start[np.searchsorted(s.row, np.arange(len(sources)))] for s in ends)
+            stops = np.minimum(np.maximum(starts, stops) + self.seq_len, len(self.corpus.tokens))
+        for name, column in {"tokens": self.corpus.tokens, **self.corpus.columns}.items():
+            if name != "features" and len(starts):
+                column.read_ahead(starts, stops - starts)
 
     def layout(self) -> dict[str, tuple[str, int | None]]:
         """Each key of a batch, with its type and its width. None is a width that varies."""

@@ -9,12 +9,14 @@ import msgspec
 from msgspec import Meta, Struct
 
 from tokenloom.core.documents import BadRecord, Block, Place
-from tokenloom.core.errors import Error, naming
+from tokenloom.core.errors import Error
+from tokenloom.core.inputs import look_up
 from tokenloom.sources.encodings import whole_lines
 from tokenloom.sources.options import TOO_LARGE, ReadOptions
 from tokenloom.sources.streams import Stream
 
 LISTING = "cleaned.json"
+BESIDE = (LISTING, "shards", "receipts", "parts", "rejects.jsonl")
 PART = re.compile(r"\A[0-9]+-[0-9a-f]{8}\.cleaned\.jsonl\.zst\Z")
 VERSION = 1
 
@@ -35,13 +37,9 @@ class Listing(Struct):
 def listed_parts(folder: str) -> list[str] | None:
     """The files of a cleaned corpus, or None if `folder` is not one."""
     path = os.path.join(folder, LISTING)
-    if not os.path.isfile(path):
+    if not (file := look_up(path)) or b'"tokenloom-cleaned"' not in file.read(0, 64):
         return None
-    with naming(path, "read"), open(path, "rb") as file:
-        if b'"tokenloom-cleaned"' not in file.read(64):
-            return None
-        file.seek(0)
-        data = file.read()
+    data = file.read(0, file.size)
     try:
         listing = msgspec.json.decode(data, type=Listing)
     except (ValueError, msgspec.DecodeError) as error:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from tokenloom.core.errors import Error, UsageError, naming, one_of, quoted
 from tokenloom.core.files import MARKER
 from tokenloom.core.inputs import Input, Stamp, stamp_of
+from tokenloom.core.urls import is_url
 from tokenloom.sources import cleaned, selection
 from tokenloom.sources.formats import CHOICES, format_of
 from tokenloom.sources.options import ReadOptions
-
-_BESIDE_CLEANED = (cleaned.LISTING, "shards", "receipts", "rejects.jsonl")
+from tokenloom.sources.remote_finding import remote_files
 
 
 class SourceFile(NamedTuple):
@@ -51,6 +51,35 @@ def find_files(sources: Sequence[str], options: ReadOptions, *, avoid: str) -> F
         raise UsageError("No sources were given. Name some files, folders or globs.")
     if options.format is not None:
         one_of("--format", options.format, CHOICES)
+    found, urls = Found(), [source for source in sources if is_url(source)]
+    entries: dict[str, tuple[Input | str, str | None]] = {}
+    if len(urls) < len(sources):
+        entries |= _on_disk([source for source in sources if not is_url(source)], options, avoid)
+    for name, file, reason in remote_files(urls, options, avoid) if urls else ():
+        entries[file.path if name in entries else name] = file, reason
+    for name in sorted(entries, key=lambda name: os.fsencode(name).replace(b"/", b"\0")):
+        path, reason = entries[name]
+        if not name.isascii():
+            name = os.fsencode(name).decode(errors="backslashreplace")
+        if selection.is_excluded(name, options):
+            reason = "excluded"
+        if reason:
+            found.skipped.append((name, reason))
+        else:
+            found.files.append(_source_file(path, name, format_of(name, options.format)))
+    if not found.files:
+        passed = f" Skipped: {quoted(name for name, _ in found.skipped)}." if found.skipped else ""
+        raise Error(
+            f"No files to read in {quoted(sources)}.{passed} A folder gives its data files and "
+            "its .txt; take others as plain text with --include, as in --include '*.md'."
+        )
+    return found
+
+
+def _on_disk(
+    sources: Sequence[str], options: ReadOptions, avoid: str
+) -> dict[str, tuple[str, str | None]]:
+    """By name, each file's path and any reason to skip it."""
     named = {os.path.abspath(path): path for source in sources for path in _expand(source)}
     avoid = os.path.realpath(avoid)
     for full, path in list(named.items()):
@@ -73,33 +102,13 @@ def find_files(sources: Sequence[str], options: ReadOptions, *, avoid: str) -> F
         for name, path, reason in walk:
             entries[name] = path, reason or selection.reason_to_skip_file(name, options)
     entries |= {f.removeprefix(root): (p, None) for f, p in named.items() if f not in folders}
-
-    found = Found()
-    for name in sorted(entries, key=lambda name: os.fsencode(name).replace(b"/", b"\0")):
-        path, reason = entries[name]
-        if not name.isascii():
-            name = os.fsencode(name).decode(errors="backslashreplace")
-        if selection.is_excluded(name, options):
-            reason = "excluded"
-        if reason:
-            found.skipped.append((name, reason))
-        else:
-            found.files.append(_source_file(path, name, format_of(name, options.format)))
-    if not found.files:
-        passed = f" Skipped: {quoted(name for name, _ in found.skipped)}." if found.skipped else ""
-        raise Error(
-            f"No files to read in {quoted(sources)}.{passed} A folder gives its data files and "
-            "its .txt; take others as plain text with --include, as in --include '*.md'."
-        )
-    return found
+    return entries
 
 
 def _expand(source: str) -> list[str]:
     path = os.path.expanduser(source)
     if os.path.lexists(path):
         return [path]
-    if "://" in path:
-        raise UsageError("Sources must be local files, not URLs. Download them first.")
     if not any(sign in path for sign in "*?["):
         raise Error(f"{source or repr('')}: no such file or folder. Check the path.")
     if matches := glob.glob(path, recursive=True):
@@ -112,7 +121,7 @@ def _walk(folder: str, prefix: str, barred: set[str]) -> Iterator[tuple[str, str
     barred = barred | {os.path.realpath(folder)}
     if (parts := cleaned.listed_parts(folder)) is not None:
         yield from ((prefix + part, os.path.join(folder, part), None) for part in parts)
-        others = set(os.listdir(folder)) - {*parts, *_BESIDE_CLEANED}
+        others = set(os.listdir(folder)) - {*parts, *cleaned.BESIDE}
         yield from ((prefix + name, name, "not cleaned") for name in others if name[0] != ".")
         return
     with naming(folder, "list"):
@@ -140,7 +149,9 @@ def _is_other_output(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, MARKER)) and cleaned.listed_parts(folder) is None
 
 
-def _source_file(path: str, name: str, kind: str) -> SourceFile:
+def _source_file(path: Input | str, name: str, kind: str) -> SourceFile:
+    if isinstance(path, Input):
+        return SourceFile(path.path, name, kind, path.stamp)
     try:
         status = os.stat(path)
     except OSError as error:

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from tokenloom.core.documents import Block, Place
+from tokenloom.core.inputs import Input
 from tokenloom.sources.as_files import seekable
 from tokenloom.sources.columnar import blocks, faults, find_columns
 from tokenloom.sources.options import BLOCK, ReadOptions
@@ -36,10 +37,10 @@ def read(stream: Stream, place: Place, options: ReadOptions) -> Iterator[Block]:
                 yield from blocks(batch, path, stream, place, options)
 
 
-def range_starts(path: str, size: int) -> list[int]:
+def range_starts(source: Input, size: int) -> list[int]:
     starts = [0]
     with suppress(Unreadable), faults("Parquet"):  # reading it will name the fault
-        extents = [_extent(group) for group in _groups(path)]
+        extents = [_extent(group) for group in _groups(source)]
         if all(before[1] <= after[0] for before, after in pairwise(extents)):
             for start, _ in extents[1:]:
                 if start - starts[-1] >= size:
@@ -47,22 +48,22 @@ def range_starts(path: str, size: int) -> list[int]:
     return starts
 
 
-def rows_between(path: str, start: int, stop: int) -> int:
-    return sum(group.num_rows for group in _groups(path) if _starts_in(group, start, stop))
+def rows_between(source: Input, start: int, stop: int) -> int:
+    return sum(group.num_rows for group in _groups(source) if _starts_in(group, start, stop))
 
 
 def _starts_in(group: Any, start: int, stop: int) -> bool:
     return start <= _extent(group)[0] < stop
 
 
-def footer_start(path: str) -> int:
-    with open(path, "rb") as file:
+def footer_start(source: Input) -> int:
+    with source.open() as file:
         end = file.seek(-8, os.SEEK_END)
         return max(0, end - int.from_bytes(file.read(4), "little"))
 
 
-def _groups(path: str) -> Iterator[Any]:
-    with open(path, "rb") as file:
+def _groups(source: Input) -> Iterator[Any]:
+    with source.open() as file:
         metadata = pq.read_metadata(file)
     return map(metadata.row_group, range(metadata.num_row_groups))
 

@@ -3,7 +3,8 @@
 from itertools import pairwise
 
 from tokenloom.core.errors import naming
-from tokenloom.core.hashing import digest, file_checksum
+from tokenloom.core.hashing import checksum_of, digest
+from tokenloom.core.urls import is_url
 from tokenloom.sources.encodings import detect
 from tokenloom.sources.finding import SourceFile
 from tokenloom.sources.json_lines import opening
@@ -17,7 +18,7 @@ def cut(file: SourceFile, options: ReadOptions, size: int) -> list[tuple[int, in
         if file.format == "parquet":
             from tokenloom.sources import parquet
 
-            starts = parquet.range_starts(file.path, size)
+            starts = parquet.range_starts(file.input, size)
         else:
             starts = _line_starts(file, options, size)
     return list(pairwise([*starts, file.size]))
@@ -25,7 +26,7 @@ def cut(file: SourceFile, options: ReadOptions, size: int) -> list[tuple[int, in
 
 def _line_starts(file: SourceFile, options: ReadOptions, size: int) -> list[int]:
     starts = [0]
-    with open(file.path, "rb") as raw:
+    with file.input.open() as raw:
         head = raw.read(1 << 16)
         encoding, mark = detect(head[:1024], options.encoding)
         if file.format in ("jsonl", "json"):
@@ -49,21 +50,30 @@ def records_between(file: SourceFile, start: int, stop: int) -> int:
         if file.format == "parquet":
             from tokenloom.sources import parquet
 
-            return parquet.rows_between(file.path, start, stop)
+            return parquet.rows_between(file.input, start, stop)
         count = 0
-        with open(file.path, "rb") as raw:
+        with file.input.open() as raw:
             raw.seek(start)
             while data := raw.read(min(BLOCK, stop - raw.tell())):
                 count += data.count(b"\n")
         return count
 
 
+def version_checksum(file: SourceFile, start: int, stop: int) -> str | None:
+    """Stands in for the content of a remote file whose storage tells its version."""
+    return (
+        digest(file.path, file.stamp, start, stop) if is_url(file.path) and file.stamp[1] else None
+    )
+
+
 def content_checksum(file: SourceFile, start: int, stop: int) -> str:
     """Of all the bytes that decide a range's documents."""
-    with naming(file.path, "read"):
-        checksum = file_checksum(file.path, start, stop)
-        if file.format != "parquet" or stop - start == file.size:
-            return checksum
-        from tokenloom.sources import parquet
+    if known := version_checksum(file, start, stop):
+        return known
+    checksum = checksum_of(file.input.chunks(start, stop, BLOCK))
+    if file.format != "parquet" or stop - start == file.size:
+        return checksum
+    from tokenloom.sources import parquet
 
-        return digest(checksum, start, file_checksum(file.path, parquet.footer_start(file.path)))
+    footer = file.input.chunks(parquet.footer_start(file.input), file.size, BLOCK)
+    return digest(checksum, start, checksum_of(footer))

@@ -33,14 +33,18 @@ class Reader:
         self._fault: tuple[object, ...] = ()
 
     def read(
-        self, file: SourceFile, slot: int, start: int, stop: int
+        self, file: SourceFile, slot: int, start: int, stop: int, data: bytes | None = None
     ) -> Generator[Block, None, None]:
-        """Record numbers count from `start`. A fault in the data comes as a `BadRecord`."""
-        with naming(file.path, "read"), closing(file.input.chunks(start, stop, BLOCK)) as chunks:
+        """Record numbers count from `start`. A fault in the data comes as a `BadRecord`.
+
+        `data` is the range's bytes, if they have been fetched already.
+        """
+        source = file.input.chunks(start, stop, BLOCK) if data is None else (d for d in [data])
+        with naming(file.path, "read"), closing(source) as chunks:
 
             def pull(_: int) -> bytes:
-                self.bytes += len(data := next(chunks, b""))
-                return data
+                self.bytes += len(chunk := next(chunks, b""))
+                return chunk
 
             stream = Stream(pull)
             stream.midway = start > 0

@@ -8,9 +8,10 @@ from pathlib import Path
 import msgspec
 
 from tokenloom.core.errors import Error
-from tokenloom.core.files import write_whole
+from tokenloom.core.files import whole_file
 from tokenloom.core.hashing import digest
 from tokenloom.core.inputs import Stamp
+from tokenloom.core.urls import is_url
 
 
 def cache_folder() -> Path:
@@ -34,7 +35,11 @@ class ChecksumCache:
     """Remembers files' checksums for as long as their stamps stay the same."""
 
     def __init__(self, subject: Path | str) -> None:
-        self._path = cache_folder() / "checksums" / digest(os.path.realpath(subject))
+        self._path = (
+            cache_folder()
+            / "checksums"
+            / digest(str(subject) if is_url(subject) else os.path.realpath(subject))
+        )
         self._old: dict[bytes, tuple[Stamp, str]] = {}
         self._new: dict[bytes, tuple[Stamp, str]] = {}
         with suppress(OSError, ValueError, msgspec.DecodeError):
@@ -56,7 +61,5 @@ class ChecksumCache:
     def save(self) -> None:
         """Keep the entries that were used. A cache that cannot be written is no fault."""
         if self._new != self._old:
-            with suppress(OSError, Error):
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                data = msgspec.msgpack.encode(self._new)
-                write_whole(self._path, data, scratch=self._path.parent)
+            with suppress(OSError, Error), whole_file(self._path) as file:
+                file.write(msgspec.msgpack.encode(self._new))

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, borders, unroll
 from tokenloom.core.errors import Error
+from tokenloom.store import remote_file
 from tokenloom.store.file import REMEDY, StoredFile, descriptor_budget
 from tokenloom.store.mapped import Mapped, can_map
+from tokenloom.store.remote_file import RemoteFile
 from tokenloom.store.scatter import read_many
 
 MAP_AFTER = 1 << 15
@@ -24,7 +26,7 @@ class Extent(NamedTuple):
     If there is no file, item i is `fill + i * step`.
     """
 
-    file: StoredFile | None
+    file: StoredFile | RemoteFile | None
     items: int
     dtype: np.dtype[Any]
     fill: int = 0
@@ -47,6 +49,9 @@ class Column:
             np.int64,
         )
         self._kinds = list(kinds)
+        self._files: list[Any] = [extent.file for extent in self.extents]
+        self._far = np.array([isinstance(file, RemoteFile) for file in self._files], bool)
+        self.is_remote = bool(self._far.any())
         numbers = np.array([extent[3:] for extent in self.extents], np.int64).reshape(-1, 3)
         self._fills, self._steps, self._offsets = numbers.T.copy()
         self.dtype = np.result_type(*(dtype for dtype, _ in kinds)) if kinds else np.dtype("u2")
@@ -115,6 +120,16 @@ class Column:
                 self._read(its, starts[mine], lengths[mine], values, packed[:-1])
             out[(places[mine] - packed[:-1]).repeat(lengths[mine]) + np.arange(packed[-1])] = values
 
+    def read_ahead(self, starts: Indices, lengths: Indices) -> None:
+        """Begin to fetch those of these runs that are remote."""
+        extents, starts, lengths, _ = self._cut_at_extents(starts, lengths, starts)
+        if len(far := np.flatnonzero(self._far[extents])):
+            widths = np.array([dtype.itemsize for dtype, _ in self._kinds])[
+                self._kind[extents[far]]
+            ]
+            offsets = self._offsets[extents[far]] + starts[far] * widths
+            remote_file.read_ahead(self._files, extents[far], offsets, lengths[far] * widths)
+
     def _cut_at_extents(
         self, starts: Indices, lengths: Indices, places: Indices
     ) -> tuple[Indices, Indices, Indices, Indices]:
@@ -147,10 +162,9 @@ class Column:
             if self._reads < MAP_AFTER:
                 return False
             self._reads = 0
-            files = [extent.file for extent in self.extents if extent.file]
-            if not can_map(files):
+            if not can_map(self._files):
                 return False
-            mapped = self._mapped = Mapped(files)
+            mapped = self._mapped = Mapped(self._files)
         offsets, sizes, places = (a * out.itemsize for a in (starts, lengths, places))
         offsets += self._offsets[extents]
         if not (copied := mapped.copy(extents, offsets, sizes, out.view(np.uint8), places)):
@@ -169,8 +183,11 @@ class Column:
         extents = extents[order]
         offsets, sizes, places = (a[order] * out.itemsize for a in (starts, lengths, places))
         offsets += self._offsets[extents]
+        if self._far[extents[0]]:
+            remote_file.read_runs(self._files, extents, offsets, sizes, out.view(np.uint8), places)
+            return
         firsts = np.flatnonzero(np.diff(extents, prepend=-1, append=-1))
-        files: list[Any] = [self.extents[i].file for i in extents[firsts[:-1]].tolist()]
+        files = [self._files[i] for i in extents[firsts[:-1]].tolist()]
         budget = descriptor_budget()
         at_once = max(1, min(budget, 256))
         for low in range(0, len(files), at_once):
@@ -195,5 +212,5 @@ class Column:
                 raise Error(f"{path}: cannot read: {problem}. {REMEDY}")
 
 
-def _way(file: StoredFile | None) -> type:
-    return StoredFile if isinstance(file, StoredFile) else type(file)
+def _way(file: object) -> type:
+    return next(way for way in (StoredFile, RemoteFile, NoneType) if isinstance(file, way))

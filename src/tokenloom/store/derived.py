@@ -14,11 +14,12 @@ from msgspec import Struct
 from tokenloom.core.errors import Error
 from tokenloom.core.inputs import Input
 from tokenloom.store.cache import cache_folder
+from tokenloom.store.claiming import claim
 from tokenloom.store.column import Extent
 from tokenloom.store.file import StoredFile
-from tokenloom.store.folder import Folder, claim
+from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import Checksum, shard_file
-from tokenloom.store.sealed import read_sealed, sound_files, write_sealed
+from tokenloom.store.sealed import sound_files, unsealed, write_sealed
 
 
 class Derived(Struct):
@@ -66,7 +67,7 @@ def _in(path: Path, kind: type[D], make: Callable[[Folder], D]) -> tuple[Path, D
 
 
 def _read(path: Path, kind: type[D]) -> D | None:
-    record = read_sealed(path / "index.json", kind)
+    record = unsealed(Folder(str(path)).read("index.json"), kind)
     return record if record and sound_files(path, record.files) else None
 
 

@@ -1,95 +1,171 @@
-"""Claiming an output folder, and committing a dataset to it."""
+"""An output folder, on a disk or in a bucket. Writers only ever add whole files to it."""
 
-import fcntl
+import errno
 import os
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenloom.core.errors import Error, UsageError, naming, quoted
-from tokenloom.core.files import MARKER, flush_to_disk, write_whole
-from tokenloom.store.manifest import MANIFEST, Manifest, is_ours
+from tokenloom.core import inputs, remote
+from tokenloom.core.errors import naming
+from tokenloom.core.files import flush_to_disk, scratch_name
+from tokenloom.core.hashing import file_checksum
+from tokenloom.core.inputs import Stamp
+from tokenloom.store.manifest import MANIFEST, Manifest
 
-_LEFT_BY_THE_SYSTEM = {"lost+found", ".DS_Store"}
+PARTIAL = ".partial"
 
 
 @dataclass(frozen=True)
 class Folder:
-    """A claimed folder. Workers get a copy, and only ever add whole files to it."""
+    """Get one from `claim`. Workers get a copy."""
 
-    path: Path
+    location: str
+    scratch: str | None = None
+    """A folder on each machine's own disk, for files that are not yet whole."""
 
     @property
-    def scratch(self) -> Path:
-        return self.path / ".partial"
+    def path(self) -> Path:
+        return Path(self.location)
+
+    def where(self, name: str) -> str:
+        return f"{self.location}/{name}"
+
+    def temporary(self) -> Path:
+        """Where to write a file that is to be published."""
+        with naming(folder := Path(self.scratch or self._usual_scratch()), "write"):
+            folder.mkdir(parents=True, exist_ok=True)
+        return scratch_name(folder)
+
+    def _usual_scratch(self) -> str:
+        return self.where(PARTIAL)
+
+    def publish(self, temporary: Path, name: str, *, durable: bool = False) -> None:
+        """Move a whole file to its name, in one step."""
+        with naming(target := self.path / name, "write"):
+            target.parent.mkdir(exist_ok=True)
+            if durable:
+                flush_to_disk(temporary)
+            try:
+                os.replace(temporary, target)
+            except OSError as error:
+                if error.errno != errno.EXDEV or self.scratch is None:
+                    raise
+                here = Folder(self.location)
+                here.publish(shutil.copyfile(temporary, here.temporary()), name, durable=durable)
+                temporary.unlink()
+            if durable:
+                flush_to_disk(target.parent)
 
     def write(self, name: str, data: bytes, *, durable: bool = False) -> None:
-        """Put a whole file in place. One that is already right is not touched."""
-        path = self.path / name
+        """A file that is already right is not touched."""
+        if (stamp := self.stamp(name)) and stamp[0] == len(data) and self.read(name) == data:
+            return
+        temporary = self.temporary()
+        try:
+            with naming(self.where(name), "write"):
+                temporary.write_bytes(data)
+            self.publish(temporary, name, durable=durable)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+    def link(self, source: str, name: str) -> None:
+        """Give a file a second name."""
         with suppress(OSError):
-            if path.stat().st_size == len(data) and path.read_bytes() == data:
+            if os.path.samefile(self.where(source), self.where(name)):
                 return
-        write_whole(path, data, scratch=self.scratch, durable=durable)
+        temporary = Folder(self.location).temporary()
+        with naming(self.where(name), "write"):
+            try:
+                os.link(self.where(source), temporary)
+            except OSError:  # a file system without hard links
+                shutil.copyfile(self.where(source), temporary)
+                flush_to_disk(temporary)
+        self.publish(temporary, name)
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(OSError), open(self.where(name), "rb") as file:
+            return file.read()
+        return None
+
+    def stamp(self, name: str) -> Stamp | None:
+        file = inputs.look_up(self.where(name))
+        return file.stamp if file else None
+
+    def names(self, inside: str = "") -> list[str]:
+        with naming(self.where(inside), "list"), suppress(FileNotFoundError):
+            return [f"{inside}/{name}".lstrip("/") for name in os.listdir(self.where(inside))]
+        return []
+
+    def stamps(self, names: Iterable[str]) -> dict[str, Stamp]:
+        """Of those that exist."""
+        return {name: stamp for name in names if (stamp := self.stamp(name))}
+
+    def holds(self, name: str, checksum: str, size: int | None) -> bool:
+        with suppress(OSError):
+            return file_checksum(self.where(name)) == checksum
+        return False
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            with naming(self.where(name), "remove"), suppress(FileNotFoundError):
+                os.unlink(self.where(name))
 
     def flush(self, name: str) -> None:
         flush_to_disk(self.path / name)
 
     def commit(self, manifest: Manifest, tokenizer_json: str | None) -> None:
-        """Switch readers to `manifest` in one step. Its shards must be on disk already."""
+        """Switch readers to `manifest` in one step. Its shards must be flushed already."""
         if manifest.tokenizer and tokenizer_json is not None:
             self.write(manifest.tokenizer.file, tokenizer_json.encode(), durable=True)
         if (self.path / "shards").exists():
-            flush_to_disk(self.path / "shards")
+            self.flush("shards")
         self.write(MANIFEST, manifest.encode(), durable=True)
 
 
-@contextmanager
-def claim(path: Path, *, notify: Callable[[str], None] = lambda _: None) -> Iterator[Folder]:
-    """Hold `path` as its only writer, waiting for any other. Refuse a folder that is not ours.
+class Bucket(Folder):
+    """Object storage has no rename and needs none: an object appears whole, or not at all."""
 
-    The lock belongs to an open file, so a killed writer leaves nothing to clean up by hand.
-    """
-    folder = Folder(path)
-    with naming(path, "write"):
-        _refuse_foreign(path)
-        path.mkdir(parents=True, exist_ok=True)
-        lock = os.open(path / MARKER, os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        _lock(lock, path, notify)
-        shutil.rmtree(folder.scratch, ignore_errors=True)
-        with naming(folder.scratch, "write"):
-            folder.scratch.mkdir(exist_ok=True)
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder.scratch, ignore_errors=True)
-    finally:
-        os.close(lock)
+    def _usual_scratch(self) -> str:
+        return tempfile.gettempdir()
 
+    def publish(self, temporary: Path, name: str, *, durable: bool = False) -> None:
+        system, path = remote.connect(url := self.where(name))
+        remote.retrying(url, "write", lambda: system.put_file(str(temporary), path))
+        temporary.unlink()
 
-def _lock(descriptor: int, path: Path, notify: Callable[[str], None]) -> None:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        notify(f"{path}: another build is writing here. Waiting for it to end.")
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-    except OSError as error:
-        raise Error(
-            f"{path}: this file system cannot lock files ({error.strerror}). "
-            "Build on another disk, then copy the folder here."
-        ) from error
+    def link(self, source: str, name: str) -> None:
+        remote.call(self.where(source), "copy", "cp_file", remote.connect(self.where(name))[1])
 
+    def read(self, name: str) -> bytes | None:
+        with suppress(remote.Missing):
+            return remote.read(self.where(name))
+        return None
 
-def _refuse_foreign(path: Path) -> None:
-    if not path.exists():
-        return
-    if not path.is_dir():
-        raise UsageError(f"{path} is a file. Give --out a new or empty folder.")
-    names = sorted(set(os.listdir(path)) - _LEFT_BY_THE_SYSTEM)
-    if names and MARKER not in names and not is_ours(path / MANIFEST):
-        raise UsageError(
-            f"{path} holds other things ({quoted(names, limit=3)}) and was left as it is. "
-            "Give --out a new or empty folder."
-        )
+    def names(self, inside: str = "") -> list[str]:
+        return list(self._listed(inside))
+
+    def stamps(self, names: Iterable[str]) -> dict[str, Stamp]:
+        """Listing costs a request for each thousand."""
+        if len(wanted := list(names)) < 20:
+            return super().stamps(wanted)
+        folders = {name.rpartition("/")[0] for name in wanted}
+        found = {name: stamp for each in folders for name, stamp in self._listed(each).items()}
+        return {name: found[name] for name in wanted if name in found}
+
+    def _listed(self, inside: str) -> dict[str, Stamp]:
+        files = inputs.files_in(self.where(inside).rstrip("/"))
+        return {file.path.removeprefix(self.where("")): file.stamp for file in files}
+
+    def holds(self, name: str, checksum: str, size: int | None) -> bool:
+        """By its size, since hashing it would take a download."""
+        return (self.stamp(name) or (-1,))[0] == size
+
+    def remove(self, names: Iterable[str]) -> None:
+        list(remote.threads().map(lambda n: remote.call(self.where(n), "remove", "rm_file"), names))
+
+    def flush(self, name: str) -> None:
+        pass

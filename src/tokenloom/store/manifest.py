@@ -1,5 +1,6 @@
 """`manifest.json`: everything about a dataset but its tokens. docs/format.md specifies it."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -17,7 +18,10 @@ from tokenloom.core.urls import is_url
 
 VERSION = 1
 MANIFEST = "manifest.json"
+PAGE = 1 << 16
+"""Bytes. A longer file of a shard has the checksums of its pages in one of the role `*_sums`."""
 ORIGIN = np.dtype([("record", "<u8"), ("slot", "<u4"), ("place", "<u4")])
+_ASIDE = re.compile("origins|places|.*_sums")
 
 # A checksum is also a file's name, so the pattern keeps a manifest from pointing anywhere else.
 Checksum = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
@@ -79,10 +83,10 @@ class Split(Struct):
 
     @classmethod
     def of(cls, shards: Iterable[Shard]) -> "Split":
-        """Origins stay out of the fingerprint: they cannot change a batch."""
+        """What cannot change a batch stays out of the fingerprint."""
         shards = list(shards)
         content = [
-            {role: name for role, name in shard.files.items() if role not in ("origins", "places")}
+            {role: name for role, name in shard.files.items() if not _ASIDE.fullmatch(role)}
             for shard in shards
         ]
         return cls(digest(content), shards)
@@ -154,11 +158,11 @@ class _Header(Struct):
     version: int
 
 
-def is_ours(path: Path) -> bool:
-    """Whether `path` is a tokenloom manifest, of any version."""
+def is_ours(data: bytes | None) -> bool:
+    """Whether it is a tokenloom manifest, of any version."""
     try:
-        msgspec.json.decode(path.read_bytes(), type=_Header)
-    except (OSError, ValueError, msgspec.DecodeError, RecursionError):
+        msgspec.json.decode(data or b"", type=_Header)
+    except (ValueError, msgspec.DecodeError, RecursionError):
         return False
     return True
 

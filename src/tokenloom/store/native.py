@@ -19,6 +19,7 @@ from tokenloom.store.column import Column, Extent
 from tokenloom.store.ends import Ends
 from tokenloom.store.file import REMEDY, StoredFile
 from tokenloom.store.manifest import MANIFEST, ORIGIN, Shard, UnitInfo, read_manifest
+from tokenloom.store.remote_file import RemoteFile
 from tokenloom.store.stored import Stored
 
 
@@ -31,7 +32,7 @@ class Native(Stored):
             raise UsageError(
                 f'{folder} has no "{split}" split (it has {quoted(manifest.splits)}).{remedy}'
             )
-        self.folder = absolute(folder)
+        self.folder, self._remote = absolute(folder), is_url(folder)
         super().__init__(self.folder, manifest, split)
         self._places: tuple[int, list[list[str | None]]] = (-1, [])
 
@@ -97,9 +98,16 @@ class Native(Stored):
             for shard in self.shards
         )
 
-    def _file(self, shard: Shard, role: str, size: int) -> StoredFile:
-        path = f"{self.folder}/{shard.file(role)}"
-        return StoredFile(path, size, shard.files[role], self._opened_at)
+    def _file(self, shard: Shard, role: str, size: int) -> StoredFile | RemoteFile:
+        path, sums = f"{self.folder}/{shard.file(role)}", f"{role}_sums"
+        if not self._remote:
+            return StoredFile(path, size, shard.files[role], self._opened_at)
+        pages = (
+            (f"{self.folder}/{shard.file(sums)}", shard.files[sums])
+            if sums in shard.files
+            else None
+        )
+        return RemoteFile(path, size, shard.files[role], pages)
 
     @cached_property
     def _units(self) -> list[UnitInfo]:

@@ -26,13 +26,13 @@ def write_sealed(folder: Folder, name: str, record: Struct) -> None:
     folder.write(name, msgspec.json.encode(_Sealed(checksum(body), msgspec.Raw(body))))
 
 
-def read_sealed(path: Path, kind: type[T]) -> T | None:
+def unsealed(data: bytes | None, kind: type[T]) -> T | None:
     """None if it is missing or damaged."""
     try:
-        sealed = msgspec.json.decode(path.read_bytes(), type=_Sealed)
+        sealed = msgspec.json.decode(data or b"", type=_Sealed)
         if checksum(bytes(sealed.record)) == sealed.checksum:
             return msgspec.json.decode(sealed.record, type=kind)
-    except (OSError, ValueError, msgspec.DecodeError):
+    except (ValueError, msgspec.DecodeError):
         pass
     return None
 

@@ -31,10 +31,9 @@ class Stored(ABC):
         self._definition: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "manifest": self.manifest.encode(), "secrets": urls.SECRETS}
+        return {**self.__dict__, "manifest": self.manifest.encode(), "_secrets": urls.Carried()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        urls.SECRETS.update(state.pop("secrets"))
         self.__dict__.update(state, manifest=msgspec.json.decode(state["manifest"], type=Manifest))
 
     @property

@@ -1,7 +1,6 @@
 """Writing shards. Each file is named by its checksum, so writing it twice is harmless."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,9 +13,10 @@ from numpy.typing import NDArray
 from tokenloom.core.arrays import Indices, borders
 from tokenloom.core.documents import Place
 from tokenloom.core.errors import naming
-from tokenloom.core.files import scratch_name
+from tokenloom.core.hashing import checksum
+from tokenloom.core.inputs import existing
 from tokenloom.store.folder import Folder
-from tokenloom.store.manifest import ORIGIN, Shard, shard_file
+from tokenloom.store.manifest import ORIGIN, PAGE, Shard, shard_file
 
 SHARD_TOKENS = 1 << 28
 SHARD_DOCUMENTS = 1 << 22
@@ -28,26 +28,41 @@ class HashedFile:
     def __init__(self, folder: Folder, role: str) -> None:
         self._folder = folder
         self._role = role
-        self._path = scratch_name(folder.scratch)
+        self._path = folder.temporary()
         self._hash = xxhash.xxh3_128()
+        self._page, self._size, self._sums = xxhash.xxh3_64(), 0, bytearray()
         with naming(self._path, "write"):
             self._file = open(self._path, "wb")  # noqa: SIM115 - closed by finish or abandon
 
     def write(self, data: bytes | NDArray[Any]) -> None:
         view = data if isinstance(data, bytes) else np.ascontiguousarray(data).view(np.uint8).data
         self._hash.update(view)
+        rest = memoryview(view)
+        while len(rest):
+            self._page.update(part := rest[: PAGE - self._size % PAGE])
+            self._size, rest = self._size + len(part), rest[len(part) :]
+            if self._size % PAGE == 0:
+                self._sums += self._page.digest()
+                self._page.reset()
         with naming(self._path, f"write the {self._role} of a shard"):
             self._file.write(view)
 
     def finish(self) -> str:
         """Publish the file, and return its checksum."""
-        checksum = self._hash.hexdigest()
-        target = self._folder.path / shard_file(checksum, self._role)
-        with naming(target, "write"):
+        own = self._hash.hexdigest()
+        with naming(self._folder.where(name := shard_file(own, self._role)), "write"):
             self._file.close()
-            target.parent.mkdir(exist_ok=True)
-            os.replace(self._path, target)
-        return checksum
+        self._folder.publish(self._path, name)
+        return own
+
+    def finish_with_sums(self) -> dict[str, str]:
+        """Checksums by role: its own, and that of its pages' sums, which serve reads of a range."""
+        files = {self._role: self.finish()}
+        if self._size > PAGE:
+            data = bytes(self._sums) + self._page.digest() * bool(self._size % PAGE)
+            files[role := f"{self._role}_sums"] = checksum(data)
+            self._folder.write(shard_file(files[role], role), data)
+        return files
 
     def contents(self) -> Path:
         """Where what has been written so far can be read."""
@@ -104,10 +119,10 @@ class ShardWriter:
     def widen(self) -> None:
         """Rewrite the uint16 tokens so far as uint32, for a caller that could not know."""
         for shard in self._shards:
-            narrow = self._folder.path / shard.file("tokens")
-            shard.files["tokens"] = self._widened(narrow).finish()
+            wide = self._widened(self._folder.where(shard.file("tokens")))
+            shard.files = dict(sorted((shard.files | wide.finish_with_sums()).items()))
         if unfinished := self._files.get("tokens"):
-            self._files["tokens"] = self._widened(unfinished.contents())
+            self._files["tokens"] = self._widened(str(unfinished.contents()))
             unfinished.abandon()
 
     def finish(self) -> list[Shard]:
@@ -120,11 +135,11 @@ class ShardWriter:
         for file in self._files.values():
             file.abandon()
 
-    def _widened(self, path: Path) -> HashedFile:
-        wide = HashedFile(self._folder, "tokens")
-        with naming(path, "read"), open(path, "rb") as narrow:
-            while data := narrow.read(1 << 22):
-                wide.write(np.frombuffer(data, np.uint16).astype(np.uint32))
+    def _widened(self, path: str) -> HashedFile:
+        wide, narrow = HashedFile(self._folder, "tokens"), existing(path)
+        for start in range(0, narrow.size, 1 << 22):
+            data = narrow.read(start, start + (1 << 22))
+            wide.write(np.frombuffer(data, np.uint16).astype(np.uint32))
         return wide
 
     def _write(self, role: str, data: bytes | NDArray[Any]) -> None:
@@ -151,7 +166,8 @@ class ShardWriter:
     def _end_shard(self) -> None:
         if self._places:
             self._write("places", json.dumps(list(self._places), separators=(",", ":")).encode())
-        files = {role: self._files[role].finish() for role in sorted(self._files)}
+        made = [pair for file in self._files.values() for pair in file.finish_with_sums().items()]
+        files = dict(sorted(made))
         self._shards.append(Shard(self._documents, self._tokens, files))
         self._files, self._places = {}, {}
         self._documents = self._tokens = 0

@@ -1,12 +1,13 @@
 """Packings that keep documents apart: each is a sequence of its own, and no target crosses two."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tokenloom.core.arrays import Indices, borders
 from tokenloom.core.errors import UsageError, one_of, whole_number
 from tokenloom.core.wording import count
+from tokenloom.loading.blocks import BlockShuffle
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.packing import planning
 from tokenloom.loading.packing.planning import Rules, Tally
@@ -32,8 +33,8 @@ class _Whole(Packing):
     def _overflow(self, stored: Stored) -> str:
         return self.overflow or ("split" if stored.manifest.kind == "text" else "error")
 
-    def _rows(self, corpus: Corpus, seq_len: int, shift: int) -> Rows:
-        return _Planned(self, corpus, seq_len, shift)
+    def _rows(self, corpus: Corpus, seq_len: int, shift: int, blocks: BlockShuffle | None) -> Rows:
+        return _Planned(self, corpus, seq_len, shift, blocks)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +81,9 @@ class Bucketed(_Whole):
 class _Planned(Rows):
     """All sources' plans, joined end to end."""
 
-    def __init__(self, packing: _Whole, corpus: Corpus, seq_len: int, shift: int) -> None:
+    def __init__(
+        self, packing: _Whole, corpus: Corpus, seq_len: int, shift: int, blocks: BlockShuffle | None
+    ) -> None:
         from tokenloom.loading.packing.plans import Plan
 
         self._corpus, self._seq_len = corpus, seq_len
@@ -90,6 +93,10 @@ class _Planned(Rows):
                 plans.append(None)
                 continue
             rules = Rules(seq_len, not packing._one_document, packing._overflow(stored), shift)
+            if blocks and rules.share_rows:  # so that a row's pieces lie near each other
+                tokens = blocks._tokens(stored.num_tokens) // 16
+                together = max(tokens * stored.documents // max(stored.num_tokens, 1), 16)
+                rules = replace(rules, together=together)
             plans.append(plan := Plan(stored, rules))
             if rules.overflow == "error" and plan.tally.too_long:
                 raise _too_long(stored, plan.tally, rules, packing)

@@ -27,6 +27,8 @@ class Rules:
     overflow: str
     shift: int
     """How many more tokens than positions a document has."""
+    together: int | None = None
+    """How many documents are packed together, if fewer than a group."""
 
 
 class Tally(Struct):
@@ -61,7 +63,10 @@ def plan_groups(stored: Stored, rules: Rules, tally: Tally) -> Iterator[Group]:
             starts, lengths = _with_something_to_learn(stored, starts, lengths, rules, tally)
         tally.positions += int(lengths.sum())
         if rules.share_rows:
-            yield _shared(starts, lengths, rules.seq_len)
+            step = rules.together or len(starts) or 1
+            parts = [slice(at, at + step) for at in range(0, len(starts) or 1, step)]
+            packed = [_shared(starts[part], lengths[part], rules.seq_len) for part in parts]
+            yield Group(*map(np.concatenate, zip(*packed, strict=True))) if parts[1:] else packed[0]
         else:
             pieces = np.stack([starts, lengths], axis=1)
             yield Group(-(-lengths // rules.seq_len), np.ones_like(lengths), pieces)

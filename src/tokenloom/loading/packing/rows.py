@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
 from tokenloom.core.arrays import Indices
+from tokenloom.loading.blocks import BlockShuffle
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.packing.planning import Tally
 from tokenloom.store.stored import Stored
@@ -53,7 +54,9 @@ class Packing(ABC):
     _one_document: ClassVar[bool] = False
 
     @abstractmethod
-    def _rows(self, corpus: Corpus, seq_len: int, shift: int) -> Rows: ...
+    def _rows(
+        self, corpus: Corpus, seq_len: int, shift: int, blocks: BlockShuffle | None
+    ) -> Rows: ...
 
     def _overflow(self, stored: Stored) -> str | None:
         return None

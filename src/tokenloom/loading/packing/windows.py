@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenloom.core.arrays import Indices, unroll
+from tokenloom.loading.blocks import BlockShuffle
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.packing.planning import Tally
 from tokenloom.loading.packing.rows import Packing, Rows, Spans
@@ -24,7 +25,7 @@ class Concat(Packing):
     __module__ = "tokenloom"
     _name = "concat"
 
-    def _rows(self, corpus: Corpus, seq_len: int, shift: int) -> Rows:
+    def _rows(self, corpus: Corpus, seq_len: int, shift: int, blocks: BlockShuffle | None) -> Rows:
         return _Windows(corpus, seq_len, shift, anywhere=False)
 
 
@@ -36,7 +37,7 @@ class RandomWindows(Packing):
     _name = "random"
     _has_epochs = False
 
-    def _rows(self, corpus: Corpus, seq_len: int, shift: int) -> Rows:
+    def _rows(self, corpus: Corpus, seq_len: int, shift: int, blocks: BlockShuffle | None) -> Rows:
         return _Windows(corpus, seq_len, shift, anywhere=True)
 
 

@@ -171,6 +171,11 @@ class ChatEncoder:
         encoding = engine.encode(text, add_special_tokens=False)
         ids = np.array(encoding.ids, np.int64)
         begins, ends = np.array(encoding.offsets, np.int64).reshape(-1, 2).T
+        ids = ids if meaning is None else meaning[ids]
+        for at in np.flatnonzero(np.isin(ids, self._greedy)) if self._greedy else ():
+            whole = text[begins[at] : ends[at]]  # the spaces that it swallows are not its own
+            begins[at] += len(whole) - len(whole.lstrip())
+            ends[at] -= len(whole) - len(whole.rstrip())
         first, stop = (
             np.searchsorted(ends, edges[::2], "right"),
             np.searchsorted(begins, edges[1::2]),

@@ -122,7 +122,7 @@ def _message(item: Any) -> Message:
             f"the role {quoted([name])} is not system, user, assistant or tool. Rename it.",
         )
     content = item.get("value") if item.get("content") is None else item["content"]
-    message = {"role": role, "content": content}
+    message: Message = {"role": role, "content": content}
     if len(item) > 2 or content is None:
         message |= {k: v for k, v in item.items() if k not in _USED and v is not None}
         if not isinstance(message.get("tool_calls", []), list):

@@ -1,0 +1,89 @@
+"""An epoch from an S3 server on loopback, with 30 ms added to each request and a cold cache."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import tokenloom as tl
+from benchmarks.bench import Bench
+from benchmarks.environment import pins
+from benchmarks.jobs.timing import ROWS, SEQ_LEN
+from benchmarks.measuring import job, medians, require_same_tokens
+from benchmarks.report import Result, say
+from tests.scaling import servers
+
+UNIT, DELAY = "M tokens/s", 0.03
+
+
+def _upload(port: int, folders: dict[str, Path]) -> None:
+    import boto3
+
+    client = boto3.client("s3", endpoint_url=f"http://127.0.0.1:{port}")
+    client.create_bucket(Bucket="bench")
+    for name, folder in folders.items():
+        for path in filter(Path.is_file, folder.rglob("*")):
+            key = f"{name}/{path.relative_to(folder)}"
+            client.put_object(Bucket="bench", Key=key, Body=path.read_bytes())
+
+
+def measure(bench: Bench) -> Iterator[Result]:
+    os.environ.update(servers.CREDENTIALS)
+    server, tokens = (
+        servers.seaweed if shutil.which("weed") else servers.moto,
+        tl.open(bench.dataset).num_tokens,
+    )
+    with bench.fresh_folder() as folder, server(folder) as port, servers.Proxy(port) as proxy:
+        say("Uploading the same tokens in both formats")
+        job(bench.peers, "load_litdata", "write", bench.flat, folder / "litdata")
+        _upload(port, {"ours": bench.dataset, "litdata": folder / "litdata"})
+        fetched, firsts = [], []
+
+        def speed(workers: int | None) -> float:
+            proxy.reset(delay=DELAY)
+            with bench.fresh_folder() as cache:
+                env = {"AWS_ENDPOINT_URL": proxy.url, "AWS_ALLOW_HTTP": "true", "HOME": str(cache)}
+                env |= {"TOKENLOOM_CACHE": str(cache), "TOKENLOOM_CACHE_SIZE": str(tokens // 5)}
+                if workers is None:
+                    output = job(sys.executable, "epoch", "s3://bench/ours", env=env).output
+                    fetched.append(proxy.bytes_of("") / (2 * tokens))
+                    firsts.append(output["first"])
+                else:
+                    arguments = "epoch", "s3://bench/litdata", cache, workers
+                    output = job(bench.peers, "load_litdata", *arguments, env=env).output
+            require_same_tokens("litdata", output["tokens"], tokens)
+            return output["tokens"] / 1e6 / output["seconds"]
+
+        trials = {"tokenloom": None, "litdata": 0, "litdata, 2 workers": 2}
+        speeds = medians({k: partial(speed, v) for k, v in trials.items()}, bench.repeats, UNIT)
+        proxy.shutdown()
+    ours, peer = speeds.pop("tokenloom"), (f"litdata {pins()['litdata']}", max(speeds.values()))
+    yield Result("loader, S3, block shuffle", UNIT, ours, peer, ("at least", 1.5))
+    yield Result("  first batch", "s", float(np.median(firsts)))
+    yield Result(
+        "  fetched for each byte delivered", "bytes", max(fetched), target=("at most", 1.2)
+    )
+    bench.notes.append(
+        f"remote: {server.__name__}, the proxy and the loader share the cores. tokenloom's cache "
+        "is a tenth of the data; litdata's has no limit."
+    )
+    yield from _mixing(bench)
+
+
+def _mixing(bench: Bench) -> Iterator[Result]:
+    """How much the share of rows from the data's first half swings between stretches."""
+
+    def swing(shuffle: str, steps: int) -> float:
+        options = {"seq_len": SEQ_LEN, "global_batch_size": ROWS, "shuffle": shuffle}
+        stream = tl.Loader(tl.open(bench.dataset), **options)._stream
+        draws = np.arange(ROWS * 100 * 400)
+        early = stream.shuffler.rows(np.zeros_like(draws), draws) < stream.rows.counts[0] / 2
+        return 100 * float(early.reshape(-1, ROWS * steps).mean(axis=1).std())
+
+    for steps in (1, 100):
+        what = f"  swing of a half's share over {steps * ROWS:,} rows"
+        yield Result(what, "points", swing("block", steps), ("full", swing("full", steps)))

@@ -1,0 +1,125 @@
+"""Building in parts, with no coordinator.
+
+A part runs its share of the units, and then writes a bundle of their receipts. A bundle is named
+by the plan: the settings, the library versions, and every source's name, size and times. So parts
+that differ in any of those never mix, and whoever finds bundles for all units can commit without
+reading a source.
+"""
+
+import heapq
+import re
+import time
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from tokenloom.building.job import Job
+from tokenloom.building.plan import Unit
+from tokenloom.building.receipts import Receipt
+from tokenloom.building.run import Outcome
+from tokenloom.core import remote
+from tokenloom.core.errors import UsageError
+from tokenloom.core.hashing import digest
+from tokenloom.core.inputs import Stamp
+from tokenloom.core.urls import is_url
+from tokenloom.sources.finding import SourceFile
+from tokenloom.store.folder import Bucket, Folder
+from tokenloom.store.sealed import unsealed, write_sealed
+
+
+class Part(NamedTuple):
+    number: int
+    of: int
+
+    @classmethod
+    def parse(cls, text: Any) -> "Part":
+        text = "/".join(map(str, text)) if isinstance(text, tuple) else str(text)
+        found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
+        if not found or int(found[1]) >= int(found[2]):
+            raise UsageError(
+                f"--part is I/N, where I counts from 0, as in 0/8 to 7/8; not {text!r}."
+            )
+        return cls(int(found[1]), int(found[2]))
+
+    def share(self, units: Sequence[Unit]) -> list[int]:
+        """From the largest unit down, each goes to the part that has the fewest bytes."""
+        loads, own = [(0, number) for number in range(min(self.of, len(units)))], []
+        weights = [unit.weight for unit in units]
+        for index in sorted(range(len(units)), key=lambda index: -weights[index]):
+            load, number = loads[0]
+            heapq.heapreplace(loads, (load + weights[index] + 1, number))
+            own += [index] * (number == self.number)
+        return sorted(own)
+
+
+class _Bundle(Struct):
+    units: list[tuple[int, str, Receipt]]
+    """Each one's number in the plan, its key, and its receipt."""
+    stamps: dict[str, Stamp]
+    """Of their files, when those were known to be right."""
+
+
+class Bundles:
+    def __init__(self, job: Job, units: Sequence[Unit]) -> None:
+        self._job, self._units = job, units
+        self._folder, self._skip_bad = job.folder, job.skip_bad
+
+    @cached_property
+    def _plan(self) -> str:
+        files = [([_described(file) for file in unit.files], unit.span) for unit in self._units]
+        return digest(self._job.identity(self._units[0]), files)
+
+    def names(self) -> list[str]:
+        return [name for name in self._folder.names("parts") if f"/{self._plan}-" in name]
+
+    def write(self, part: Part, outcomes: Mapping[int, Outcome]) -> None:
+        units = [(number, done.key, done.receipt) for number, done in sorted(outcomes.items())]
+        names = {name for done in outcomes.values() for name, _ in done.receipt.files()}
+        name = f"parts/{self._plan}-{part.number}-{part.of}-{len(units)}.json"
+        write_sealed(self._folder, name, _Bundle(units, self._folder.stamps(sorted(names))))
+
+    def may_be_complete(self) -> bool:
+        """By their names alone, which spares a thousand parts from each reading all bundles."""
+        return sum(int(re.findall("[0-9]+", name)[-1]) for name in self.names()) >= len(self._units)
+
+    def read(self, only: Part | None = None) -> dict[int, Outcome]:
+        """The outcomes of the units whose files are all still right."""
+        names = [n for n in self.names() if only is None or f"-{only.number}-{only.of}-" in n]
+        found = (unsealed(data, _Bundle) for data in remote.threads().map(self._folder.read, names))
+        bundles = [bundle for bundle in found if bundle]
+        now = self._folder.stamps({name for bundle in bundles for name in bundle.stamps})
+        right = {
+            name for b in bundles for name, stamp in b.stamps.items() if now.get(name) == stamp
+        }
+
+        def is_right(name: str, checksum: str, size: int | None) -> bool:
+            if (
+                name not in right
+                and name in now
+                and _holds(self._folder, name, checksum, size, now)
+            ):
+                right.add(name)
+            return name in right
+
+        return {
+            number: Outcome(key, receipt, [], 0, reused=True)
+            for bundle in bundles
+            for number, key, receipt in bundle.units
+            if (self._skip_bad or not receipt.rejects)
+            and all(is_right(n, checksum, receipt.sizes.get(n)) for n, checksum in receipt.files())
+        }
+
+
+def _described(file: SourceFile) -> Any:
+    """Remote storage that tells no version gives no way to know that a file is the same."""
+    where = file.path if is_url(file.path) else None
+    return file.name, file.format, file.stamp, where and (file.stamp[1] or time.time_ns(), where)
+
+
+def _holds(folder: Folder, name: str, checksum: str, size: Any, now: Mapping[str, Stamp]) -> bool:
+    """A file that several units share gets a new stamp from each."""
+    return now[name][0] == size and (
+        isinstance(folder, Bucket) or folder.holds(name, checksum, size)
+    )
