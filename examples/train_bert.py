@@ -106,8 +106,12 @@ def parse_arguments() -> argparse.Namespace:
     for name, default in (sizes | {"seq-len": 256, "width": 128, "layers": 2}).items():
         add(f"--{name}", type=int, default=default, help=f"default: {default}")
     options = parser.parse_args()
-    if options.fill and not options.tokenizer:
-        parser.error("--fill needs --tokenizer")
+    if options.fill and not (options.tokenizer and (options.tokenizer / "tokenizer.json").exists()):
+        parser.error("--fill needs --tokenizer, with the folder that holds tokenizer.json")
+    if options.pretrain and options.pretrain_steps >= options.steps:
+        parser.error("--steps counts the --pretrain-steps too, so it must be larger")
+    if "RANK" not in os.environ:
+        parser.error("start it with: torchrun --standalone --nproc-per-node 1")
     return options
 
 

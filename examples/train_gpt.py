@@ -76,7 +76,10 @@ def parse_arguments() -> argparse.Namespace:
     defaults = {"steps": 1000, "batch": 24, "seq-len": 256, "width": 128, "layers": 2, "every": 100}
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if "RANK" not in os.environ:
+        parser.error("start it with: torchrun --standalone --nproc-per-node 1")
+    return options
 
 
 def main() -> None:

@@ -20,7 +20,8 @@ int twice(box *b) { puts("/* no */ // comment"); return TWICE(helper(b)); } // e
 TRICKY = """#include <stdio.h>
 #include <stdlib.h>
 #define SHOW(v) printf(#v "=%d\\n", v + bias)
-#define GET(p, field) (p)->field
+#define FIELD(p, field) (p)->field
+#define GET(p, field) FIELD(p, field)
 struct point { int a, size; };
 int bias = 1, total;
 extern char **environ;
@@ -53,7 +54,7 @@ int main() {
 """
 KERNEL = """kernel void A(global float* a, local int* l, const int n) {
   int i = get_global_id(0);
-  if (i < n) { a[i] += 2.0f * a[i + 1] - a[2 * i]; l[0] = 1; atomic_inc(l); }
+  if (i < n) { a[i] += 2.0f * a[i + 1] - a[2 * i]; l[0] = 1; atomic_inc(&l[1]); }
 }"""
 
 
@@ -85,6 +86,51 @@ def test_comments_and_includes_go_and_strings_stay(clean):
         "/* a */", " "
     ).replace("// end", "")
     assert clean(C, "strip-includes")[0].startswith("#define")
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ('#define G "/tmp/*"\nint keep;/* c */\n', '#define G "/tmp/*"\nint keep;\n'),
+        ("#define A 1 // see /* this\nint keep;\n/* two */", "#define A 1 \nint keep;\n"),
+        ("int n = 1'000; // it's \\\nmore\r\n", "int n = 1'000; \r\n"),
+        (
+            '''auto s = R"x(/* " */)x"; char c = '"'; // "''',
+            """auto s = R"x(/* " */)x"; char c = '"'; """,
+        ),
+        ("#include <a//b.h>\n", "#include <a//b.h>\n"),
+    ],
+)
+def test_what_only_looks_like_a_comment_stays(clean, source, expected):
+    assert clean(source, "strip-comments", language="c++") == [expected]
+
+
+def test_no_function_is_lost_to_macros_conditions_or_old_style(clean, tmp_path):
+    source = """#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdarg.h>
+#ifdef _WIN32
+#include <windows.h>
+typedef double T;
+#else
+typedef float T;
+#endif
+#if 0
+int dead(void) { it's {
+#endif
+int table[] = {1, 2};
+char first(int n, ...) { va_list ap; va_start(ap, n); return *va_arg(ap, char *); }
+#ifndef NOPE
+T old(a, b) int a; int b; { Dl_info i; return sizeof i + table[a]; }
+#endif
+int open(void) { if (1) {
+"""
+    steps = "split-functions=context", "preprocess", "normalize-identifiers", "compile"
+    assert len(clean(source, *steps)) == 2
+    assert ledger_of(tmp_path / "d") == (3, 2, {"unbalanced braces": 1})
+    source = "#include <string>\nusing namespace std;\nnamespace n { int h() { return 1; } }\n"
+    source += "struct S { int a; S(); };\nS::S() : a{1} {}\nstring g() { n::h(); return {}; }"
+    assert len(clean(source, "split-functions=context", "compile", language="c++")) == 3
 
 
 def test_functions_come_alone_or_with_what_they_need(clean):
@@ -184,7 +230,8 @@ def test_instruction_features(tmp_path):
     # entry: icmp x, 0; br.  then: store 0; add x, 1; call g; br.  end: phi [call, 7]; ret.
     totals = {"TotalInsts": 8, "TotalBlocks": 3, "TotalFuncs": 2}
     opcodes = {"ICmp": 1, "Br": 2, "Store": 1, "Add": 1, "Call": 1, "PHI": 1, "Ret": 1}
-    assert features_of(tmp_path, [source], "instcount", "c")[1] == totals | opcodes
+    for text in (source, source.replace("int f", "static inline int f")):
+        assert features_of(tmp_path, [text], "instcount", "c")[1] == totals | opcodes
     ones = "onePred onePredOneSuc oneSuccessor twoPred twoSuccessor BB03Phi BeginPhi BBNumArgsLo "
     ones += "returnInt CriticalCount numConstOnes UncondBranches binaryConstArg"
     others = {"BBNoPhi": 2, "BranchCount": 2, "NumEdges": 3, "const32Bit": 4, "numConstZeroes": 2}

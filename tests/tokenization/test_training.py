@@ -41,7 +41,7 @@ def test_it_is_deterministic_standard_and_loses_no_character(tmp_path, kind):
         tokenizer=tmp_path / "2",
     )
     assert data.text(0) == UNSEEN and first + 3 not in [*data[0], *data[1]]
-    assert kind == "bpe" or (data[0][0], data[0][-1]) == (0, 1)
+    assert (data[0][0], data[0][-1]) == (first, first + 1)
     assert transformers.AutoTokenizer.from_pretrained(tmp_path / "2").mask_token_id == first + 3
 
 

@@ -39,6 +39,8 @@ def train_and_save(request: Request, out: Path, options: Mapping[str, Any]) -> s
     else:
         kind, listed = one_of("--kind", options["kind"], training.KINDS), options["token_list"]
         size = whole_number("--vocab-size", options["vocab_size"], minimum=264)
+        if size > 1 << 24:
+            raise UsageError("--vocab-size can be 16,777,216 at most.")
         if listed is not None and kind not in ("word", "code"):
             raise UsageError("--token-list is only for --kind word and code.")
         words = None if listed is None else training.read_token_list(Path(listed))

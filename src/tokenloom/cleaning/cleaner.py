@@ -73,7 +73,10 @@ def _sort_out(block: Block, results: Sequence[Any], step: Step) -> Block:
         else:
             after.added += len(result) - 1
             for text in result:
-                after.add(text, record, place)
+                if isinstance(text, Reject):
+                    after.dropped[text.reason] += 1
+                else:
+                    after.add(text, record, place)
     return after
 
 

@@ -7,8 +7,9 @@ from functools import cache, partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-from tokenloom.cleaning.code import compiler, syntax
+from tokenloom.cleaning.code import compiler, lexing, syntax
 from tokenloom.cleaning.code.renaming import normalize_identifiers
+from tokenloom.cleaning.code.splitting import split
 from tokenloom.cleaning.secrets import reject_secrets
 from tokenloom.cleaning.wikitext import detokenize
 from tokenloom.core.documents import Reject
@@ -71,7 +72,7 @@ class Kind(NamedTuple):
     """Whether it takes the language before its argument."""
 
 
-def _for_code(function: Callable[..., Any], tool: str, *choices: str) -> Kind:
+def _for_code(function: Callable[..., Any], tool: str | None, *choices: str) -> Kind:
     """The first choice is the default."""
 
     def call(*arguments: Any) -> Any:
@@ -83,8 +84,8 @@ def _for_code(function: Callable[..., Any], tool: str, *choices: str) -> Kind:
     def choice(name: str, value: str | None) -> str:
         return one_of(f"The value of {name}", value or choices[0], choices)
 
-    speed = 1e6 if tool == "tree-sitter" else 20e3
-    return Kind(_each(call), choice if choices else None, (tool,), speed, code=True)
+    speed = 20e3 if tool and tool.startswith("clang") else 1e6
+    return Kind(_each(call), choice if choices else None, (tool,) if tool else (), speed, code=True)
 
 
 STEPS = {
@@ -97,10 +98,10 @@ STEPS = {
     "min-chars": Kind(_each(_min_chars), _count, speed=1e9),
     "wikitext": Kind(_each(detokenize), speed=30e6),
     "reject-secrets": Kind(_each(reject_secrets), speed=10e6),
-    "strip-comments": _for_code(syntax.strip_comments, "tree-sitter"),
-    "strip-includes": _for_code(syntax.strip_includes, "tree-sitter", "all", "local"),
-    "split-functions": _for_code(partial(syntax.split, kernels=False), "tree-sitter", *_KEEP),
-    "split-kernels": _for_code(partial(syntax.split, kernels=True), "tree-sitter", *_KEEP),
+    "strip-comments": _for_code(lexing.strip_comments, None),
+    "strip-includes": _for_code(lexing.strip_includes, None, "all", "local"),
+    "split-functions": _for_code(partial(split, kernels=False), "tree-sitter", *_KEEP),
+    "split-kernels": _for_code(partial(split, kernels=True), "tree-sitter", *_KEEP),
     "normalize-identifiers": _for_code(normalize_identifiers, "tree-sitter"),
     "require-statement": _for_code(syntax.require_statement, "tree-sitter"),
     "preprocess": _for_code(compiler.preprocess, "clang"),

@@ -1,6 +1,6 @@
 """Objectives: what the model is asked to predict. The classes only hold options."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 
@@ -33,7 +33,8 @@ class _Hiding:
         self._number("probability", 1)
         self._whole("max_predictions", 1)
         self._whole("mask_id", 0)
-        ids = {whole_number("Each of spare_ids", id_, minimum=0) for id_ in self.spare_ids}
+        given = self.spare_ids if isinstance(self.spare_ids, Iterable) else [self.spare_ids]
+        ids = {whole_number("Each of spare_ids", id_, minimum=0) for id_ in given}
         object.__setattr__(self, "spare_ids", tuple(sorted(ids)))
 
     def _whole(self, name: str, least: int) -> None:

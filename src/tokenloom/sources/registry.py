@@ -17,6 +17,7 @@ from tokenloom.core.urls import is_url
 USUAL_NAME = "corpus_registry.json"
 DRIVE = "https://drive.usercontent.google.com/download?export=download&confirm=t&id="
 _BY_LENGTH = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}
+_CHECKSUMS = ("sha512", "sha256", "sha1", "md5", "checksum", "hash")
 
 
 class Entry(NamedTuple):
@@ -40,8 +41,9 @@ def look_up(source: str, registry: str | None) -> Entry | None:
             if registry and not any(sign in source for sign in "*?["):
                 raise Error(f"{source}: no such file, and {path} has only {quoted(entries)}.")
             return None
+        entry = {"url": entry} if isinstance(entry, str) else entry
         url = entry["url"].strip()
-        checksum = next(filter(None, map(entry.get, ("sha256", "checksum", "hash"))), None)
+        checksum = next(filter(None, map(entry.get, _CHECKSUMS)), None)
         checksum = checksum and checksum.rpartition(":")[2].strip().lower()
     except (ValueError, RecursionError, KeyError, TypeError, AttributeError) as error:
         raise Error(

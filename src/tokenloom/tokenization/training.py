@@ -82,9 +82,12 @@ def _spelling(tokens: list[str], pattern: str | None) -> Trained:
         engine.pre_tokenizer = splitting.Split(Regex(pattern), "isolated")
     engine.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
     engine.add_special_tokens(META)
-    engine.post_processor = processors.TemplateProcessing(
-        single="[START] $A [END]", special_tokens=[("[START]", 0), ("[END]", 1)]
-    )
+    return _framed(engine)
+
+
+def _framed(engine: Tokenizer) -> Trained:
+    ends = [(token, engine.token_to_id(token)) for token in META[:2]]
+    engine.post_processor = processors.TemplateProcessing("[START] $A [END]", None, ends)
     return engine, _config(bos="[START]", eos="[END]", pad="[PAD]")
 
 
@@ -102,7 +105,7 @@ def _bpe(texts: Sequence[str], vocab_size: int) -> Trained:
         show_progress=False,
     )
     engine.train_from_iterator(texts, trainer)
-    return engine, _config(eos="<|endoftext|>", pad="<|padding|>")
+    return _framed(engine)
 
 
 def _config(**roles: str) -> dict[str, Any]:
@@ -124,7 +127,9 @@ def read_token_list(path: Path) -> list[str]:
     """A JSON list, BenchPress's `{"opencl": {"tokens": [...]}}`, or a token on each line."""
     text = read_text(path)
     if path.suffix.lower() != ".json":
-        return [line for line in text.strip("\x1a").splitlines() if line]
+        if words := text.strip("\x1a").split():
+            return words
+        raise Error(f"{path}: lists no tokens. Write one on each line.")
     try:
         found = json.loads(text)
         for key in ("opencl", "tokens"):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from tokenloom.cleaning.code.syntax import MAX_CODE
+from tokenloom.cleaning.code.lexing import MAX_CODE
 from tokenloom.core.documents import Reject
 from tokenloom.core.errors import Error
 
@@ -30,6 +30,7 @@ _STYLE = (
     "{BasedOnStyle: Google, ColumnLimit: 0, SortIncludes: false, DerivePointerAlignment: false}"
 )
 _MARKER = re.compile(r'# \d+ ".*"((?: \d)*)')
+_RESOLVED = re.compile(r"#(define|undef) (?!_[A-Z]\w*( |$)|NDEBUG\b)")  # headers look at the others
 _OUT_OF_MEMORY = re.compile(rb"out of memory|bad_alloc|Cannot allocate")
 
 
@@ -114,12 +115,12 @@ def require_compiling(language: str, text: str) -> str:
 
 def preprocess(language: str, text: str) -> str:
     """Macros and conditions are resolved. Headers stay `#include` lines, and are not copied in."""
-    printed = clang(language, text, "-E", "-dI", failure="does not preprocess")
+    printed = clang(language, text, "-E", "-dI", "-dD", failure="does not preprocess")
     lines, depth = [], 0
     for line in printed.decode(errors="replace").split("\n"):
         if marker := _MARKER.fullmatch(line):
             depth += (" 1" in marker[1]) - (" 2" in marker[1])
-        elif not depth and line.strip():
+        elif not depth and line.strip() and not _RESOLVED.match(line):
             lines.append(line.removesuffix(" /* clang -E -dI */") + "\n")
     return "".join(lines)
 

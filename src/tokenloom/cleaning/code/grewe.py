@@ -43,10 +43,17 @@ class _Counting:
         self._language = language
         self._strides: dict[str, int | None] = {}
 
-    def visit(self, node: Node) -> None:
+    def visit(self, node: Node, *, is_read: bool = True) -> None:
         kind, inner, operator = node.get("kind"), node.get("inner", []), node.get("opcode", "")
+        if kind in ("FunctionTemplateDecl", "ClassTemplateDecl"):  # without its instantiations
+            inner = [child for child in inner if "Parm" not in child["kind"]][:1]
+        addressed = (kind, operator) == ("UnaryOperator", "&") or (
+            kind == "ParenExpr" and not is_read
+        )
         for child in inner:
-            self.visit(child)
+            self.visit(child, is_read=not addressed)
+        if not is_read:
+            return
         if kind == "VarDecl" and inner:
             self._strides[node["id"]] = self._stride(inner[0])
         elif kind in ("BinaryOperator", "CompoundAssignOperator"):
@@ -60,11 +67,12 @@ class _Counting:
         elif kind == "ArraySubscriptExpr" or (kind, operator) == ("UnaryOperator", "*"):
             self._access(node["type"]["qualType"], self._sum(inner))
         elif kind == "MemberExpr" and node.get("isArrow"):
-            self._access(inner[0]["type"]["qualType"], self._sum(inner))
+            self._access(inner[0]["type"]["qualType"].rpartition("*")[0], self._sum(inner))
 
     def _access(self, kind: str, stride: int | None) -> None:
         if kind.endswith("]"):  # a row of a table, and not yet an element
             return
+        kind = kind.rpartition("*")[2]  # where the element lies, and not what it points to
         if "__local" in kind:
             self.counts["localmem"] += 1
         elif "__global" in kind or self._language != "opencl":

@@ -4,10 +4,12 @@ Their names and order are CompilerGym's.
 """
 
 import ctypes
+import re
 from collections import Counter
 from functools import lru_cache
 from typing import Any
 
+from tokenloom.cleaning.code import lexing
 from tokenloom.cleaning.code.compiler import clang, version
 from tokenloom.core.errors import Error
 
@@ -39,6 +41,7 @@ _OPCODES = {name.lower(): name for name in INSTCOUNT} | {"cmpxchg": "AtomicCmpXc
 _BINARY = _between("Add", "Xor")
 _UNARY = {"Alloca", "Load", "FNeg", "VAArg", "ExtractValue", *_between("Trunc", "AddrSpaceCast")}
 _MEMORY = ("GetElementPtr", "Load", "Store", "Call", "Invoke", "Alloca")
+_INTERNAL = re.compile(rb"(?!template)[\w\s]*?\b(static|inline)\b")
 _BY_EDGES = {(1, 1): "onePredOneSuc", (1, 2): "onePredTwoSuc", (2, 1): "twoPredOneSuc"}
 
 
@@ -55,7 +58,8 @@ def autophase(language: str, text: str) -> list[float]:
 def _counts(language: str, text: str) -> Counter[str]:
     import llvmlite.binding as llvm
 
-    bitcode = clang(language, text, "-c", "-emit-llvm", "-O1")
+    flags = ["-c", "-emit-llvm", "-O1", *["-fgnu89-inline"] * (language != "c++")]
+    bitcode = clang(language, _all_emitted(text), *flags)
     try:
         module = llvm.parse_bitcode(bitcode, llvm.create_context())
     except RuntimeError:
@@ -79,6 +83,14 @@ def _counts(language: str, text: str) -> Counter[str]:
     counts["TotalMemInst"] = sum(counts[name] for name in _MEMORY)
     counts["testUnary"] = sum(counts[name] for name in _UNARY)
     return counts
+
+
+def _all_emitted(text: str) -> str:
+    """Left alone, clang drops each static or inline function that nothing calls."""
+    bare = lexing.skeleton(source := lexing.as_source(text))
+    starts = [item.start for item in lexing.items(bare) if item.kind == "function"]
+    marked = ((at, at, b"__attribute__((used)) ") for at in starts if _INTERNAL.match(bare, at))
+    return lexing.edited(source, marked)
 
 
 def _count_block(block: Any, counts: Counter[str]) -> list[int | None]:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from itertools import count, product
 from string import ascii_lowercase
 
-from tokenloom.cleaning.code.syntax import WORD, Node, declared_name, edited, parse, walk
+from tokenloom.cleaning.code.lexing import WORD, as_source, edited, skeleton
+from tokenloom.cleaning.code.syntax import Node, declared_name, parse, walk
 from tokenloom.core.documents import Reject
 
 _SCOPES = re.compile(
@@ -19,7 +20,7 @@ _SCOPES = re.compile(
 )
 _DECLARATIONS = re.compile("(optional_|variadic_)?(parameter_)?declaration|for_range_loop")
 _NEVER_VARIABLES = re.compile("(struct|union|enum|class)_specifier|qualified_identifier|attribute")
-_PROSE = ("comment", "string_content", "escape_sequence", "character", "number_literal")
+_LIKE_A_MACRO = re.compile(rb"[A-Z_][A-Z0-9_]{2,}")
 _RESERVED = {b"do", b"if", b"or", b"for", b"int", b"asm", b"and", b"not", b"new", b"try", b"I"}
 
 
@@ -34,15 +35,15 @@ Scope = dict[bytes, _Binding | None]
 
 
 def normalize_identifiers(language: str, text: str) -> str:
-    source, root = parse(language, text)
+    bare = skeleton(source := as_source(text))
+    root = parse(language, bare)
     if root.has_error:
         raise Reject("does not parse")
-    frozen = _within_reach_of_macros(source, root)
+    frozen = _frozen(bare, root)
     found = _resolve(root, {} if language == "c++" else _defined(root))
     uses = [(node, binding) for node, binding in found if node.text not in frozen]
-    blanked = [node for node, _ in uses] + [n for n in walk(root) if n.type in _PROSE]
-    spans = sorted((node.start_byte, node.end_byte, b" ") for node in blanked)
-    taken = _RESERVED | set(WORD.findall(edited(source, spans).encode()))
+    rest = edited(bare, ((node.start_byte, node.end_byte, b" ") for node, _ in uses)).encode()
+    taken = _RESERVED | set(re.findall(rb"\b[A-Za-z]+\b", rest))
     bindings = list(dict.fromkeys(binding for _, binding in uses))
     functions, variables = _fresh(taken, upper=True), _fresh(taken, upper=False)
     names = {
@@ -63,21 +64,41 @@ def _fresh(taken: set[bytes], *, upper: bool) -> Iterator[bytes]:
                 yield name
 
 
-def _within_reach_of_macros(source: bytes, root: Node) -> set[bytes]:
-    """Words in directives, what `##` could paste together, and arguments that are not values."""
-    frozen, odd, pasted = {b"main"}, set(), set[bytes]()
+def _frozen(source: bytes, root: Node) -> set[bytes]:
+    """Names that may not mean what scopes say.
+
+    Those are words in directives, what `##` could paste together, arguments of macros that may
+    take them as fields or text, labels in assembly, and members of local classes.
+    """
+    frozen, pasted, takes_values = {b"main"}, set[bytes](), {}
     for node in walk(root):
-        if node.type in ("preproc_def", "preproc_function_def", "preproc_call"):
+        kind, field = node.type, node.child_by_field_name
+        if kind in ("preproc_def", "preproc_function_def", "preproc_call"):
             frozen.update(WORD.findall(node.text))
-            if node.type != "preproc_call" and re.search(rb"[#.]|->", node.text[1:]):
-                odd.add(node.child_by_field_name("name").text)
             pasted.update(*re.findall(rb"(\w*)\s*##\s*(?=(\w*))", node.text))
-        elif node.type == "call_expression" and node.child_by_field_name("function").text in odd:
+            if kind != "preproc_call":
+                body = field("value").text if field("value") else b""
+                takes_values[field("name").text] = not re.search(rb"[#.]|->|\w\s*\(", body)
+        elif kind == "call_expression":
+            callee = field("function").text
+            if not takes_values.get(callee, not _LIKE_A_MACRO.fullmatch(callee)):
+                frozen.update(WORD.findall(field("arguments").text))
+        elif kind.startswith("gnu_asm") and field("symbol"):
+            frozen.add(field("symbol").text)
+        elif kind == "for_range_loop" and (name := declared_name(field("declarator"))):
+            frozen.update({name.text} & set(WORD.findall(field("right").text)))
+        elif kind == "field_declaration_list" and b"{" in node.text[1:] and _is_local(node):
             frozen.update(WORD.findall(node.text))
     if fragments := tuple(pasted - {b""}):
         words = set(WORD.findall(source))
         frozen.update(w for w in words if w.startswith(fragments) or w.endswith(fragments))
     return frozen
+
+
+def _is_local(node: Node) -> bool:
+    while node and node.type != "compound_statement":
+        node = node.parent
+    return node is not None
 
 
 def _declarators(node: Node) -> Iterator[tuple[Node, bool]]:
