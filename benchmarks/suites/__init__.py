@@ -3,6 +3,7 @@
 from benchmarks.suites import (
     build,
     chat,
+    checking,
     cluster,
     loader,
     memory,
@@ -27,5 +28,6 @@ SUITES = {
     "objectives": objectives.measure,
     "remote": remote.measure,
     "cluster": cluster.measure,
+    "check": checking.measure,
     "scale": scale.measure,
 }

@@ -12,7 +12,7 @@ of `formats.tfrecord`. The rest is internal, and may change.
 
 __version__ = "0.1.0"
 
-from tokenloom.api import build, clean, convert, open, train_tokenizer, write
+from tokenloom.api import build, check, clean, convert, open, report, train_tokenizer, write
 from tokenloom.core.documents import Origin, Reject
 from tokenloom.core.errors import Error
 from tokenloom.loading.blocks import BlockShuffle
@@ -44,9 +44,11 @@ __all__ = [
     "Reject",
     "Span",
     "build",
+    "check",
     "clean",
     "convert",
     "open",
+    "report",
     "train_tokenizer",
     "write",
 ]

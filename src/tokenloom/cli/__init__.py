@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from tokenloom import __version__
-from tokenloom.cli import building, converting, inspecting
+from tokenloom.cli import building, converting, examining, inspecting
 from tokenloom.core.errors import Error, OutOfRange, UsageError, printable
 
 app = typer.Typer(
@@ -28,6 +28,9 @@ for command in (
     converting.convert,
     inspecting.info,
     inspecting.show,
+    examining.check,
+    examining.report,
+    examining.trace,
     converting.create_tfrecords,
 ):
     app.command()(command)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from tokenloom import api
+from tokenloom.api.building import build_with_summary, clean_with_summary
 from tokenloom.cli import options as shared
 
 
@@ -91,7 +92,7 @@ def build(
 
     Run it again to finish an interrupted build, or after the files have changed.
     """
-    _run(api.build_with_summary, **locals())
+    _run(build_with_summary, **locals())
 
 
 def clean(
@@ -120,7 +121,7 @@ def clean(
 
     Each record keeps its origin. Reruns work as for build.
     """
-    _run(api.clean_with_summary, **locals())
+    _run(clean_with_summary, **locals())
 
 
 def train_tokenizer(

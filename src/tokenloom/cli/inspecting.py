@@ -7,7 +7,7 @@ import numpy as np
 from typer import Argument, Option
 
 from tokenloom.cli import options as shared
-from tokenloom.cli.terminal import marked, runs
+from tokenloom.cli.terminal import excerpt
 from tokenloom.core.errors import printable, whole_number
 from tokenloom.core.wording import count, table
 from tokenloom.store import describe
@@ -45,9 +45,7 @@ def show(
     ] = None,
     split: shared.Split = "train",
     ids: Annotated[bool, Option("--ids", help="Print token ids in place of text.")] = False,
-    limit: Annotated[
-        int, Option(metavar="N", help="Characters or ids to print of each; 0 for all.")
-    ] = 2000,
+    limit: shared.Limit = 2000,
     tokenizer: shared.ItsTokenizer = None,
     dtype: shared.Dtype = None,
     eos_id: shared.EosId = None,
@@ -59,10 +57,13 @@ def show(
     """
     limit = whole_number("--limit", limit, minimum=0)
     dataset = shared.opened(locals())
-    has_text = dataset.vocab_size is not None
+    stored, has_text = inside(dataset), dataset.vocab_size is not None
     for number in index or range(min(3, len(dataset))):
-        tokens, origin = dataset[number], dataset.origin(number)
-        learned = inside(dataset).learned(inside(dataset).checked(number))
+        origin = dataset.origin(number)
+        start, stop = stored.ends.borders(at := stored.checked(number), at + 1).tolist()
+        head = start, stop if as_json or not limit else min(stop, start + 4 * limit + 1)
+        tokens, weights = stored.tokens.read(*head), stored.columns.get("weights")
+        learned = weights.read(*head) != 0 if weights else np.zeros(len(tokens), bool)
         if as_json:
             text = dataset.text(number) if has_text else None
             entry = {
@@ -71,19 +72,8 @@ def show(
                 "text": text,
                 "ids": tokens.tolist(),
             }
-            shared.print_json(
-                entry if learned is None else entry | {"supervised": learned.tolist()}
-            )
+            shared.print_json(entry | {"supervised": learned.tolist()} if weights else entry)
             continue
-        print(f"--- document {number}: {origin}, {count(len(tokens), 'token')}")
-        if learned is None:
-            learned = np.zeros(len(tokens), bool)
-        shown = tokens[: limit * 4 or None]  # a flat file may be one document of a billion
-        decode = decoder(dataset, keep_ends=bool(learned.any())) if has_text and not ids else None
-        parts = list(runs(decode, shown[: limit or None] if decode is None else shown, learned))
-        left = limit if limit and decode else sum(len(text) for text, _ in parts)
-        cut = len(tokens) > (len(shown) if decode else limit or len(tokens))
-        for text, supervised in parts:
-            print(marked(text[:left], supervised) if left else "", end="")
-            cut, left = cut or len(text) > left, max(left - len(text), 0)
-        print("\n[more follows; --limit 0 prints all]" * cut)
+        print(f"--- document {number}: {origin}, {count(stop - start, 'token')}")
+        decode = decoder(dataset, keep_ends=bool(weights)) if has_text and not ids else None
+        print(excerpt(decode, tokens, learned, limit))

@@ -22,6 +22,7 @@ Dtype = Annotated[
 EosId = Annotated[
     int | None, Option(metavar="ID", help="Ends each document, in data without boundaries.")
 ]
+Limit = Annotated[int, Option(metavar="N", help="Characters or ids to print of each; 0 for all.")]
 Seed = Annotated[int, Option(metavar="N", help="Decides everything that is random.")]
 Out = Annotated[
     str, Option(metavar="DIR", help="A new or empty folder, or one that this command wrote before.")

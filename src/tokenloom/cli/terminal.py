@@ -12,7 +12,17 @@ from tokenloom.core.errors import printable
 from tokenloom.store.dataset import Decode
 
 
-def runs(decode: Decode | None, ids: Any, learned: Any) -> Iterator[tuple[str, bool]]:
+def excerpt(decode: Decode | None, ids: Any, learned: Any, limit: int) -> str:
+    """The first `limit` characters, or ids if there is no way to decode. 0 means all."""
+    shown = ids[: (limit * 4 if decode else limit) or None]
+    left, cut, parts = limit if decode and limit else sys.maxsize, len(shown) < len(ids), []
+    for text, supervised in _runs(decode, shown, learned):
+        parts += [_marked(text[:left], supervised)] * bool(left)
+        cut, left = cut or len(text) > left, max(left - len(text), 0)
+    return "".join(parts) + "\n[more follows; --limit 0 prints all]" * cut
+
+
+def _runs(decode: Decode | None, ids: Any, learned: Any) -> Iterator[tuple[str, bool]]:
     """The text, or else the ids, in stretches that are supervised or not."""
     decode = decode or (lambda ids: " ".join(map(str, ids)))
     edges = [0, *(np.flatnonzero(np.diff(learned[: len(ids)])) + 1).tolist(), len(ids)]
@@ -23,7 +33,7 @@ def runs(decode: Decode | None, ids: Any, learned: Any) -> Iterator[tuple[str, b
         yield text[len(start) :] if text.startswith(start) else decode(own), bool(learned[low])
 
 
-def marked(text: str, learned: bool) -> str:
+def _marked(text: str, learned: bool) -> str:
     """Supervised text is green in a terminal, and in ⟦ ⟧ elsewhere."""
     if not learned:
         return printable(text)

@@ -87,6 +87,7 @@ class InPlace(Stored):
             columns={"weights": COLUMNS["weights"]} if any(p.weights for p in parts) else {},
         )
         super().__init__(location, manifest)
+        self.has_boundaries = any(part.ends.file or part.kind == "rows" for part in parts)
 
     @cached_property
     def tokens(self) -> Column:
@@ -177,12 +178,15 @@ class Recut(Stored):
     def identity(self) -> str:
         return digest(self._base.identity, self._eos_id)
 
+    def checksums(self) -> dict[str, str]:
+        return self._base.checksums()
+
     def origin(self, document: int) -> Origin:
         """In a file that had no boundaries, the record counts the documents."""
         base = self._base
         holder = int(base.ends.find(self.ends.borders(document, document))[0])
         origin = base.origin(holder)
-        if base.documents > len(base.shards):
+        if base.has_boundaries:
             return origin
         first = int(self.ends.find(base.ends.borders(holder, holder))[0])
         return Origin(origin.file, document - first + 1, origin.member)

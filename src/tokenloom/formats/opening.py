@@ -22,7 +22,10 @@ _SPARE = 8
 """Ids past the vocabulary that are no sign of a wrong tokenizer: trainers add padding there."""
 
 
-def open_any(paths: Sequence[str], split: str, tokenizer: Any, dtype: Any, eos_id: Any) -> Stored:
+def open_any(
+    paths: Sequence[str], split: str, tokenizer: Any, dtype: Any, eos_id: Any, *, wary: bool = True
+) -> Stored:
+    """If it is `wary`, a sample of the ids must fit the tokenizer."""
     if dtype is not None:
         name = getattr(dtype, "__name__", None) or str(dtype)
         dtype = np.dtype(one_of("dtype", name, _DTYPES)).newbyteorder("<")
@@ -49,7 +52,7 @@ def open_any(paths: Sequence[str], split: str, tokenizer: Any, dtype: Any, eos_i
     if eos_id is not None:
         stored = Recut(stored, whole_number("eos_id", eos_id, minimum=0))
     if tokenizer is not None:
-        _adopt(stored, tokenizer, eos_id)
+        _adopt(stored, tokenizer, eos_id, wary)
     stored.split = split
     return stored
 
@@ -92,13 +95,13 @@ def _module(kind: str) -> Any:
     return importlib.import_module(f"tokenloom.formats.{kind}")
 
 
-def _adopt(stored: Stored, source: Any, eos_id: int | None) -> None:
+def _adopt(stored: Stored, source: Any, eos_id: int | None, wary: bool) -> None:
     from tokenloom.building.tokenizing import describe
     from tokenloom.tokenization.tokenizer import load_tokenizer
 
     tokenizer = load_tokenizer(source, eos=eos_id, strict=False)
     stored.adopt(describe(tokenizer), tokenizer.definition)
-    ids = sample(stored.tokens)
+    ids = sample(stored.tokens) if wary else np.zeros(0)
     if len(wrong := ids[(ids < 0) | (ids >= tokenizer.vocab_size + _SPARE)]):
         raise Error(
             f"{stored.location} has the id {wrong[0]}, but {tokenizer.name} has only "

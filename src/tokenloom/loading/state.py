@@ -43,6 +43,9 @@ class State(Struct):
     weights: list[tuple[int, dict[str, int]]]
     sources: dict[str, SourceState]
     features: dict[str, Any] | bool = True
+    epochs: int | None = None
+    """With `drop_last` only a hint, for tracing: `rows` decides whether a state loads."""
+    drop_last: bool = False
 
 
 def capture(stream: Stream, step: int, remembered: Mapping[str, SourceState]) -> State:
@@ -69,6 +72,8 @@ def capture(stream: Stream, step: int, remembered: Mapping[str, SourceState]) ->
         features=stream.features
         if isinstance(stream.features, bool)
         else _options(stream.features),
+        epochs=stream.epochs,
+        drop_last=stream.drop_last,
         pad_id=stream.pad_id,
         global_batch_size=stream.schedule.sizes,
         weights=stream.schedule.weights,

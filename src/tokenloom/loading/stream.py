@@ -96,6 +96,7 @@ class Stream:
             tokens = np.diff(self.corpus.token_bases).tolist()
             self.shuffler = Blocks(names, self.rows.counts, self.seed, blocks, tokens)
         total = self._total_rows(epochs, drop_last)
+        self.epochs, self.drop_last = epochs and int(epochs), bool(drop_last)
         basis = self.schedule, self.seq_len, self.seed, total
         self.order = Order(*basis)
         if isinstance(self.packing, Bucketed):

@@ -66,6 +66,11 @@ class Native(Stored):
             file, record = unit.files[slot], record + unit.first_record - 1
         return Origin(file, record, member)
 
+    def checksums(self) -> dict[str, str]:
+        names = [shard.file(role) for shard in self.shards for role in shard.files]
+        names += [info.file] if (info := self.manifest.tokenizer) and not self._definition else []
+        return {f"{self.folder}/{name}": name.split("/")[1].split(".")[0] for name in names}
+
     def read_whole(self, name: str, expected: str) -> bytes:
         path = f"{self.folder}/{name}"
         if is_url(path):

@@ -17,9 +17,13 @@ from tokenloom.store.column import Column
 from tokenloom.store.ends import Ends
 from tokenloom.store.manifest import Ledger, Manifest, Split, TokenizerInfo
 
+_PIECE = 1 << 23
+
 
 class Stored(ABC):
     """Data of other formats has a manifest too, which is made up when it is opened."""
+
+    has_boundaries = True
 
     def __init__(self, location: str, manifest: Manifest, split: str = "train") -> None:
         self.location, self.manifest, self.split = location, manifest, split
@@ -85,10 +89,14 @@ class Stored(ABC):
             )
         return index % self.documents
 
-    def learned(self, document: int) -> Any:
-        """Which of its tokens have a weight above 0. None if the data has no weights."""
-        start, stop = self.ends.borders(document, document + 1).tolist()
-        return self.columns["weights"].read(start, stop) != 0 if "weights" in self.columns else None
+    def checksums(self) -> dict[str, str]:
+        """By path, of every file that has one."""
+        return {}
+
+    def pieces(self, edges: Indices) -> Iterator[tuple[int, Any]]:
+        """The tokens of a run, with where they start. Only a huge document takes several."""
+        for start in range(edges[0], edges[-1], _PIECE):
+            yield start, self.tokens.read(start, min(start + _PIECE, edges[-1]))
 
     def runs(
         self, first: int = 0, stop: int | None = None, tokens: int = 1 << 21
@@ -159,6 +167,9 @@ class Joined(Stored):
     @property
     def identity(self) -> str:
         return digest([part.identity for part in self._parts])
+
+    def checksums(self) -> dict[str, str]:
+        return {path: sum_ for part in self._parts for path, sum_ in part.checksums().items()}
 
     def origin(self, document: int) -> Origin:
         number = int(np.searchsorted(self._firsts, document, "right")) - 1

@@ -1,7 +1,4 @@
-"""The public functions: they check options and wire the packages together.
-
-The building half is imported when it is used, so that a training job loads little but NumPy.
-"""
+"""The functions that read sources."""
 
 import os
 import sys
@@ -10,93 +7,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from tokenloom.api.arguments import PathLike, local_path, location_of, some
+from tokenloom.api.tokens import open
 from tokenloom.core.errors import UsageError, one_of, printable, whole_number
-from tokenloom.core.inputs import look_up
 from tokenloom.core.urls import hide, is_url, is_web
-from tokenloom.store.dataset import Dataset, Decode, inside
-from tokenloom.store.manifest import MANIFEST
-from tokenloom.store.native import Native
+from tokenloom.store.dataset import Dataset
 
 if TYPE_CHECKING:
     from tokenloom.building.build import Request
     from tokenloom.building.summary import Summary
 
-PathLike = str | os.PathLike[str]
 Globs = str | Iterable[str]
 Step = str | Callable[[str], Any]
 Steps = Step | Iterable[Step]
-
-
-def open(
-    path: PathLike | Iterable[PathLike],
-    *,
-    split: str = "train",
-    tokenizer: Any = None,
-    dtype: Any = None,
-    eos_id: int | None = None,
-) -> Dataset:
-    """Open a dataset of ours, which reads only its manifest, or another tool's tokens.
-
-    Args:
-        path: A folder, file, glob or URL, or a list of them. docs/formats.md lists the formats.
-        split: "train" or "val".
-        tokenizer: As for `build`, for data that has none. It gives `text` and the padding id.
-        dtype: The tokens' type, such as "uint16", for a file that does not say.
-        eos_id: End a document after each of these, for data without boundaries.
-    """
-    several = isinstance(path, Iterable) and not isinstance(path, str | bytes)
-    given: Any = path if several else [path]
-    if not (paths := [_location(item, "The dataset") for item in given]):
-        raise UsageError("The list of paths is empty. Does your glob match anything?")
-    options = {"tokenizer": tokenizer, "dtype": dtype, "eos_id": eos_id}
-    options = {name: value for name, value in options.items() if value is not None}
-    if len(paths) == 1 and not options and look_up(f"{paths[0]}/{MANIFEST}"):
-        return Dataset(Native(paths[0], split), _decoder)
-    from tokenloom.formats.opening import open_any
-
-    stored = open_any(paths, split, tokenizer, dtype, eos_id)
-    if dtype is not None:
-        options["dtype"] = np.dtype(dtype).name
-    stored.opened_with = {
-        name: value if isinstance(value, int) else os.fspath(value)
-        for name, value in options.items()
-        if isinstance(value, str | int | os.PathLike)
-    }
-    return Dataset(stored, _decoder)
-
-
-def convert(
-    data: Dataset | PathLike,
-    out: PathLike,
-    *,
-    to: str,
-    seq_len: int | None = None,
-    shuffle: bool = False,
-    seed: int = 0,
-    name: str | None = None,
-    records_per_file: int = 100_000,
-    compression: str | None = None,
-    overwrite: bool = False,
-) -> dict[str, Any]:
-    """Write tokens in another format, in constant memory. Returns counts, and the files' paths.
-
-    Args:
-        data: A dataset, or what `open` takes.
-        out: A folder for "tokenloom" and "tfrecord", the common start of the two files for
-            "megatron", and the file for "tok16", "tok32", "npz" and "llmc".
-        seq_len: Cut the token stream into rows of `seq_len + 1`, in place of whole documents.
-        shuffle, seed: Shuffle the documents or rows.
-        name, records_per_file, compression: For TFRecords. The name is by default the folder's.
-        overwrite: Replace files of an earlier conversion.
-    """
-    options = locals()
-    from tokenloom.formats.converting import Conversion
-
-    stored = inside(data if isinstance(data, Dataset) else open(data))
-    options["out"] = _path(out, "--out")
-    return Conversion(**_some(options, *Conversion.__dataclass_fields__)).run(stored)
 
 
 def build(
@@ -269,10 +192,10 @@ def train_tokenizer(
     options = locals()
     from tokenloom.building.vocabulary import train_and_save
 
-    line = train_and_save(_request(options), _path(out, "--out"), options)
+    line = train_and_save(_request(options), local_path(out, "--out"), options)
     if not quiet:
         print(printable(line), file=sys.stderr)
-    return _path(out, "--out")
+    return local_path(out, "--out")
 
 
 def _request(options: dict[str, Any]) -> "Request":
@@ -283,65 +206,22 @@ def _request(options: dict[str, Any]) -> "Request":
     from tokenloom.sources.options import ReadOptions
 
     workers, registry = options.get("workers"), options["registry"]
-    registry = None if registry is None else str(_path(registry, "--registry"))
-    reading = ReadOptions(**_some(options, *ReadOptions.__dataclass_fields__))
+    registry = None if registry is None else str(local_path(registry, "--registry"))
+    reading = ReadOptions(**some(options, *ReadOptions.__dataclass_fields__))
     cleaner = Cleaner(options["clean"], language_of(options["language"], reading.include))
     sources, scratch = _sources(options["sources"]), options.get("scratch")
     return Request(
         sources=[fetched(source, registry, quiet=options["quiet"]) for source in sources],
-        out=_location(options["out"], "--out").rstrip("/") or "/",
+        out=location_of(options["out"], "--out").rstrip("/") or "/",
         reading=reading,
         cleaner=cleaner,
         skip_bad=one_of("--on-error", options["on_error"], ("stop", "skip")) == "skip",
         workers=None if workers is None else whole_number("--workers", workers, minimum=1),
         prune=options.get("prune", False),
         part=None if options.get("part") is None else Part.parse(options["part"]),
-        scratch=scratch and os.path.abspath(_path(scratch, "--scratch")),
-        **_some(options, "quiet", "executor", "ray_address"),
+        scratch=scratch and os.path.abspath(local_path(scratch, "--scratch")),
+        **some(options, "quiet", "executor", "ray_address"),
     )
-
-
-def _some(options: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {name: options[name] for name in names if name in options}
-
-
-def write(
-    documents: Iterable[Any], out: PathLike, *, tokenizer: Any = None, dtype: Any = None
-) -> Dataset:
-    """Store token ids that you already have, exactly as given, in constant memory.
-
-    Args:
-        documents: Each is a sequence of ids, or a dict with "ids" and any of "weights" and
-            "token_type_ids" (a value for each token) and "features" (one vector).
-        out: A new or empty folder, or a dataset to replace.
-        tokenizer: As for `build`. It is recorded, for `text` and for checks; nothing is added.
-        dtype: "uint16" or "uint32". By default the narrower, if the ids fit.
-    """
-    from tokenloom.building.from_ids import write_ids
-    from tokenloom.tokenization.tokenizer import load_tokenizer
-
-    loaded = None if tokenizer is None else load_tokenizer(tokenizer, strict=False)
-    write_ids(documents, _location(out, "out"), loaded, dtype)
-    return open(out)
-
-
-def _decoder(definition: str, bos: int | None, eos: int | None) -> Decode:
-    from tokenloom.tokenization.tokenizer import make_decoder
-
-    return make_decoder(definition, bos, eos)
-
-
-def _location(path: Any, what: str) -> str:
-    """A local path, or a URL without its credentials."""
-    if not isinstance(path, str | os.PathLike) or not str(path) or "\0" in str(path):
-        raise UsageError(f"{what} must be a path, not {path!r}.")
-    return os.path.expanduser(hide(os.fspath(path)))
-
-
-def _path(path: Any, what: str) -> Path:
-    if is_url(location := _location(path, what)):
-        raise UsageError(f"{what} must be a local path, not a URL.")
-    return Path(location)
 
 
 def _sources(sources: Any) -> list[str]:

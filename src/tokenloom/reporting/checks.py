@@ -1,0 +1,117 @@
+"""`check`: one pass over the files for their checksums, and one over the documents."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tokenloom.core.arrays import Indices, borders
+from tokenloom.core.errors import Error, UsageError
+from tokenloom.core.hashing import checksum_of
+from tokenloom.core.inputs import look_up
+from tokenloom.core.threads import in_threads
+from tokenloom.reporting.findings import Findings, Verdict, address
+from tokenloom.reporting.twins import Twins
+from tokenloom.store.stored import Stored
+
+_MAX_ID = 2**31 - 1
+
+
+def check(splits: Sequence[Stored], against: Sequence[Stored], *, checksums_only: bool) -> Verdict:
+    findings, left_out = Findings(), []
+    infos = {i.fingerprint: i.name for s in (*splits, *against) if (i := s.manifest.tokenizer)}
+    if len(infos) > 1:
+        raise UsageError(f"Ids of {' and '.join(infos.values())} cannot be compared. Use one.")
+    if not (files := {path: sum_ for s in splits for path, sum_ in s.checksums().items()}):
+        left_out.append("checksums, which this format lacks")
+    faults = list(filter(None, in_threads(_fault_of, files.items(), 4)))
+    findings.add("damaged files", len(faults), ({"text": fault} for fault in faults))
+    if faults or checksums_only:
+        left_out.append("the documents")
+    else:
+        if not splits[0].manifest.tokenizer:
+            left_out.append("the vocabulary, BOS and EOS, which need --tokenizer")
+        with Twins(splits, against) as twins:
+            try:
+                for number, stored in enumerate(splits):
+                    _check_documents(stored, findings, twins, number)
+            except Error as error:
+                findings.add("broken structure", 1, [{"text": str(error)}])
+            else:
+                twins.compare(findings)
+    listed = findings.listed()
+    return Verdict(
+        damaged=any(found["severity"] == "damage" for found in listed),
+        findings=listed,
+        not_checked=left_out,
+        documents=sum(stored.documents for stored in splits),
+        tokens=sum(stored.num_tokens for stored in splits),
+    )
+
+
+def _fault_of(entry: tuple[str, str]) -> str | None:
+    path, expected = entry
+    if not (file := look_up(path)):
+        return f"{path}: missing"
+    found = checksum_of(file.chunks(0, file.size, 1 << 18))
+    return None if found == expected else f"{path}: its checksum is {found}, not {expected}"
+
+
+def _check_documents(stored: Stored, findings: Findings, twins: Twins, number: int) -> None:
+    if not stored.has_boundaries:
+        findings.add("no document boundaries", stored.documents, [address(stored, 0)])
+    for first, edges in stored.runs():
+        twins.add(number, first, edges, ids := _check_ids(stored, first, edges, findings))
+        faults = _framing(stored, edges, ids) if stored.has_boundaries else iter(())
+        for name, wrong in (*faults, ("nothing to learn", _learned(stored, edges, ids) == 0)):
+            documents = first + np.flatnonzero(wrong)
+            findings.add(name, len(documents), (address(stored, d) for d in map(int, documents)))
+
+
+def _check_ids(stored: Stored, first: int, edges: Indices, findings: Findings) -> Any:
+    """Returns the ids, or None if they are one document that is too long to hold."""
+    info, ids, wrong = stored.manifest.tokenizer, None, dict[int, int]()
+    highest = info.vocab_size - 1 if info else _MAX_ID
+    for start, ids in stored.pieces(edges):
+        if ids.max(initial=0) > highest or ids.min(initial=0) < 0:
+            places = np.flatnonzero((ids < 0) | (ids > np.uint64(highest)))
+            owners = first + np.searchsorted(edges, start + places, "right") - 1
+            wrong |= dict(zip(owners.tolist(), ids[places].tolist(), strict=True))
+    notes = (address(stored, d, f"id {id_}, not 0 to {highest}") for d, id_ in wrong.items())
+    findings.add("ids outside the vocabulary", len(wrong), notes)
+    return ids if ids is not None and len(ids) == edges[-1] - edges[0] else None
+
+
+def _at(stored: Stored, edges: Indices, ids: Any, place: int) -> Indices:
+    """Each document's id at `place`, which counts from its end if negative. -1 if it has none."""
+    has = np.diff(edges) > (place if place >= 0 else -place - 1)
+    places, found = (edges[:-1] if place >= 0 else edges[1:])[has] + place, np.full(len(has), -1)
+    ones = np.ones_like(places)
+    found[has] = stored.tokens.read_runs(places, ones) if ids is None else ids[places - edges[0]]
+    return found
+
+
+def _framing(stored: Stored, edges: Indices, ids: Any) -> Iterator[tuple[str, Any]]:
+    info, kind = stored.manifest.tokenizer, stored.manifest.kind
+    eos = stored.opened_with.get("eos_id", info.eos_id if info else None)
+    for name, id_, place in (("BOS", info.bos_id if info else None, 0), ("EOS", eos, -1)):
+        if id_ is not None and kind != "rows":
+            there = _at(stored, edges, ids, place) == id_
+            yield f"doubled {name}", there & (_at(stored, edges, ids, 1 + 3 * place) == id_)
+            if kind == "text":
+                yield f"missing {name}", ~there
+    if kind == "conversations" and info and ids is not None:
+        ends = np.isin(ids, [*info.special.values(), -1 if eos is None else eos])
+        yield (
+            "missing EOS",
+            (_learned(stored, edges, ids, ends) == 0) & (_learned(stored, edges, ids) > 0),
+        )
+
+
+def _learned(stored: Stored, edges: Indices, ids: Any, among: Any = True) -> Any:
+    """How many tokens of each document are targets."""
+    if "weights" not in stored.columns or ids is None:
+        return np.maximum(np.diff(edges) - 1, 0)
+    before = borders((stored.columns["weights"].read(edges[0], edges[-1]) != 0) & among)
+    starts, stops = edges[:-1] - edges[0], edges[1:] - edges[0]
+    return before[stops] - before[np.minimum(starts + 1, stops)]

@@ -1,0 +1,116 @@
+"""The report as one HTML page, which loads nothing and runs nothing."""
+
+import io
+from collections.abc import Callable, Iterator
+from importlib import resources
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from tokenloom.core.errors import UsageError, printable
+
+_BLUE, _ORANGE = "#2f6fb0", "#d9822b"
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "tokenloom",
+    "text.parse_math": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+Numbers = dict[str, Any]
+
+
+def plotting() -> Any:
+    try:
+        import matplotlib.figure
+        import matplotlib.ticker
+    except ImportError:
+        raise UsageError("The page needs matplotlib: pip install matplotlib") from None
+    return matplotlib
+
+
+def render(numbers: Numbers) -> str:
+    source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {"number": "{:,}".format, "share": "{:.1%}".format, "seen": printable}
+    charts = {name: _svg(draw, numbers, size) for name, draw, size in _charts(numbers)}
+    return environment.from_string(source).render(numbers, charts=charts)
+
+
+def _charts(numbers: Numbers) -> Iterator[tuple[str, Callable[[Any, Numbers], None], Any]]:
+    usual = 5.2, 2.7
+    yield from (("lengths", _lengths, usual), ("cumulative", _cumulative, usual))
+    yield "frequencies", _frequencies, usual
+    if varying := _varying(numbers):
+        yield "features", _features, (10.4, 0.8 + 0.22 * len(varying))
+    if numbers["hiding"]:
+        yield from (("holes", _holes, usual), ("positions", _positions, usual))
+
+
+def _svg(draw: Callable[[Any, Numbers], None], numbers: Numbers, size: Any) -> str:
+    with (matplotlib := plotting()).rc_context(_STYLE):
+        figure = matplotlib.figure.Figure(size, layout="constrained")
+        draw(axes := figure.add_subplot(), numbers)
+        for axis in (axes.xaxis, axes.yaxis):
+            if axis.get_scale() != "linear":
+                axis.set_major_formatter("{x:,.0f}")
+                axis.set_minor_formatter("")
+        figure.savefig(out := io.StringIO(), format="svg", metadata=dict.fromkeys(_METADATA))
+    return "<svg" + out.getvalue().partition("<svg")[2]
+
+
+_METADATA = ("Date", "Creator", "Format", "Type")
+
+
+def _by_length(axes: Any, numbers: Numbers) -> Any:
+    axes.set_xscale("log", base=2)
+    axes.set_xlabel("tokens in a document")
+    return np.maximum(numbers["lengths"]["edges"], 0.7)
+
+
+def _lengths(axes: Any, numbers: Numbers) -> None:
+    axes.stairs(numbers["lengths"]["documents"], _by_length(axes, numbers), fill=True, color=_BLUE)
+    axes.set_ylabel("documents")
+
+
+def _cumulative(axes: Any, numbers: Numbers) -> None:
+    edges = _by_length(axes, numbers)
+    for name, color in (("documents", _BLUE), ("tokens", _ORANGE)):
+        shares = np.cumsum([0, *numbers["lengths"][name]]) / numbers[name]
+        axes.plot(edges, 100 * shares, color=color, label=name)
+    axes.axvline(numbers["seq_len"], color="gray", linestyle=":", label="seq_len")
+    axes.set_ylabel("% in shorter documents")
+    axes.legend(frameon=False)
+
+
+def _frequencies(axes: Any, numbers: Numbers) -> None:
+    axes.loglog(numbers["vocabulary"]["ranks"], numbers["vocabulary"]["counts"], color=_BLUE)
+    axes.set(xlabel="rank of a token", ylabel="uses")
+
+
+def _varying(numbers: Numbers) -> dict[str, list[float]]:
+    found = {name: feature["quantiles"] for name, feature in numbers["features"].items()}
+    return dict([(name, q) for name, q in found.items() if q[0] or q[-1]][:200])
+
+
+def _features(axes: Any, numbers: Numbers) -> None:
+    boxes = [
+        dict(zip(("whislo", "q1", "med", "q3", "whishi"), q[1:-1], strict=True))
+        | {"fliers": [q[0], q[-1]], "label": printable(name)}
+        for name, q in reversed(_varying(numbers).items())
+    ]
+    axes.bxp(boxes, orientation="horizontal", flierprops={"markersize": 3})
+    axes.set_xscale("symlog", linthresh=1)
+
+
+def _holes(axes: Any, numbers: Numbers) -> None:
+    counts = numbers["hiding"]["lengths"]
+    axes.stairs(counts, np.arange(len(counts) + 1) - 0.5, fill=True, color=_BLUE)
+    axes.set(xlabel="tokens hidden in one place", ylabel="places")
+
+
+def _positions(axes: Any, numbers: Numbers) -> None:
+    axes.stairs(numbers["hiding"]["positions"], np.linspace(0, 100, 21), fill=True, color=_BLUE)
+    axes.set(xlabel="% of the way through the row", ylabel="places")

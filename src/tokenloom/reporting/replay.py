@@ -1,0 +1,102 @@
+"""From a saved state back to its loader, and to what the model saw."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokenloom.core.errors import Error, OutOfRange, UsageError, naming, one_of, quoted
+from tokenloom.loading import state as states
+from tokenloom.loading.blocks import BlockShuffle
+from tokenloom.loading.features import FeatureTokens
+from tokenloom.loading.loader import Loader
+from tokenloom.loading.mix import Mix
+from tokenloom.loading.objectives import Causal, Holes, Masked
+from tokenloom.loading.packing import PACKINGS
+from tokenloom.loading.state import State
+from tokenloom.store.dataset import Dataset, inside
+
+_OTHERS: tuple[Any, ...] = (Causal, Masked, Holes, BlockShuffle, FeatureTokens)
+_KINDS: dict[str, Any] = {**PACKINGS, **{kind._name: kind for kind in _OTHERS}}
+
+
+def read_state(path: str) -> State:
+    """It may also be one value of a larger JSON object."""
+    with naming(path, "read"):
+        data = Path(path).read_bytes()
+    try:
+        saved = json.loads(data)
+    except (ValueError, RecursionError):
+        raise Error(
+            f"{path}: not JSON. Save it with json.dump(loader.state_dict(), file)."
+        ) from None
+    inner = saved.values() if isinstance(saved, dict) else ()
+    nested = [v for v in inner if isinstance(v, dict) and v.keys() & {"order_version", "tokenloom"}]
+    return states.from_dict(
+        nested[0] if len(nested) == 1 and "order_version" not in saved else saved
+    )
+
+
+def open_sources(
+    state: State, moved: Mapping[str, str], open_: Callable[..., Dataset]
+) -> dict[str, Dataset]:
+    for name in moved:
+        one_of("The NAME in --data", name, state.sources)
+    sources = {}
+    for name, was in state.sources.items():
+        options = {
+            k: v for k, v in was.opened_with.items() if k in ("tokenizer", "dtype", "eos_id")
+        }
+        remedy = f"If it has moved, pass --data {name}=PATH."
+        try:
+            sources[name] = open_(moved.get(name, was.path), split=was.split, **options)
+        except Error as error:
+            raise Error(f"{error} {remedy}") from None
+        if (now := inside(sources[name])).fingerprint != was.fingerprint:
+            raise Error(f'{now.location} has other tokens than "{name}" had in this run. {remedy}')
+    return sources
+
+
+def loader_of(state: State, sources: Mapping[str, Dataset]) -> Loader:
+    """It has the whole global batch."""
+
+    def made(saved: Any, **more: Any) -> Any:
+        if not isinstance(saved, dict):
+            return saved
+        try:
+            return _KINDS[saved["name"]](**{k: v for k, v in saved.items() if k != "name"}, **more)
+        except (KeyError, TypeError):
+            raise UsageError(f"The state has the unknown setting {quoted([saved])}.") from None
+
+    overflows = {source.overflow for source in state.sources.values()} - {None}
+    weights: Any = {step: dict.fromkeys(sources, 0) | stage for step, stage in state.weights}
+    return Loader(
+        Mix(sources, weights=weights),
+        seq_len=state.seq_len,
+        global_batch_size=dict(state.global_batch_size),
+        seed=state.seed,
+        rank=0,
+        world_size=1,
+        epochs=state.epochs,
+        drop_last=state.drop_last,
+        shuffle=made(state.shuffle),
+        packing=made(state.packing, **{"overflow": overflows.pop()} if len(overflows) == 1 else {}),
+        objective=made(state.objective),
+        features=made(state.features),
+        pad_id=state.pad_id,
+    )
+
+
+def seen(loader: Loader, step: int, row: int | None) -> Iterator[dict[str, Any]]:
+    """Each span, with its inputs and targets as they were delivered."""
+    batch, rows = loader.batch(step), loader.trace(step)
+    if row is not None and not 0 <= row < len(rows):
+        raise OutOfRange(f"There is no row {row}: step {step:,} has {len(rows):,}, counted from 0.")
+    for number in range(len(rows)) if row is None else [row]:
+        for segment, span in enumerate(rows[number], 1):
+            mine = np.flatnonzero(batch["segment_ids"][number] == segment)
+            columns = {key: batch[key][number, mine].tolist() for key in ("input_ids", "targets")}
+            yield {"row": number, **asdict(span), **columns}

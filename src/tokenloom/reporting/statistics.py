@@ -1,0 +1,180 @@
+"""The numbers of a report. Counts take one pass over all tokens; the rest comes from samples."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tokenloom.core.arrays import Indices
+from tokenloom.core.errors import Error
+from tokenloom.core.hashing import key_of
+from tokenloom.loading.loader import Loader
+from tokenloom.loading.objectives import Holes, Masked
+from tokenloom.loading.packing.documents import BestFit, Bucketed, Padded
+from tokenloom.loading.permutation import permute
+from tokenloom.store import describe
+from tokenloom.store.dataset import Dataset, Decode, decoder, inside
+from tokenloom.store.stored import Stored
+
+SAMPLE = 4000
+_SHOWN, _SHOWN_TOKENS, _DECODED_TOKENS = 6, 300, 4096
+_MAX_ID = 1 << 24
+_LENGTHS = np.unique(np.append(0, np.ceil(2 ** (np.arange(4 * 56) / 4)).astype(np.int64)))
+_ALONE: dict[str, Any] = {"rank": 0, "world_size": 1, "features": False}
+
+
+def statistics(data: Dataset, seq_len: int, objective: Masked | Holes | None) -> dict[str, Any]:
+    stored = inside(data)
+    if not stored.num_tokens:
+        raise Error(f"{stored.location} ({stored.split}) holds no tokens.")
+    decode = decoder(data, keep_ends=True) if data.vocab_size else None
+    sample = _sample(stored.documents)
+    facts = describe.facts(stored.manifest)
+    return {
+        "location": stored.location,
+        "split": stored.split,
+        "documents": stored.documents,
+        "tokens": stored.num_tokens,
+        **{name: facts[name] for name in ("kind", "tokenizer", "ledger", "files", "splits")},
+        "hiding": objective and _hiding(data, seq_len, objective),
+        **_counts(stored, decode),
+        "sampled": len(sample),
+        "by_file": _by_file(data, np.sort(sample)) if decode else [],
+        "features": dict(_features(data, sample)),
+        "seq_len": seq_len,
+        "packings": list(_packings(data, seq_len)),
+        "samples": [_shown(stored, int(number), decode) for number in sample[:_SHOWN]],
+    }
+
+
+def _sample(count: int) -> Indices:
+    numbers = np.arange(min(count, SAMPLE))
+    keys = np.full(len(numbers), key_of("report"), np.uint64)
+    return permute(numbers, np.full_like(numbers, count), keys)
+
+
+def _head(stored: Stored, document: int, tokens: int) -> tuple[int, int]:
+    start, stop = stored.ends.borders(document, document + 1).tolist()
+    return start, min(stop, start + tokens)
+
+
+def _counts(stored: Stored, decode: Decode | None) -> dict[str, Any]:
+    documents, tokens = np.zeros((2, len(_LENGTHS)), np.int64)
+    vocab_size = stored.manifest.tokenizer.vocab_size if stored.manifest.tokenizer else 0
+    uses, supervised, longest = np.zeros(vocab_size, np.int64), 0, 0
+    for _, edges in stored.runs():
+        bins = np.searchsorted(_LENGTHS, lengths := np.diff(edges), "right") - 1
+        np.add.at(documents, bins, 1)
+        np.add.at(tokens, bins, lengths)
+        longest = max(longest, int(lengths.max()))
+        for start, ids in stored.pieces(edges):
+            if ids.min() < 0 or ids.max() >= _MAX_ID:
+                raise Error(f"{stored.location} has ids of no vocabulary. Run `tokenloom check`.")
+            found = np.bincount(ids.astype(np.int64), minlength=len(uses))
+            found[: len(uses)] += uses
+            uses = found
+            if weights := stored.columns.get("weights"):
+                supervised += int(np.count_nonzero(weights.read(start, start + len(ids))))
+    low, high = np.flatnonzero(documents)[[0, -1]]
+    ranked = np.argsort(-uses, kind="stable")[: np.count_nonzero(uses)]
+    ranks = np.unique(np.geomspace(1, len(ranked), 200).round().astype(int))
+    common = [
+        {"id": id_, "text": decode and decode([id_]), "count": int(uses[id_])}
+        for id_ in ranked[:20].tolist()
+    ]
+    return {
+        "lengths": {
+            "mean": stored.num_tokens / stored.documents,
+            "longest": longest,
+            "edges": _LENGTHS[low : high + 2].tolist(),
+            "documents": documents[low : high + 1].tolist(),
+            "tokens": tokens[low : high + 1].tolist(),
+        },
+        "vocabulary": {
+            "size": vocab_size or None,
+            "used": len(ranked),
+            "ranks": ranks.tolist(),
+            "counts": uses[ranked[ranks - 1]].tolist(),
+            "most_common": common,
+        },
+        "supervised_share": supervised / stored.num_tokens if "weights" in stored.columns else None,
+    }
+
+
+def _by_file(data: Dataset, sample: Indices) -> list[dict[str, Any]]:
+    """The files with the most sampled tokens. Bytes are those of the decoded text."""
+    stored, decode = inside(data), decoder(data)
+    tokens, sizes = Counter[str | None](), Counter[str | None]()
+    for document in sample.tolist():
+        ids = stored.tokens.read(*_head(stored, document, _DECODED_TOKENS)).tolist()
+        tokens[file := stored.origin(document).file] += len(ids)
+        sizes[file] += len(decode(ids).encode())
+    return [
+        {"file": file, "tokens": count, "bytes_per_token": sizes[file] / count}
+        for file, count in tokens.most_common(25)
+        if count
+    ]
+
+
+def _features(data: Dataset, sample: Indices) -> Iterator[tuple[str, dict[str, Any]]]:
+    stored = inside(data)
+    if "features" not in stored.columns:
+        return
+    width = stored.manifest.columns["features"].width
+    values = stored.columns["features"].read_runs(sample * width, np.full_like(sample, width))
+    names = data.feature_names or list(map(str, range(width)))
+    for name, column in zip(names, values.reshape(-1, width).T.astype(float), strict=True):
+        quantiles = np.quantile(column, [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1]).tolist()
+        yield name, {"mean": float(column.mean()), "quantiles": quantiles}
+
+
+def _packings(data: Dataset, seq_len: int) -> Iterator[dict[str, Any]]:
+    choices: list[Any] = ["concat", "random"]
+    choices += [BestFit(overflow=overflow) for overflow in ("split", "truncate", "drop")]
+    for packing in [*choices, Padded(overflow="split"), Bucketed(overflow="split")]:
+        told: dict[str, Any] = {"packing": getattr(packing, "_name", packing)}
+        told["overflow"] = getattr(packing, "overflow", None)
+        try:
+            loader = Loader(data, seq_len=seq_len, global_batch_size=32, packing=packing, **_ALONE)
+        except Error as error:
+            if "gives no rows" not in str(error):
+                raise
+            yield told | {"rows": 0, "padding_share": 0.0, "lost_targets": None}
+            continue
+        (source,) = (summary := loader.summary())["sources"].values()
+        lost = sum(dropped["targets"] for dropped in source["dropped"].values())
+        rows, padding = source["rows_per_epoch"], summary["padding_share"]
+        yield told | {"rows": rows, "padding_share": padding, "lost_targets": lost}
+
+
+def _hiding(data: Dataset, seq_len: int, objective: Masked | Holes) -> dict[str, Any]:
+    """On a sample of rows of one document each."""
+    rows = max(1, min(SAMPLE, (1 << 22) // seq_len))
+    options = {"seq_len": seq_len, "global_batch_size": rows, "objective": objective, **_ALONE}
+    batch = Loader(data, packing=Padded(overflow="split"), **options).batch(0)
+    lengths = batch.get("hole_lengths", np.where(batch["targets"] >= 0, 1, -1))
+    row, column = np.nonzero(lengths >= 0)
+    places = column / np.count_nonzero(batch["segment_ids"], axis=1)[row]
+    return {
+        "objective": objective._name,
+        "rows": rows,
+        "lengths": np.bincount(lengths[row, column]).tolist(),
+        "positions": np.histogram(places, 20, (0, 1))[0].tolist(),
+    }
+
+
+def _shown(stored: Stored, document: int, decode: Decode | None) -> dict[str, Any]:
+    """A piece is a token, or the few that make up one character."""
+    ids = stored.tokens.read(*(head := _head(stored, document, _SHOWN_TOKENS))).tolist()
+    weights = stored.columns["weights"].read(*head) if "weights" in stored.columns else None
+    pieces, first, done = [], 0, 0
+    for stop in range(1, len(ids) + 1):
+        text = decode(ids[:stop]) if decode else "".join(f" {id_}" for id_ in ids[:stop])
+        if not text.endswith("\ufffd") or stop - first >= 4 or stop == len(ids):
+            learned = None if weights is None else bool(weights[first:stop].any())
+            pieces.append({"ids": ids[first:stop], "text": text[done:], "supervised": learned})
+            first, done = stop, len(text)
+    length = int(np.diff(stored.ends.borders(document, document + 1))[0])
+    origin = str(stored.origin(document))
+    return {"document": document, "origin": origin, "tokens": length, "pieces": pieces}

@@ -1,0 +1,106 @@
+import json
+
+import numpy as np
+import pytest
+
+import tokenloom as tl
+from tests.formats.test_opening import KINDS, save
+from tests.support import EOS, build, cli, jsonl, manifest_of, put
+from tokenloom.reporting import twins
+from tokenloom.store import stored
+
+
+def found(data, **options):
+    verdict = tl.check(data, **options)
+    assert json.loads(json.dumps(verdict)) == verdict
+    return {
+        finding["name"]: (finding["count"], [e.get("document") for e in finding["examples"]])
+        for finding in verdict["findings"]
+    }
+
+
+def test_sound_data_has_no_findings_and_warnings_fail_only_if_strict(tmp_path):
+    build(put(tmp_path / "a.jsonl", jsonl("abcdefgh")), tmp_path / "d", val_fraction=0.4)
+    assert cli("check", tmp_path / "d", "--strict").stdout.endswith("16 tokens: nothing found.\n")
+    build(put(tmp_path / "a.jsonl", jsonl("aba")), tmp_path / "d")
+    done = cli("check", tmp_path / "d")
+    assert (done.returncode, cli("check", tmp_path / "d", "--strict").returncode) == (0, 1)
+    assert (
+        "(a.jsonl, record 3): equals train document 0 (a.jsonl, record 1)\n  Remove" in done.stdout
+    )
+
+
+def test_damage_to_any_file_is_named_and_exits_1(tmp_path):
+    build(
+        put(tmp_path / "a.jsonl", jsonl(["a" * 40_000, *"bcdef"])), tmp_path / "d", val_fraction=0.4
+    )
+    for path in [*tmp_path.glob("d/shards/*"), *tmp_path.glob("d/tokenizer/*")]:
+        whole = path.read_bytes()
+        for damaged in (whole[:-1], whole[:-1] + bytes([whole[-1] ^ 1])):
+            path.write_bytes(damaged)
+            assert path.name in str(tl.check(tmp_path / "d"))
+        path.write_bytes(whole)
+    path.unlink()
+    done = cli("check", tmp_path / "d", "--json")
+    assert done.returncode == 1 and json.loads(done.stdout)["damaged"]
+
+
+def test_a_manifest_or_index_that_does_not_fit_its_files_is_broken_structure(tmp_path):
+    tl.write([[1, 2], [3, 4]], tmp_path / "d")
+    manifest = manifest_of(tmp_path / "d")
+    manifest["splits"]["train"]["shards"][0]["tokens"] = 3
+    put(tmp_path / "d/manifest.json", json.dumps(manifest))
+    path, _ = save("ds", tmp_path / "f")
+    put(tmp_path / "f/a.ds.index", np.int64([6, 4, 38, 41]).tobytes())
+    assert list(found(tmp_path / "d")) == list(found(path)) == ["broken structure"]
+
+
+def test_wrong_ids_frames_and_masks(tmp_path):
+    start, end = 0, 2
+    documents = [
+        [start, 9, end],
+        [9, 8, end],
+        [start, start, 7, end],
+        [start, 6],
+        [start, 5, end, end],
+    ]
+    tl.write([*documents, [start, 60_000, end]] + [[start, 3, end]] * 2000, tmp_path / "d")
+    findings = found(tmp_path / "d", tokenizer="FacebookAI/roberta-base")
+    assert findings == {
+        "ids outside the vocabulary": (1, [5]),
+        "missing BOS": (1, [1]),
+        "doubled BOS": (1, [2]),
+        "missing EOS": (1, [3]),
+        "doubled EOS": (1, [4]),
+        "duplicates": (1999, [7, 8, 9]),
+    }
+    masks = [{"ids": [n, 2, EOS], "weights": w} for n, w in enumerate([[1, 0, 0], [0, 0, 1]])]
+    assert found(tl.write(masks, tmp_path / "d")) == {"nothing to learn": (1, [0])}
+
+
+def test_a_template_that_never_ends_a_reply_is_a_missing_eos(tmp_path):
+    template = put(tmp_path / "t", "{% for m in messages %}{{ m.content }}.{% endfor %}")
+    path = put(tmp_path / "a.json", '[{"prompt": "a", "completion": "b"}]')
+    assert found(build(path, tmp_path / "d", chat_template=template)) == {"missing EOS": (1, [0])}
+
+
+def test_overlap_between_splits_and_with_other_data_in_bounded_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr(twins, "BUCKET", 2)
+    put(tmp_path / "d/train.tok16", np.uint16([1, EOS, 2, EOS, 3, 4, EOS]).tobytes())
+    put(tmp_path / "d/val.tok32", np.int32([5, EOS, 2, EOS]).tobytes())
+    other = tl.write([[9], [3, 4]], tmp_path / "other")
+    assert found(tmp_path / "d", eos_id=EOS, tokenizer="bytes", against=other) == {
+        "overlap between splits": (1, [1]),
+        "overlap with the other data": (1, [2]),
+    }
+    assert found(tmp_path / "d/val.tok32", eos_id=EOS) == {}
+    monkeypatch.setattr(stored, "_PIECE", 2)
+    assert found(tl.write([[1, 2, 3, EOS]], tmp_path / "e", tokenizer="bytes")) == {}
+    assert found(tmp_path / "d/train.tok16") == {"no document boundaries": (1, [0])}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_format_can_be_checked(tmp_path, kind):
+    path, options = save(kind, tmp_path)
+    assert found(path, **options) == {}
+    assert found(path, **options, tokenizer="gpt2")["ids outside the vocabulary"] == (1, [3])

@@ -1,0 +1,72 @@
+import json
+import os
+import shutil
+import subprocess
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+
+import tokenloom as tl
+from tests.support import build, cli, jsonl, put, require
+
+MARKUP = "</span></p><script>document.title = 'ran'</script><img src=x> $a_b$ {{ 1 }} \x1b[2J é"
+TEXTS = ["a" * 5, "é" * 20, MARKUP, ""]
+
+
+@pytest.fixture
+def data(tmp_path):
+    put(tmp_path / "in/<b>x.jsonl", jsonl(TEXTS[:1]))
+    put(tmp_path / "in/y.jsonl", jsonl(TEXTS[1:]))
+    tokenizer = tl.train_tokenizer([], tmp_path / "t", base="bytes", quiet=True)
+    return build(tmp_path / "in", tmp_path / "d", tokenizer=tokenizer)
+
+
+def test_the_numbers_are_those_of_the_text(data, tmp_path):
+    flags = "--json", "--seq-len", 16, "--objective", "holes", "--max-length", 3
+    numbers = json.loads(cli("report", tmp_path / "d", *flags).stdout)
+    lengths = [len(text.encode()) + 1 for text in TEXTS[:3]]
+    assert numbers["ledger"]["dropped"] == {"empty": 1}
+    edges = numbers["lengths"]["edges"]
+    assert numbers["lengths"]["documents"] == [
+        sum(low <= length < high for length in lengths) for low, high in pairwise(edges)
+    ]
+    uses = Counter("".join(TEXTS).encode())
+    assert numbers["vocabulary"]["used"] == len(uses) + 1
+    assert numbers["vocabulary"]["most_common"][0]["count"] == max(uses.values())
+    assert numbers["by_file"][1] == {"file": "<b>x.jsonl", "tokens": 6, "bytes_per_token": 5 / 6}
+    packings = {(row["packing"], row["overflow"]): row for row in numbers["packings"]}
+    assert packings["best_fit", "truncate"]["lost_targets"] == sum(n - 17 for n in lengths[1:])
+    rows = sum(-(-(length - 1) // 16) for length in lengths)
+    assert packings["padded", "split"]["padding_share"] == pytest.approx(
+        1 - (sum(lengths) - 3) / (16 * rows), abs=1e-4
+    )
+    assert len(numbers["hiding"]["lengths"]) == 4
+    assert sum(numbers["hiding"]["lengths"]) == sum(numbers["hiding"]["positions"])
+    shown = {"".join(piece["text"] for piece in s["pieces"]) for s in numbers["samples"]}
+    assert shown == {f"{text}<|endoftext|>" for text in TEXTS[:3]}
+
+
+def test_weights_and_features_without_a_tokenizer(tmp_path):
+    documents = [
+        {"ids": [1, 2, 3, n], "weights": [0, 0, 0, 1], "features": [n, 0]} for n in range(5)
+    ]
+    numbers = tl.report(tl.write(documents, tmp_path / "d"), tmp_path / "r.html", seq_len=2)
+    assert (numbers["supervised_share"], numbers["features"]["0"]["quantiles"][3]) == (0.25, 2)
+    page = (tmp_path / "r.html").read_text()
+    assert (page.count("<svg"), page.count('class="on"')) == (4, 5)
+
+
+@pytest.mark.slow
+def test_in_chromium_the_page_is_whole_and_text_stays_text(data, tmp_path):
+    require(browser := shutil.which("chromium"), "Chromium is not installed")
+    tl.report(data, page := tmp_path / "r.html", seq_len=16, objective=tl.Masked())
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+    flags += ["--disable-background-networking", "--disable-component-update"]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'browser'}"]
+    flags += ["--no-sandbox"] * (os.geteuid() == 0)
+    command = [browser, *flags, "--dump-dom", page.as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    assert "<title>d: tokenloom report</title>" in dom and dom.count("<svg") == 5
+    assert "&lt;b&gt;x.jsonl" in dom and "\x1b" not in dom
+    assert not any(f"<{tag}" in dom for tag in ("script", "img", "b>", "link", "iframe"))
