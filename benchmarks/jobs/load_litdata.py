@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from litdata import StreamingDataLoader, StreamingDataset, TokensLoader
-from litdata.streaming import Cache
+from litdata.streaming import Cache, downloader
 
 from benchmarks.jobs.timing import ROWS, SEQ_LEN, time_batches
 
@@ -43,6 +43,7 @@ def read(folder: str) -> None:
 def epoch(url: str, cache: str, workers: str) -> None:
     """One pass over remote chunks, from a cold cache."""
     torch.set_num_threads(1)
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # it has no option for loopback
     started = time.perf_counter()
     dataset = StreamingDataset(
         url,

@@ -46,7 +46,7 @@ def measure(bench: Bench) -> Iterator[Result]:
         def speed(workers: int | None) -> float:
             proxy.reset(delay=DELAY)
             with bench.fresh_folder() as cache:
-                env = {"AWS_ENDPOINT_URL": proxy.url, "AWS_ALLOW_HTTP": "true", "HOME": str(cache)}
+                env = {"AWS_ENDPOINT_URL": proxy.url, "HOME": str(cache)}
                 env |= {"TOKENLOOM_CACHE": str(cache), "TOKENLOOM_CACHE_SIZE": str(tokens // 5)}
                 if workers is None:
                     output = job(sys.executable, "epoch", "s3://bench/ours", env=env).output

@@ -104,3 +104,22 @@ def test_every_format_can_be_checked(tmp_path, kind):
     path, options = save(kind, tmp_path)
     assert found(path, **options) == {}
     assert found(path, **options, tokenizer="gpt2")["ids outside the vocabulary"] == (1, [3])
+
+
+def test_other_data_is_cut_into_documents_or_refused_and_never_passed_unseen(tmp_path):
+    data = tl.write([[1, EOS], [2, 3, EOS]], tmp_path / "d", tokenizer="bytes")
+    flat = put(tmp_path / "other.bin", np.uint16([9, EOS, 2, 3, EOS, 7]).tobytes())
+    tl.convert(data, tmp_path / "rows", to="tfrecord", seq_len=2)
+    leak = "overlap with the other data"
+    assert found(data, against=flat, dtype="uint16") == {leak: (1, [1])}
+    assert found(data, against=tmp_path / "rows") == {leak: (1, [0])}
+    assert "that cross from one row" in str(tl.check(data, against=tmp_path / "rows"))
+    assert "same tokenizer" in str(tl.check(data, against=flat, dtype="uint16"))
+    with pytest.raises(tl.Error, match="no documents to compare"):
+        tl.check(flat, against=data, dtype="uint16")
+    with pytest.raises(tl.Error, match="holds rows"):
+        tl.check(tmp_path / "rows", against=data)
+    with pytest.raises(tl.Error, match="cannot be compared"):
+        tl.check(data, against=tl.write([[1]], tmp_path / "e", tokenizer="gpt2"))
+    with pytest.raises(tl.Error, match="has no checksums"):
+        tl.check(flat, dtype="uint16", checksums_only=True)

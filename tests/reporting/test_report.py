@@ -70,3 +70,12 @@ def test_in_chromium_the_page_is_whole_and_text_stays_text(data, tmp_path):
     assert "<title>d: tokenloom report</title>" in dom and dom.count("<svg") == 5
     assert "&lt;b&gt;x.jsonl" in dom and "\x1b" not in dom
     assert not any(f"<{tag}" in dom for tag in ("script", "img", "b>", "link", "iframe"))
+
+
+def test_objectives_need_no_tokens_of_their_own_and_their_options_need_them(tmp_path):
+    data = tl.write([range(1, 101)], tmp_path / "d")
+    hidden = tl.report(data, seq_len=100, objective=tl.Masked(probability=0.2))["hiding"]
+    assert hidden["lengths"] == [0, 20 * hidden["rows"]]
+    assert len(tl.report(data, seq_len=100, objective=tl.Holes())["hiding"]["lengths"]) == 9
+    done = cli("report", tmp_path / "d", "--json", "--max-length", 3)
+    assert done.returncode == 2 and "--max-length needs --objective holes" in done.stderr

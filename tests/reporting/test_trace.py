@@ -48,6 +48,20 @@ def test_a_state_alone_brings_back_its_loader(data, tmp_path, options):
     sizes = {"seq_len": 4, "global_batch_size": {0: 2, 1: 3}}
     loader = tl.Loader(data if "epochs" in options else mix, **sizes, **options)
     state = replay.read_state(put(tmp_path / "s.json", json.dumps(loader.state_dict())))
-    again = replay.loader_of(state, replay.open_sources(state, {}, tl.open))
+    again = replay.loader_of(state, replay.open_sources(state, [], tl.open))
     for step in range(4):
         assert again.batch(step)["targets"].tolist() == loader.batch(step)["targets"].tolist()
+
+
+def test_data_from_a_list_and_a_relative_tokenizer_come_back_in_another_folder(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    tl.train_tokenizer([], "t", base="bytes", quiet=True)
+    paths = [put(tmp_path / f"x={n}.tok16", bytes([97 + n, 0] * 2)) for n in range(2)]
+    data = tl.open([path.name for path in paths], tokenizer="t")
+    loader = tl.Loader(data, seq_len=3, global_batch_size=1)
+    state = put(tmp_path / "s.json", json.dumps(loader.state_dict()))
+    for flags in ([], ["--data", paths[0], "--data", f"default={paths[1]}"]):
+        told = cli("trace", state, "--step", 0, *flags, cwd="/").stdout
+        assert told.splitlines()[1::2] == ["aa", "b"]

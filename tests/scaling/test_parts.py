@@ -36,7 +36,9 @@ def test_a_plain_rerun_reads_only_what_is_missing_and_mends_damage(corpus, tmp_p
     assert (len(read), dataset_of(tmp_path / "d")) == (7, dataset_of(tmp_path / "whole"))
 
 
-def test_parts_with_other_settings_versions_or_input_never_mix(corpus, tmp_path, monkeypatch):
+def test_parts_with_other_settings_versions_or_input_never_mix(
+    corpus, tmp_path, monkeypatch, capsys
+):
     assert build(corpus, tmp_path / "d", part="0/2", clean="ftfy") is None
     assert build(corpus, tmp_path / "d", part="1/2") is None
     with monkeypatch.context() as patch:
@@ -44,6 +46,9 @@ def test_parts_with_other_settings_versions_or_input_never_mix(corpus, tmp_path,
         assert build(corpus, tmp_path / "d", part="1/2", clean="ftfy") is None
     put(corpus / "0.jsonl", jsonl(["1" * 100]))
     assert build(corpus, tmp_path / "d", part="0/2") is None
+    build(corpus, tmp_path / "d", part="0/3", quiet=False)
+    told = capsys.readouterr().err
+    assert "of 12 units done" in told and "parts that had other settings" in told
     with pytest.raises(tl.Error, match="counts from 0"):
         build(corpus, tmp_path / "d", part="2/2")
 

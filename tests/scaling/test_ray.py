@@ -24,7 +24,7 @@ def step(text):
 options = dict(tokenizer="bytes", clean=step, quiet=True)
 tl.build("in", "local", **options)
 os.environ["ON_RAY"] = os.path.abspath("seen")
-node = dict(num_cpus=1, object_store_memory=80 << 20, node_ip_address="127.0.0.1")
+node = dict(num_cpus=1, object_store_memory=80 << 24, node_ip_address="127.0.0.1")
 quiet = contextlib.ExitStack()
 quiet.enter_context(on_ray.without_reporting())
 cluster = Cluster(initialize_head=True, head_node_args=node | dict(include_dashboard=False))
@@ -34,7 +34,7 @@ def kill_halfway():
     while len(os.listdir("seen")) < 2:
         time.sleep(0.05)
     cluster.remove_node(second, allow_graceful=False)
-    print(len(list(pathlib.Path("ray").glob("receipts/*"))), flush=True)
+    pathlib.Path("killed_after").write_text(str(len(list(pathlib.Path("ray").glob("receipts/*")))))
 
 threading.Thread(target=kill_halfway, daemon=True).start()
 try:
@@ -46,12 +46,12 @@ finally:
 
 
 def test_two_nodes_of_which_one_is_killed_give_a_local_builds_bytes(tmp_path):
-    for number in range(20):
+    for number in range(24):
         put(tmp_path / f"in/{number}.jsonl", jsonl([f"text {number}"]))
     (tmp_path / "seen").mkdir()
     done = python(TWO_NODES, cwd=tmp_path, env=os.environ | ON_LOOPBACK)
     assert done.returncode == 0, done.stderr
-    assert int(done.stdout.split()[0]) < 20
+    assert int((tmp_path / "killed_after").read_text()) < 20
     assert dataset_of(tmp_path / "ray") == dataset_of(tmp_path / "local")
 
 

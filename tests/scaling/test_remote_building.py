@@ -50,7 +50,9 @@ def test_through_faults_a_bucket_gets_the_bytes_of_a_local_build(
     assert texts_of(build(f"{bucket}/in/**/*.gz", tmp_path / "d")) == ["new"]
 
 
-def test_parts_commit_in_a_bucket_and_a_lost_shard_is_rebuilt(server, bucket, upload, monkeypatch):
+def test_parts_commit_in_a_bucket_and_a_lost_or_damaged_shard_is_rebuilt(
+    server, bucket, upload, monkeypatch
+):
     monkeypatch.setattr(plan, "GROUP_BYTES", 2)
     for letter in "abc":
         upload(f"in/{letter}.txt", letter.encode())
@@ -60,6 +62,8 @@ def test_parts_commit_in_a_bucket_and_a_lost_shard_is_rebuilt(server, bucket, up
     assert texts_of(build(f"{bucket}/in", f"{bucket}/out", part="0/2")) == ["a", "b", "c"]
     lost = next(url for url in remote.listing(f"{bucket}/out") if url.endswith(".tokens"))
     remote.call(lost, "remove", "rm_file")
+    assert texts_of(build(f"{bucket}/in", f"{bucket}/out")) == ["a", "b", "c"]
+    remote.call(lost, "write", "pipe_file", remote.read(lost)[::-1])
     assert texts_of(build(f"{bucket}/in", f"{bucket}/out")) == ["a", "b", "c"]
     with pytest.raises(tl.Error, match="holds other things"):
         build(f"{bucket}/in/a.txt", bucket)
@@ -103,3 +107,27 @@ def test_credentials_in_a_url_are_used_and_never_shown(
     state = tl.Loader(tl.open(f"{private}/out"), seq_len=2, global_batch_size=1).state_dict()
     told = [state, contents(tmp_path / "d"), *((run.stdout, run.stderr) for run in runs)]
     assert "testing" not in str(told) and "Signature" not in str(told)
+
+
+def test_wrong_bytes_on_the_way_reach_no_dataset_and_count_as_no_damage(
+    server, bucket, upload, tmp_path
+):
+    url = upload("a.txt", b"abcdefgh")
+    in_shards = 0
+    for turn in range(3):
+        server.reset(only="a.txt", wrong=3)
+        server.seen["wrong"] = turn + 1
+        assert texts_of(build(url, f"{bucket}/{turn}")) == ["abcdefgh"]
+        server.reset(only="shards", wrong=7)
+        server.seen["wrong"] = turn + 1
+        assert not tl.check(f"{bucket}/{turn}")["damaged"]
+        in_shards += server.made["wrong"]
+    assert in_shards
+
+
+@pytest.mark.parametrize("server", ["moto"], indirect=True)  # SeaweedFS would make the bucket
+def test_a_missing_bucket_is_named(bucket, tmp_path):
+    with pytest.raises(tl.Error, match="no such dataset or object"):
+        tl.open("s3://absent/d")
+    with pytest.raises(tl.Error, match=r"s3://absent/d.*no such bucket"):
+        build(put(tmp_path / "a.txt", "a"), "s3://absent/d")

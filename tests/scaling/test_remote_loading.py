@@ -13,6 +13,7 @@ from tests.formats.test_opening import DOCUMENTS, lists, save
 from tests.loading.support import take
 from tests.support import contents, python
 from tokenloom.compat.gptj import TFRecordNewInputs
+from tokenloom.core import remote, s3_ranges
 from tokenloom.formats import tfrecord
 from tokenloom.store import writer
 
@@ -23,6 +24,15 @@ import sys, tokenloom as tl
 options = dict(seq_len=512, global_batch_size=16, epochs=1, shuffle="block")
 loader = tl.Loader(tl.open(sys.argv[1]), rank=int(sys.argv[2]), world_size=2, **options)
 print(sum(int(batch["input_ids"].sum()) for batch in loader))
+"""
+FORK = """
+import os, sys, tokenloom as tl
+(data := tl.open(sys.argv[1]))[0]
+if os.fork():
+    os.wait()
+else:
+    print(data[-1].sum(), flush=True)
+    os._exit(0)
 """
 
 
@@ -86,7 +96,7 @@ def test_ranks_share_one_cache_and_neither_a_kill_nor_damage_spoils_it(
         sums = list(ranks.map(lambda rank: int(python(EPOCH, url, rank).stdout), range(2)))
     assert sum(sums) == sum(int(ids.sum()) for ids in local[1]) - int(local[1][-1][-1])
     assert server.bytes_of(".tokens") < 1.1 * 2 * local[1].num_tokens
-    (path,) = tmp_path.glob("cache/pages/*.sets")
+    (path,) = tmp_path.glob("cache/pages/*.ring")
     with open(path, "r+b") as file:
         file.seek(-1000, os.SEEK_END)
         file.write(b"damage")
@@ -121,3 +131,10 @@ def test_gptj_streams_remote_records(server, upload, tmp_path):
     index = upload("x.index", upload("a.tfrecords", (tmp_path / "a").read_bytes()).encode())
     server.reset(busy=3)
     assert TFRecordNewInputs(index, (4,), 1).get_samples()[:, 0].tolist() == [0, 1, 2, 3]
+
+
+def test_the_shortcut_gives_the_bytes_and_a_forked_child_does_without_it(local, url):
+    path = next(local[0].glob("shards/*.tokens"))
+    place = remote.connect(f"{url}/shards/{path.name}")
+    assert s3_ranges.try_range(*place, 10, 20) == path.read_bytes()[10:20]
+    assert python(FORK, url).stdout == f"{local[1][-1].sum()}\n"

@@ -105,7 +105,7 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "start"), [("a.txt", ""), ("a.jsonl", '"'), ("a.json", '["')])
 def test_an_endless_document_is_refused_quickly_in_bounded_memory(tmp_path, name, start):
-    frames = zstd.compress(start.encode()) + zstd.compress(b"a " * (1 << 23)) * 10_000  # 168 GB
+    frames = zstd.compress(start.encode()) + zstd.compress(b"a " * (1 << 23)) * 100_000  # 1.7 TB
     done = python(PEAK, put(tmp_path / name, frames), tmp_path / "d", "bytes", "auto")
     message, kilobytes = done.stdout.splitlines()
     assert "over 512 MiB, which is the limit" in message

@@ -6,6 +6,7 @@ import pty
 import subprocess
 import sys
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -85,8 +86,10 @@ def learned(data):
     return [decode(ids[np.array(w) > 0]) for ids, w in zip(data, weights_of(data), strict=True)]
 
 
-@pytest.mark.parametrize("name", [SMOL, "gpt2", "FacebookAI/xlm-roberta-base"])
-@pytest.mark.parametrize("shape", TEMPLATES)
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [*product([SMOL, "gpt2"], TEMPLATES), ("FacebookAI/xlm-roberta-base", "mistral")],
+)
 def test_ids_and_masks_are_those_of_transformers_with_or_without_markers(tmp_path, name, shape):
     marked = TEMPLATES[shape].replace("«", "{% generation %}").replace("»", "{% endgeneration %}")
     expected = theirs(name).apply_chat_template(

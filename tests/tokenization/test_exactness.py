@@ -201,7 +201,7 @@ def test_a_fast_engine_that_goes_wrong_stops_the_build(monkeypatch, tmp_path):
 
 
 def test_ids_stay_the_same_when_the_fast_engine_is_renewed(monkeypatch):
-    monkeypatch.setattr(fast, "_MAX_GROWTH", -1)
+    monkeypatch.setattr(fast, "_MAX_GROWTH", float("-inf"))
     engine = fast.Fast(load_tokenizer("gpt2"))
     first = engine._engine
     assert [ids.tolist() for ids in engine.encode(["one two"])] == [[505, 734]]

@@ -23,7 +23,8 @@ def check(
 ) -> dict[str, Any]:
     """Look for faults. The result has "damaged" and "findings", is JSON-safe, and prints well.
 
-    A path stands for all its splits. `tokenizer`, `dtype` and `eos_id` are `open`'s, for `data`.
+    A path stands for all its splits. `tokenizer`, `dtype` and `eos_id` are `open`'s, for `data`,
+    and also for `against` where that needs them.
 
     Args:
         against: Other data, such as a benchmark, whose documents should not be in `data`.
@@ -32,8 +33,19 @@ def check(
     from tokenloom.reporting import checks
 
     splits = _splits(data, tokenizer=tokenizer, dtype=dtype, eos_id=eos_id)
-    others = [] if against is None else _splits(against)
+    others = [] if against is None else _comparable(against, splits[0], dtype)
     return checks.check(splits, others, checksums_only=checksums_only)
+
+
+def _comparable(other: Dataset | PathLike, own: Stored, dtype: Any) -> list[Stored]:
+    try:
+        splits, dtype = _splits(other), None
+    except UsageError:
+        splits = _splits(other, dtype=dtype)
+    uncut = not splits[0].has_boundaries or splits[0].manifest.kind == "rows" != own.manifest.kind
+    if uncut and own.eos_id is not None:
+        return _splits(other, dtype=dtype, eos_id=own.eos_id)
+    return splits
 
 
 def _splits(data: Dataset | PathLike, **options: Any) -> list[Stored]:

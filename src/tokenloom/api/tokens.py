@@ -8,10 +8,13 @@ import numpy as np
 
 from tokenloom.api.arguments import PathLike, local_path, location_of, some
 from tokenloom.core.errors import UsageError
-from tokenloom.core.inputs import look_up
+from tokenloom.core.inputs import absolute, look_up
 from tokenloom.store.dataset import Dataset, Decode, inside
 from tokenloom.store.manifest import MANIFEST
 from tokenloom.store.native import Native
+
+_REMEMBERED_PATHS = 64
+"""A loader's state has them, for tracing, and must stay small."""
 
 
 def open(
@@ -48,11 +51,15 @@ def opened(path: Any, split: str, *, wary: bool = True, **given_options: Any) ->
     stored = open_any(paths, split, tokenizer, dtype, eos_id, wary=wary)
     if dtype is not None:
         options["dtype"] = np.dtype(dtype).name
+    if isinstance(tokenizer, str | os.PathLike) and os.path.exists(tokenizer):
+        options["tokenizer"] = tokenizer if tokenizer == "bytes" else os.path.abspath(tokenizer)
     stored.opened_with = {
         name: value if isinstance(value, int) else os.fspath(value)
         for name, value in options.items()
         if isinstance(value, str | int | os.PathLike)
     }
+    if 1 < len(paths) <= _REMEMBERED_PATHS:
+        stored.opened_with["paths"] = list(map(absolute, paths))
     return Dataset(stored, _decoder)
 
 

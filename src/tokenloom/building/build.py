@@ -84,14 +84,17 @@ def run_build(request: Request, choose: Choose, *, text: bool = False) -> Summar
         claimed = claim(out, shared=bool(part), scratch=request.scratch, notify=_notify)
         job = Job(stack.enter_context(claimed), reading, request.cleaner, output, request.skip_bad)
         outcomes, tokens = _gather(job, units, share, executor, request)
-        committed, unused = None, 0
+        committed, standing, unused = None, None, 0
         if len(outcomes) == len(units):
             ordered = [outcomes[i] for i in range(len(units))]
             committed, unused = _commit(job, found, units, ordered, request)
+        else:
+            standing = Bundles(job, units).standing()
     rejects = committed and any(outcome.receipt.rejects for outcome in outcomes.values())
     return Summary(
         out=out,
         committed=committed,
+        standing=standing,
         seconds=time.monotonic() - started,
         input_bytes=sum(units[i].size for i in share),
         units=len(share),

@@ -15,7 +15,7 @@ from tokenloom.cleaning.code import compiler
 from tokenloom.cleaning.code.features import SPACES, Features
 from tokenloom.core.errors import UsageError, one_of
 from tokenloom.sources.finding import SourceFile
-from tokenloom.sources.options import ReadOptions
+from tokenloom.sources.options import TOO_LARGE, ReadOptions
 from tokenloom.sources.reading import Reader
 from tokenloom.tokenization.chat import records
 from tokenloom.tokenization.encoder import choose_engine
@@ -121,6 +121,6 @@ def _first_record(files: Sequence[SourceFile], whole: ReadOptions) -> Any:
                 for text in block.texts:
                     with suppress(ValueError, msgspec.DecodeError, RecursionError):
                         return msgspec.json.decode(text)
-                if block.texts:
+                if block.texts or any(bad.reason == TOO_LARGE[0] for bad in block.bad):
                     break
     return None

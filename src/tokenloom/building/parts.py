@@ -9,6 +9,7 @@ reading a source.
 import heapq
 import re
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -25,7 +26,6 @@ from tokenloom.core.hashing import digest
 from tokenloom.core.inputs import Stamp
 from tokenloom.core.urls import is_url
 from tokenloom.sources.finding import SourceFile
-from tokenloom.store.folder import Bucket, Folder
 from tokenloom.store.sealed import unsealed, write_sealed
 
 
@@ -52,6 +52,14 @@ class Part(NamedTuple):
             heapq.heapreplace(loads, (load + weights[index] + 1, number))
             own += [index] * (number == self.number)
         return sorted(own)
+
+
+class Standing(NamedTuple):
+    """Of a build whose parts are not all done."""
+
+    done: int
+    units: int
+    other_plans: int
 
 
 class _Bundle(Struct):
@@ -84,6 +92,14 @@ class Bundles:
         """By their names alone, which spares a thousand parts from each reading all bundles."""
         return sum(int(re.findall("[0-9]+", name)[-1]) for name in self.names()) >= len(self._units)
 
+    def standing(self) -> Standing:
+        done, plans = Counter[str](), set()
+        for name in self._folder.names("parts"):
+            if found := re.fullmatch(r"parts/(\w+)-[0-9]+-([0-9]+)-([0-9]+)\.json", name):
+                plans.add(found[1])
+                done[found[2]] += int(found[3]) * (found[1] == self._plan)
+        return Standing(max(done.values(), default=0), len(self._units), len(plans - {self._plan}))
+
     def read(self, only: Part | None = None) -> dict[int, Outcome]:
         """The outcomes of the units whose files are all still right."""
         names = [n for n in self.names() if only is None or f"-{only.number}-{only.of}-" in n]
@@ -94,12 +110,9 @@ class Bundles:
             name for b in bundles for name, stamp in b.stamps.items() if now.get(name) == stamp
         }
 
-        def is_right(name: str, checksum: str, size: int | None) -> bool:
-            if (
-                name not in right
-                and name in now
-                and _holds(self._folder, name, checksum, size, now)
-            ):
+        def is_right(name: str, checksum: str) -> bool:
+            """A file that several units share gets a new stamp from each."""
+            if name not in right and name in now and self._folder.holds(name, checksum):
                 right.add(name)
             return name in right
 
@@ -108,7 +121,7 @@ class Bundles:
             for bundle in bundles
             for number, key, receipt in bundle.units
             if (self._skip_bad or not receipt.rejects)
-            and all(is_right(n, checksum, receipt.sizes.get(n)) for n, checksum in receipt.files())
+            and all(is_right(*file) for file in receipt.files())
         }
 
 
@@ -116,10 +129,3 @@ def _described(file: SourceFile) -> Any:
     """Remote storage that tells no version gives no way to know that a file is the same."""
     where = file.path if is_url(file.path) else None
     return file.name, file.format, file.stamp, where and (file.stamp[1] or time.time_ns(), where)
-
-
-def _holds(folder: Folder, name: str, checksum: str, size: Any, now: Mapping[str, Stamp]) -> bool:
-    """A file that several units share gets a new stamp from each."""
-    return now[name][0] == size and (
-        isinstance(folder, Bucket) or folder.holds(name, checksum, size)
-    )

@@ -20,8 +20,8 @@ class Receipt(Struct):
     """Members of archives, by reason."""
     examples: list[tuple[int, str]] = []
     """The first few of them, each with its file's slot."""
-    sizes: dict[str, int] = {}
-    """Of its files, by name."""
+    versions: dict[str, int] = {}
+    """Of its files in a bucket, by name."""
 
     def files(self) -> Iterator[tuple[str, str]]:
         """Each file that the unit wrote, with its checksum."""
@@ -48,6 +48,6 @@ def sound_receipt(
     if receipt is None or (receipt.rejects and not skip_bad):
         return None
     right = all(
-        holds(name, checksum, receipt.sizes.get(name)) for name, checksum in receipt.files()
+        holds(name, checksum, receipt.versions.get(name)) for name, checksum in receipt.files()
     )
     return receipt if right else None

@@ -52,8 +52,7 @@ def run_unit(job: Job, report: Report, unit: Unit, cores: int = 1) -> Outcome:
         return Outcome(key, receipt, checksums, started, reused=True)
     receipt, rerouted = _make(job, report, unit, cores)
     _refuse_changed(unit)
-    stamps = job.folder.stamps(name for name, _ in receipt.files())
-    receipt.sizes = {name: stamp[0] for name, stamp in stamps.items()}
+    receipt.versions = job.folder.versions(name for name, _ in receipt.files())
     write_receipt(job.folder, key, receipt)
     return Outcome(key, receipt, checksums, started, reused=False, rerouted=rerouted)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokenloom.building.output import Committed
+from tokenloom.building.parts import Standing
 from tokenloom.core.errors import printable
 from tokenloom.core.wording import amount, count, duration, size, table
 
@@ -13,6 +14,7 @@ class Summary:
     out: str
     committed: Committed | None
     """None for a part that was not the last."""
+    standing: Standing | None
     seconds: float
     input_bytes: int
     units: int
@@ -33,6 +35,7 @@ class Summary:
             "out": self.out,
             "committed": self.committed is not None,
             **(self.committed.facts if self.committed else {}),
+            **({"all_parts": self.standing._asdict()} if self.standing else {}),
             "seconds": round(self.seconds, 3),
             "input_bytes": self.input_bytes,
             "units": {
@@ -52,7 +55,14 @@ class Summary:
             rows["engine"] = "{} ({})".format(*self.committed.engine)
             rare = f"; tokenizers took {count(self.rerouted, 'text')} with rare Unicode"
             rows["engine"] += rare * bool(self.rerouted)
-        elif not self.committed:
+        elif self.standing:
+            rows["all parts"] = (
+                f"{self.standing.done:,} of {count(self.standing.units, 'unit')} done"
+            )
+            if self.standing.other_plans:
+                rows["not counted"] = (
+                    "parts that had other settings, library versions or times of source files"
+                )
             rows["next"] = "the last part commits; a run without --part builds what is missing"
         rows["work"] = (
             f"{size(self.input_bytes)} in {count(self.units, 'unit')}: "

@@ -47,14 +47,16 @@ def report(
     objective: Annotated[
         str | None, Option(metavar="masked|holes", help="Also show what it hides.")
     ] = None,
-    probability: Annotated[float, Option(metavar="X", help="The share to hide.")] = 0.15,
+    probability: Annotated[
+        float | None, Option(metavar="X", help="The share to hide. Default: 0.15.")
+    ] = None,
     max_length: Annotated[int | None, Option(metavar="N", help="Of a hole. Default: 8.")] = None,
     relative_length: Annotated[
         float | None, Option(metavar="X", help="The longest hole, as a share of its document.")
     ] = None,
     distribution: Annotated[
-        str, Option(metavar="uniform|normal", help="Of the holes' lengths.")
-    ] = "uniform",
+        str | None, Option(metavar="uniform|normal", help="Of the holes' lengths.")
+    ] = None,
     split: shared.Split = "train",
     tokenizer: shared.ItsTokenizer = None,
     dtype: shared.Dtype = None,
@@ -64,14 +66,20 @@ def report(
     """Write one page on lengths, vocabulary, packing, masks and samples. It opens offline."""
     if out is None and not as_json:
         raise UsageError("Pass --out report.html, or --json for the numbers.")
-    hiding: Masked | Holes | None = None
-    if objective and one_of("--objective", objective, ("masked", "holes")) == "masked":
-        hiding = Masked(probability=probability)
-    elif objective:
-        lengths: dict[str, Any] = {"max_length": max_length, "relative_length": relative_length}
-        hiding = Holes(probability=probability, distribution=distribution, **lengths)
+    hiding = _objective(objective, locals())
     numbers = api.report(shared.opened(locals()), out, seq_len=seq_len, objective=hiding)
     shared.print_json(numbers) if as_json else print(one_line(f"Wrote {out}"))
+
+
+def _objective(name: str | None, options: dict[str, Any]) -> Masked | Holes | None:
+    own = "max_length", "relative_length", "distribution"
+    given = {key: options[key] for key in ("probability", *own) if options[key] is not None}
+    if name and one_of("--objective", name, ("masked", "holes")) == "holes":
+        return Holes(**given)
+    if stray := [key for key in given if key in own or not name]:
+        needed = "--objective" + " holes" * (stray[-1] in own)
+        raise UsageError(f"--{stray[-1].replace('_', '-')} needs {needed}.")
+    return Masked(**given) if name else None
 
 
 def trace(
@@ -102,17 +110,15 @@ def trace(
     if (step is None) == (document is None) or (row is not None and step is None):
         raise UsageError("Pass either --step, perhaps with --row, or --document.")
     limit, saved = whole_number("--limit", limit, minimum=0), replay.read_state(state)
-    lone = f"{next(iter(saved.sources))}=" * (len(saved.sources) == 1)
-    pairs = [pair if "=" in pair else lone + pair for pair in data or ()]
-    sources = replay.open_sources(saved, dict(pair.partition("=")[::2] for pair in pairs), api.open)
+    sources = replay.open_sources(saved, data or (), api.open)
     loader = replay.loader_of(saved, sources)
     if document is not None:
         stop = saved.step if stop is None else stop
         steps = loader.steps_of(document, source=source, start=start, stop=stop)
-        told = f"Steps from {start} to before {stop}: {' '.join(map(str, steps)) or 'none'}"
-        shared.print_json({"steps": steps, "start": start, "stop": stop}) if as_json else print(
-            told
-        )
+        if as_json:
+            shared.print_json({"steps": steps, "start": start, "stop": stop})
+        else:
+            print(f"Steps from {start} to before {stop}: {' '.join(map(str, steps)) or 'none'}")
         return
     for span in replay.seen(loader, step or 0, row):
         dataset = sources[span["source"]]
@@ -121,9 +127,7 @@ def trace(
             shared.print_json(span | {"text": decode and decode(span["input_ids"])})
             continue
         learned = np.array(span["targets"]) >= 0
-        if (
-            saved.objective["name"] == "causal"
-        ):  # mark each token that is a target, if only some are
+        if saved.objective["name"] == "causal":  # mark the targets, if only some tokens are
             learned = np.append(False, learned[:-1]) & ("weights" in inside(dataset).columns)
         origin = Origin(span["file"], span["record"], span["member"])
         where = (

@@ -7,11 +7,16 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tokenloom.core.urls import without_secrets
+
 
 class Error(Exception):
     """Bad data, bad options or a failing disk. The message says where, what, and what to do."""
 
     __module__ = "tokenloom"
+
+    def __str__(self) -> str:
+        return without_secrets(super().__str__())
 
 
 class UsageError(Error, ValueError):

@@ -16,7 +16,7 @@ Words = NDArray[np.uint64]
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-def checksum(data: bytes) -> str:
+def checksum(data: bytes | memoryview) -> str:
     """XXH3-128 in hex, as `xxhsum -H2` prints it."""
     return xxhash.xxh3_128_hexdigest(data)
 

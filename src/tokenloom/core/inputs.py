@@ -38,14 +38,14 @@ class Input(NamedTuple):
         """Fewer bytes if the file ends before `stop`."""
         start, stop = min(start, self.size), min(stop, self.size)
         if is_url(self.path):
-            return remote.read(self.path, start, stop)
+            return remote.confirmed(remote.read, self.path, start, stop)
         with naming(self.path, "read"), open(self.path, "rb") as file:
             file.seek(start)
             return file.read(stop - start)
 
     def chunks(self, start: int, stop: int, size: int) -> Generator[bytes, None, None]:
         if is_url(self.path):
-            yield from remote.chunks(self.path, start, stop)
+            yield from remote.confirmed_chunks(self.path, start, stop)
             return
         with naming(self.path, "read"), open(self.path, "rb", buffering=0) as file:
             file.seek(start)

@@ -8,7 +8,9 @@ from functools import cache, partial
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
+from tokenloom.core import s3_ranges
 from tokenloom.core.errors import Error, UsageError, one_line
+from tokenloom.core.hashing import checksum
 from tokenloom.core.urls import is_web, scrubbed, secret_for
 
 T = TypeVar("T")
@@ -41,7 +43,8 @@ class _Patience:
         found = getattr(error, "strerror", None) or str(error) or type(error).__name__
         found = one_line(scrubbed(found)[:300]).rstrip(".")
         if isinstance(error, FileNotFoundError):
-            raise Missing(f"{self._what}: there is no such object. Check the URL.") from None
+            thing = "bucket" if self._what.endswith("write") else "object"
+            raise Missing(f"{self._what}: there is no such {thing}. Check the URL.") from None
         if isinstance(error, _LASTING) or "Credentials" in type(error).__name__:
             raise Error(f"{self._what}: {found}. Check the URL and the credentials.") from None
         hopeless = isinstance(error, Garbled) and self._tries >= _GARBLED_TRIES
@@ -96,7 +99,7 @@ def _file_system(scheme: str, host: str, user: str, process: int) -> Any:
     return system
 
 
-def is_plain(url: str) -> bool:
+def _is_plain(url: str) -> bool:
     """Whether it is reached without TLS, so that nothing vouches for the bytes on the way."""
     if not url.startswith(("s3://", "s3a://")):
         return url.startswith(("http://", "ftp://"))
@@ -160,27 +163,63 @@ def read(
     return b"" if start == stop else retrying(url, "read", attempt)
 
 
+def read_range(
+    url: str, start: int, stop: int, check: Callable[[Any], bool] = lambda _: True
+) -> memoryview:
+    """`read`, for those who read much."""
+    if url.startswith(("s3://", "s3a://")):
+        data = s3_ranges.try_range(*connect(url), start, stop)
+        if data is not None and len(data) == stop - start and check(data):
+            return data
+    return memoryview(read(url, start, stop, check))
+
+
+def confirmed(reader: Callable[..., T], url: str, start: int, stop: int) -> T:
+    """For bytes that have no checksum. TLS vouches for them; without it, two reads must agree."""
+
+    def agrees(data: Any) -> bool:
+        again: Any = reader(url, start, stop)
+        return checksum(data) == checksum(again)
+
+    plain = start < stop and retrying(url, "read", partial(_is_plain, url))
+    return reader(url, start, stop, agrees) if plain else reader(url, start, stop)
+
+
+def confirmed_chunks(url: str, start: int, stop: int) -> Iterator[bytes]:
+    if not is_web(url):
+        yield from _ranges(partial(confirmed, read), url, start, stop)
+    else:
+        yield from _streamed(url, start, stop, twice=_is_plain(url))
+
+
 def chunks(url: str, start: int, stop: int | None) -> Iterator[bytes]:
-    """The range in order, with the next part on its way. After a fault it goes on from there."""
+    """The range in order. After a fault it goes on from there."""
     if is_web(url) or stop is None:
-        yield from _streamed(url, start, stop)
-        return
+        return _streamed(url, start, stop)
+    return _ranges(read, url, start, stop)
+
+
+def _ranges(reader: Callable[..., bytes], url: str, start: int, stop: int) -> Iterator[bytes]:
+    """The next part is on its way while one is used."""
     ahead: Future[bytes] | None = None
     for low in range(start, stop, _CHUNK):
-        earlier, ahead = ahead, threads().submit(read, url, low, min(low + _CHUNK, stop))
+        earlier, ahead = ahead, threads().submit(reader, url, low, min(low + _CHUNK, stop))
         if earlier:
             yield earlier.result()
     if ahead:
         yield ahead.result()
 
 
-def _streamed(url: str, start: int, stop: int | None) -> Iterator[bytes]:
+def _streamed(url: str, start: int, stop: int | None, *, twice: bool = False) -> Iterator[bytes]:
     from tokenloom.core import web
 
     patience = _Patience(url, "read")
     while start != stop:
         try:
+            again = web.chunks(url, start, stop)
             for data in web.chunks(url, start, stop):
+                if twice and data != next(again, None):
+                    raise Garbled("two reads of it differ")
                 start += len(data)
                 yield data
             return

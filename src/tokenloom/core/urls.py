@@ -9,7 +9,12 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 _PARTS = re.compile(r"(?s)(?P<scheme>[a-zA-Z][\w+.:-]*://)(?:(?P<user>[^/?#]*)@)?(?P<rest>.*)")
+_LOGIN = r"[^/:@?#\[\s]*:(?![0-9]*[/?#])[^@\s]+(?:@[^/@?#\s]*)*"
+"""A password may have / ? or # in it, unless the URL then has another valid reading."""
+_WITH_LOGIN = re.compile(rf"(?s)([a-zA-Z][\w+.-]*://)({_LOGIN})@(.*)")
 _KEY_WITH_SLASHES = re.compile(r"(s3a?://)([^/:@]+:[^@]+)@(.*)")
+_TOLD_LOGIN = re.compile(rf"(://?){_LOGIN}@")
+_TOLD_QUERY = re.compile(r"""(\bhttps?:/[^\s?]*)\?[^\s'"]*[^\s'":.,]""")
 
 
 class Secret(NamedTuple):
@@ -32,7 +37,9 @@ def is_web(url: str) -> bool:
 
 def hide(path: str) -> str:
     """The path without a user, password or signed query. A `file://` URL becomes a local path."""
-    if not (parts := _KEY_WITH_SLASHES.match(path) or _PARTS.match(path)):
+    if not (
+        parts := _KEY_WITH_SLASHES.match(path) or _WITH_LOGIN.match(path) or _PARTS.match(path)
+    ):
         return path
     scheme, user, rest = parts[1].lower(), parts[2], parts[3]
     if scheme == "file://":
@@ -59,10 +66,16 @@ def scrubbed(text: str) -> str:
     """A library's message, without any secret that it may quote."""
     for user, query in SECRETS.values():
         values = [pair.partition("=")[2] for pair in query.split("&")]
-        for secret in (user, query, *user.split(":", 1), *(v for v in values if len(v) > 7)):
+        pieces = [piece for piece in user.split(":", 1) if len(piece) > 3]
+        for secret in (user, query, *pieces, *(v for v in values if len(v) > 7)):
             for spelling in {secret, unquote(secret)} - {""}:
                 text = text.replace(spelling, "***")
     return text
+
+
+def without_secrets(message: str) -> str:
+    """For a URL that was given where none belongs, and so never went through `hide`."""
+    return _TOLD_QUERY.sub(r"\1", _TOLD_LOGIN.sub(r"\1", message))
 
 
 class Carried:

@@ -40,6 +40,9 @@ def info(url: str) -> dict[str, Any]:
         size = headers.get("Content-Range", "").rpartition("/")[2] or headers["Content-Length"]
         if not (size or "").isdecimal():
             raise PermissionError(errno.EACCES, "the server tells no size. Download it first")
+        page = headers.get_content_type() == "text/html" and response.read(1) in (b"<", b"\n")
+        if page and not url.lower().endswith((".html", ".htm")):
+            raise PermissionError(errno.EACCES, "it gave a web page, such as a folder's or a login")
         version = headers["ETag"] or headers["Last-Modified"]
         return {"name": url, "type": "file", "size": int(size), "ETag": version}
 

@@ -132,7 +132,7 @@ class Recut(Stored):
     """Data whose documents also end after each `eos_id`. Finding them takes one pass, once."""
 
     def __init__(self, base: Stored, eos_id: int) -> None:
-        self._base, self._eos_id = base, eos_id
+        self._base, self._eos_id, self.from_rows = base, eos_id, base.manifest.kind == "rows"
         if any(column.per != "token" for column in base.manifest.columns.values()):
             raise UsageError(f"{base.location} has features for each document. Leave out eos_id.")
         ends = cached_ends([base.identity, eos_id], self._scan())

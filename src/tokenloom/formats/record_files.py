@@ -48,8 +48,7 @@ def write_record_files(items: Items, conversion: Conversion) -> dict[str, Any]:
     out, stored = conversion.out, items.stored
     name = checked_name(conversion.name or out.resolve().name)
     each = whole_number("--records-per-file", conversion.records_per_file, minimum=1)
-    info = stored.manifest.tokenizer
-    fill = stored.opened_with.get("eos_id", info.eos_id if info else 0) or 0
+    fill = stored.eos_id or 0
     index, work = out / f"{name}.index", out / f".{name}.partial"
     old = earlier_files(out, name)
     conversion.refuse_existing(index)

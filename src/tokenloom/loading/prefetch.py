@@ -4,16 +4,19 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 
 from tokenloom.core.errors import Error
 from tokenloom.loading.ranks import Share
 from tokenloom.loading.stream import Stream
 from tokenloom.loading.window import Batch, Window
+from tokenloom.store.manifest import PAGE
+from tokenloom.store.page_cache import page_cache
 
 _WINDOW_TOKENS = 1 << 24
 _WINDOW_ROWS = 1 << 14
-_REMOTE_TOKENS = 1 << 22
 _AHEAD = 1
+_ANNOUNCED = 2
 
 
 def batches(
@@ -21,7 +24,7 @@ def batches(
 ) -> Generator[Batch, None, None]:
     """The batches from step `first` to the end. Closing the generator ends its thread."""
     plans = _windows(stream, share, first)
-    if stream.corpus.tokens.is_remote:
+    if stream.reads_ahead:
         plans = _announced(stream, share, plans)
     window = None
     if not background:
@@ -47,10 +50,11 @@ def batches(
 
 def _windows(stream: Stream, share: Share, step: int) -> Iterator[tuple[int, int]]:
     """First steps and step counts. They start at one step, so the first batch comes at once."""
-    count = 1
+    count, tokens = 1, _WINDOW_TOKENS
+    if stream.corpus.tokens.is_remote:  # the windows of all ranks must fit in the cache
+        tokens = min(max(page_cache().pages * PAGE // 10 // share.world_size, 1 << 20), tokens)
     while stream.length is None or step < stream.length:
         height = share.height(stream.schedule.at(step).size)
-        tokens = _REMOTE_TOKENS if stream.corpus.tokens.is_remote else _WINDOW_TOKENS
         most = max(1, min(tokens // stream.seq_len, _WINDOW_ROWS) // height)
         count = min(count, most)
         stop = min(end for end in (step + count, stream.order.stretch(step), stream.length) if end)
@@ -61,12 +65,16 @@ def _windows(stream: Stream, share: Share, step: int) -> Iterator[tuple[int, int
 def _announced(
     stream: Stream, share: Share, plans: Iterator[tuple[int, int]]
 ) -> Iterator[tuple[int, int]]:
-    """The same windows, each of which has begun to download. The first two ask only for their rows.
+    """The same windows, after each and its next few have begun to arrive.
 
-    A fault is left for the read to meet, at its own step.
+    The first asks only for its rows. A fault is left for the read to meet, at its own step.
     """
-    for number, (step, count) in enumerate(plans):
-        if number >= 2:
-            with suppress(Error):
-                stream.read_ahead(step, count, share)
-        yield step, count
+    yield from islice(plans, 1)
+    waiting: deque[tuple[int, int]] = deque()
+    for step, count in plans:
+        with suppress(Error):
+            stream.read_ahead(step, count, share)
+        waiting.append((step, count))
+        if len(waiting) > _ANNOUNCED:
+            yield waiting.popleft()
+    yield from waiting

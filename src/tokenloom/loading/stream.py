@@ -155,9 +155,15 @@ class Stream:
         shift, finish = self.objective._shift, self._finishing(picks, count * height)
         return Window(self.corpus, spans, height, picks.widths, self.pad_id, shift, finish, spent)
 
+    @property
+    def reads_ahead(self) -> bool:
+        """A system reads a local file ahead by itself, if that is read in order."""
+        in_order = self.shuffle == "none" and self.corpus.tokens.is_remote
+        return in_order or isinstance(self.shuffler, Blocks)
+
     def read_ahead(self, first: int, count: int, share: Share) -> None:
-        """Begin to fetch the remote tokens of these steps, in whole blocks if there are blocks."""
-        if self.shuffle == "full" or self.absent(self.schedule.at(first)):
+        """Begin to fetch the tokens of these steps, in whole blocks if there are blocks."""
+        if self.absent(self.schedule.at(first)):
             return
         picks, spans = self.locate(first, count, share)
         starts, stops = spans.start, spans.start + spans.length

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from tokenloom.core import remote
 from tokenloom.core.arrays import Indices, borders
 from tokenloom.core.errors import Error, UsageError
 from tokenloom.core.hashing import checksum_of
 from tokenloom.core.inputs import look_up
 from tokenloom.core.threads import in_threads
+from tokenloom.core.urls import is_url
 from tokenloom.reporting.findings import Findings, Verdict, address
 from tokenloom.reporting.twins import Twins
 from tokenloom.store.stored import Stored
@@ -18,11 +20,10 @@ _MAX_ID = 2**31 - 1
 
 
 def check(splits: Sequence[Stored], against: Sequence[Stored], *, checksums_only: bool) -> Verdict:
-    findings, left_out = Findings(), []
-    infos = {i.fingerprint: i.name for s in (*splits, *against) if (i := s.manifest.tokenizer)}
-    if len(infos) > 1:
-        raise UsageError(f"Ids of {' and '.join(infos.values())} cannot be compared. Use one.")
+    findings, left_out = Findings(), list(_doubts(splits[0], against[0])) if against else []
     if not (files := {path: sum_ for s in splits for path, sum_ in s.checksums().items()}):
+        if checksums_only:
+            raise UsageError(f"{splits[0].location} has no checksums. Leave out --checksums-only.")
         left_out.append("checksums, which this format lacks")
     faults = list(filter(None, in_threads(_fault_of, files.items(), 4)))
     findings.add("damaged files", len(faults), ({"text": fault} for fault in faults))
@@ -49,10 +50,32 @@ def check(splits: Sequence[Stored], against: Sequence[Stored], *, checksums_only
     )
 
 
+def _doubts(own: Stored, other: Stored) -> Iterator[str]:
+    """Refuses a comparison that could not find a leak, and yields what it might miss."""
+    ours, theirs = own.manifest.tokenizer, other.manifest.tokenizer
+    if ours and theirs and ours.fingerprint != theirs.fingerprint:
+        raise UsageError(f"Ids of {ours.name} and {theirs.name} cannot be compared. Use one.")
+    for stored in (own, other):
+        if not stored.has_boundaries:
+            raise UsageError(f"{stored.location} has no documents to compare. Pass --eos-id.")
+    if own.manifest.kind != other.manifest.kind:
+        raise UsageError(
+            f"{own.location} holds {own.manifest.kind} and {other.location} holds "
+            f"{other.manifest.kind}, and only whole documents are compared. Build both the same "
+            "way, or cut rows into documents with --eos-id."
+        )
+    if not (ours and theirs):
+        yield "that the other data has the same tokenizer"
+    if own.manifest.kind == "rows" or own.from_rows or other.from_rows:
+        yield "overlap in documents that cross from one row to the next"
+
+
 def _fault_of(entry: tuple[str, str]) -> str | None:
     path, expected = entry
     if not (file := look_up(path)):
         return f"{path}: missing"
+    if is_url(path) and checksum_of(remote.chunks(path, 0, file.size)) == expected:
+        return None  # else it is read with more care, since the fault may lie on the way
     found = checksum_of(file.chunks(0, file.size, 1 << 18))
     return None if found == expected else f"{path}: its checksum is {found}, not {expected}"
 
@@ -92,8 +115,7 @@ def _at(stored: Stored, edges: Indices, ids: Any, place: int) -> Indices:
 
 
 def _framing(stored: Stored, edges: Indices, ids: Any) -> Iterator[tuple[str, Any]]:
-    info, kind = stored.manifest.tokenizer, stored.manifest.kind
-    eos = stored.opened_with.get("eos_id", info.eos_id if info else None)
+    info, kind, eos = stored.manifest.tokenizer, stored.manifest.kind, stored.eos_id
     for name, id_, place in (("BOS", info.bos_id if info else None, 0), ("EOS", eos, -1)):
         if id_ is not None and kind != "rows":
             there = _at(stored, edges, ids, place) == id_

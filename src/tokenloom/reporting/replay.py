@@ -1,14 +1,16 @@
 """From a saved state back to its loader, and to what the model saw."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tokenloom.core import remote
 from tokenloom.core.errors import Error, OutOfRange, UsageError, naming, one_of, quoted
+from tokenloom.core.urls import hide, is_url
 from tokenloom.loading import state as states
 from tokenloom.loading.blocks import BlockShuffle
 from tokenloom.loading.features import FeatureTokens
@@ -25,8 +27,11 @@ _KINDS: dict[str, Any] = {**PACKINGS, **{kind._name: kind for kind in _OTHERS}}
 
 def read_state(path: str) -> State:
     """It may also be one value of a larger JSON object."""
-    with naming(path, "read"):
-        data = Path(path).read_bytes()
+    if is_url(path := hide(str(path))):
+        data = remote.read(path)
+    else:
+        with naming(path, "read"):
+            data = Path(path).read_bytes()
     try:
         saved = json.loads(data)
     except (ValueError, RecursionError):
@@ -41,18 +46,25 @@ def read_state(path: str) -> State:
 
 
 def open_sources(
-    state: State, moved: Mapping[str, str], open_: Callable[..., Dataset]
+    state: State, given: Iterable[str], open_: Callable[..., Dataset]
 ) -> dict[str, Dataset]:
-    for name in moved:
-        one_of("The NAME in --data", name, state.sources)
+    """Each of `given` is NAME=PATH, or just the path of a lone source. Those of one name join."""
+    moved: dict[str, list[str]] = {}
+    for pair in given:
+        name, _, path = pair.partition("=")
+        if len(state.sources) == 1 and name not in state.sources:
+            (name,), path = state.sources, pair
+        name = one_of("The NAME in --data NAME=PATH", hide(name), state.sources)
+        moved.setdefault(name, []).append(path)
     sources = {}
     for name, was in state.sources.items():
         options = {
             k: v for k, v in was.opened_with.items() if k in ("tokenizer", "dtype", "eos_id")
         }
-        remedy = f"If it has moved, pass --data {name}=PATH."
+        remedy = f"If it has moved, pass --data {name}=PATH, once for each path or glob."
         try:
-            sources[name] = open_(moved.get(name, was.path), split=was.split, **options)
+            paths = moved.get(name) or was.opened_with.get("paths") or was.path
+            sources[name] = open_(paths, split=was.split, **options)
         except Error as error:
             raise Error(f"{error} {remedy}") from None
         if (now := inside(sources[name])).fingerprint != was.fingerprint:

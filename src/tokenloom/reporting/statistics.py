@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -150,6 +151,14 @@ def _packings(data: Dataset, seq_len: int) -> Iterator[dict[str, Any]]:
 
 def _hiding(data: Dataset, seq_len: int, objective: Masked | Holes) -> dict[str, Any]:
     """On a sample of rows of one document each."""
+    unseen: dict[str, Any] = {"mask_id": _MAX_ID - 1}  # so the tokenizer need not have them yet
+    if isinstance(objective, Holes):
+        unseen |= {"hole_id": _MAX_ID - 2, "end_hole_id": _MAX_ID - 3}
+    elif not data.vocab_size:
+        unseen["vocab_size"] = 1 << 16
+    objective = replace(
+        objective, **{k: v for k, v in unseen.items() if getattr(objective, k) is None}
+    )
     rows = max(1, min(SAMPLE, (1 << 22) // seq_len))
     options = {"seq_len": seq_len, "global_batch_size": rows, "objective": objective, **_ALONE}
     batch = Loader(data, packing=Padded(overflow="split"), **options).batch(0)

@@ -31,6 +31,7 @@ class Twins:
         self._dtype = np.dtype("<u2" if narrow else "<u4")
         infos = [info for stored in self._all if (info := stored.manifest.tokenizer)]
         self._frame = [id_ for i in infos for id_ in (i.bos_id, i.eos_id) if id_ is not None]
+        self._frame += [stored.eos_id for stored in self._all if stored.eos_id is not None]
 
     def __enter__(self) -> Self:
         return self

@@ -1,7 +1,7 @@
 """An array that lies in many files, read by position without mapping or loading them."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, borders, unroll
 from tokenloom.core.errors import Error
-from tokenloom.store import remote_file
+from tokenloom.store import paging
 from tokenloom.store.file import REMEDY, StoredFile, descriptor_budget
 from tokenloom.store.mapped import Mapped, can_map
 from tokenloom.store.remote_file import RemoteFile
@@ -57,6 +57,7 @@ class Column:
         self.dtype = np.result_type(*(dtype for dtype, _ in kinds)) if kinds else np.dtype("u2")
         self._mapped: Mapped | None = None
         self._reads = 0
+        self._announced: Container[object] = ()
         self._loaded: NDArray[Any] | None = None
 
     def __getstate__(self) -> dict[str, object]:
@@ -121,14 +122,19 @@ class Column:
             out[(places[mine] - packed[:-1]).repeat(lengths[mine]) + np.arange(packed[-1])] = values
 
     def read_ahead(self, starts: Indices, lengths: Indices) -> None:
-        """Begin to fetch those of these runs that are remote."""
+        """Begin to bring these runs into a cache: ours if they are remote, else the system's."""
         extents, starts, lengths, _ = self._cut_at_extents(starts, lengths, starts)
-        if len(far := np.flatnonzero(self._far[extents])):
-            widths = np.array([dtype.itemsize for dtype, _ in self._kinds])[
-                self._kind[extents[far]]
-            ]
-            offsets = self._offsets[extents[far]] + starts[far] * widths
-            remote_file.read_ahead(self._files, extents[far], offsets, lengths[far] * widths)
+        widths = np.array([dtype.itemsize for dtype, _ in self._kinds])[self._kind[extents]]
+        offsets, sizes = self._offsets[extents] + starts * widths, lengths * widths
+        if (far := self._far[extents]).any():
+            paging.read_ahead(self._files, extents[far], offsets[far], sizes[far])
+        near = dict.fromkeys(
+            zip(*(a[~far].tolist() for a in (extents, offsets, sizes)), strict=True)
+        )
+        for extent, offset, size in near:
+            if self._files[extent] and (extent, offset, size) not in self._announced:
+                self._files[extent].read_ahead(offset, size)
+        self._announced = near
 
     def _cut_at_extents(
         self, starts: Indices, lengths: Indices, places: Indices
@@ -184,7 +190,7 @@ class Column:
         offsets, sizes, places = (a[order] * out.itemsize for a in (starts, lengths, places))
         offsets += self._offsets[extents]
         if self._far[extents[0]]:
-            remote_file.read_runs(self._files, extents, offsets, sizes, out.view(np.uint8), places)
+            paging.read_runs(self._files, extents, offsets, sizes, out.view(np.uint8), places)
             return
         firsts = np.flatnonzero(np.diff(extents, prepend=-1, append=-1))
         files = [self._files[i] for i in extents[firsts[:-1]].tolist()]

@@ -5,6 +5,7 @@ import resource
 import threading
 import time
 import weakref
+from contextlib import suppress
 from typing import Any
 
 from tokenloom.core.errors import Error, naming
@@ -13,6 +14,8 @@ from tokenloom.core.inputs import Input, stamp_of
 from tokenloom.store.cache import settled
 
 REMEDY = "Copy the dataset again, or rerun its build."
+_ADVICE = 1 << 18
+"""Bytes. Linux heeds advice only up to the largest request that the disk takes."""
 
 _kept: set[int] = set()
 _keeping = threading.Lock()
@@ -84,6 +87,14 @@ class StoredFile:
     def release(self, descriptor: int) -> None:
         if descriptor != self._descriptor:
             os.close(descriptor)
+
+    def read_ahead(self, offset: int, size: int) -> None:
+        descriptor = self.open(descriptor_budget())
+        with suppress(OSError, AttributeError):  # macOS has no such call
+            for at in range(offset, offset + size, _ADVICE):
+                length = min(_ADVICE, offset + size - at)
+                os.posix_fadvise(descriptor, at, length, os.POSIX_FADV_WILLNEED)
+        self.release(descriptor)
 
     def check(self, descriptor: int) -> tuple[int, int] | None:
         """Raise if the file is not what it was. Call it after reading, to cover the read.

@@ -12,7 +12,7 @@ from pathlib import Path
 from tokenloom.core import inputs, remote
 from tokenloom.core.errors import naming
 from tokenloom.core.files import flush_to_disk, scratch_name
-from tokenloom.core.hashing import file_checksum
+from tokenloom.core.hashing import checksum_of, file_checksum
 from tokenloom.core.inputs import Stamp
 from tokenloom.store.manifest import MANIFEST, Manifest
 
@@ -104,7 +104,11 @@ class Folder:
         """Of those that exist."""
         return {name: stamp for name in names if (stamp := self.stamp(name))}
 
-    def holds(self, name: str, checksum: str, size: int | None) -> bool:
+    def versions(self, names: Iterable[str]) -> dict[str, int]:
+        """What `holds` can later tell these files by, on any machine, without reading them."""
+        return {}
+
+    def holds(self, name: str, checksum: str, version: int | None = None) -> bool:
         with suppress(OSError):
             return file_checksum(self.where(name)) == checksum
         return False
@@ -160,9 +164,14 @@ class Bucket(Folder):
         files = inputs.files_in(self.where(inside).rstrip("/"))
         return {file.path.removeprefix(self.where("")): file.stamp for file in files}
 
-    def holds(self, name: str, checksum: str, size: int | None) -> bool:
-        """By its size, since hashing it would take a download."""
-        return (self.stamp(name) or (-1,))[0] == size
+    def versions(self, names: Iterable[str]) -> dict[str, int]:
+        return {name: stamp[1] for name, stamp in self.stamps(names).items() if stamp[1]}
+
+    def holds(self, name: str, checksum: str, version: int | None = None) -> bool:
+        if not (stamp := self.stamp(name)):
+            return False
+        chunks = remote.chunks(self.where(name), 0, stamp[0])
+        return stamp[1] == version or checksum_of(chunks) == checksum
 
     def remove(self, names: Iterable[str]) -> None:
         list(remote.threads().map(lambda n: remote.call(self.where(n), "remove", "rm_file"), names))

@@ -13,7 +13,7 @@ from tokenloom.core import remote
 from tokenloom.core.errors import Error, naming, quoted
 from tokenloom.core.files import MARKER
 from tokenloom.core.hashing import digest
-from tokenloom.core.inputs import look_up
+from tokenloom.core.inputs import files_in, look_up
 from tokenloom.core.urls import is_url
 
 VERSION = 1
@@ -214,6 +214,8 @@ def _check_columns(path: str, manifest: Manifest) -> None:
 def why_no_dataset(folder: str) -> str:
     if not is_url(folder) and not Path(folder).exists():
         return f"{folder}: no such dataset. Check the path, or make one with `tokenloom build`."
+    if is_url(folder) and not files_in(folder) and not look_up(f"{folder}/{MARKER}"):
+        return f"{folder}: no such dataset or object. Check the URL."
     if look_up(f"{folder}/{MARKER}"):
         return (
             f"{folder}: its build has not finished (there is no {MANIFEST}). "

@@ -24,6 +24,8 @@ class Stored(ABC):
     """Data of other formats has a manifest too, which is made up when it is opened."""
 
     has_boundaries = True
+    from_rows = False
+    """Whether it is rows that were cut at an EOS, so that some documents are in pieces."""
 
     def __init__(self, location: str, manifest: Manifest, split: str = "train") -> None:
         self.location, self.manifest, self.split = location, manifest, split
@@ -65,6 +67,12 @@ class Stored(ABC):
     def identity(self) -> str:
         """A key for the cache: it changes whenever the content does."""
         return self.fingerprint
+
+    @property
+    def eos_id(self) -> int | None:
+        own = self.manifest.tokenizer.eos_id if self.manifest.tokenizer else None
+        found: int | None = self.opened_with.get("eos_id", own)
+        return found
 
     def definition(self) -> str | None:
         """The text of its `tokenizer.json`."""
