@@ -43,14 +43,14 @@ def measure(bench: Bench) -> Iterator[Result]:
         _upload(port, {"ours": bench.dataset, "litdata": folder / "litdata"})
         fetched, firsts = [], []
 
-        def speed(workers: int | None) -> float:
+        def speed(workers: int | None, limit: int = 0) -> float:
             proxy.reset(delay=DELAY)
             with bench.fresh_folder() as cache:
                 env = {"AWS_ENDPOINT_URL": proxy.url, "HOME": str(cache)}
-                env |= {"TOKENLOOM_CACHE": str(cache), "TOKENLOOM_CACHE_SIZE": str(tokens // 5)}
+                env |= {"TOKENLOOM_CACHE": str(cache), "TOKENLOOM_CACHE_SIZE": str(limit or "")}
                 if workers is None:
                     output = job(sys.executable, "epoch", "s3://bench/ours", env=env).output
-                    fetched.append(proxy.bytes_of("") / (2 * tokens))
+                    fetched.extend([proxy.bytes_of("") / (2 * tokens)] * bool(limit))
                     firsts.append(output["first"])
                 else:
                     arguments = "epoch", "s3://bench/litdata", cache, workers
@@ -58,18 +58,21 @@ def measure(bench: Bench) -> Iterator[Result]:
             require_same_tokens("litdata", output["tokens"], tokens)
             return output["tokens"] / 1e6 / output["seconds"]
 
-        trials = {"tokenloom": None, "litdata": 0, "litdata, 2 workers": 2}
-        speeds = medians({k: partial(speed, v) for k, v in trials.items()}, bench.repeats, UNIT)
+        trials = {"tokenloom": partial(speed, None), "tenth": partial(speed, None, tokens // 5)}
+        trials |= {f"litdata, {count} workers": partial(speed, count) for count in (0, 2)}
+        speeds = medians(trials, bench.repeats, UNIT)
         proxy.shutdown()
-    ours, peer = speeds.pop("tokenloom"), (f"litdata {pins()['litdata']}", max(speeds.values()))
+    ours, tight = speeds.pop("tokenloom"), speeds.pop("tenth")
+    peer = f"litdata {pins()['litdata']}", max(speeds.values())
     yield Result("loader, S3, block shuffle", UNIT, ours, peer, ("at least", 1.5))
     yield Result("  first batch", "s", float(np.median(firsts)))
+    yield Result("  with a cache a tenth of the data", UNIT, tight, peer)
     yield Result(
-        "  fetched for each byte delivered", "bytes", max(fetched), target=("at most", 1.2)
+        "    fetched for each byte delivered", "bytes", max(fetched), target=("at most", 1.2)
     )
     bench.notes.append(
-        f"remote: {server.__name__}, the proxy and the loader share the cores. tokenloom's cache "
-        "is a tenth of the data; litdata's has no limit."
+        f"remote: {server.__name__}, the proxy and the loader share the cores. litdata's cache "
+        "always has room for all the data."
     )
     yield from _mixing(bench)
 
@@ -80,10 +83,10 @@ def _mixing(bench: Bench) -> Iterator[Result]:
     def swing(shuffle: str, steps: int) -> float:
         options = {"seq_len": SEQ_LEN, "global_batch_size": ROWS, "shuffle": shuffle}
         stream = tl.Loader(tl.open(bench.dataset), **options)._stream
-        draws = np.arange(ROWS * 100 * 400)
+        draws = np.arange(ROWS * 100_000)
         early = stream.shuffler.rows(np.zeros_like(draws), draws) < stream.rows.counts[0] / 2
         return 100 * float(early.reshape(-1, ROWS * steps).mean(axis=1).std())
 
-    for steps in (1, 100):
+    for steps in (1, 100, 1000):
         what = f"  swing of a half's share over {steps * ROWS:,} rows"
         yield Result(what, "points", swing("block", steps), ("full", swing("full", steps)))

@@ -16,7 +16,7 @@ from tokenloom.store.page_cache import page_cache
 _WINDOW_TOKENS = 1 << 24
 _WINDOW_ROWS = 1 << 14
 _AHEAD = 1
-_ANNOUNCED = 2
+_ANNOUNCED = 1
 
 
 def batches(
@@ -52,7 +52,7 @@ def _windows(stream: Stream, share: Share, step: int) -> Iterator[tuple[int, int
     """First steps and step counts. They start at one step, so the first batch comes at once."""
     count, tokens = 1, _WINDOW_TOKENS
     if stream.corpus.tokens.is_remote:  # the windows of all ranks must fit in the cache
-        tokens = min(max(page_cache().pages * PAGE // 10 // share.world_size, 1 << 20), tokens)
+        tokens = min(max(page_cache().pages * PAGE // 16 // share.world_size, 1 << 20), tokens)
     while stream.length is None or step < stream.length:
         height = share.height(stream.schedule.at(step).size)
         most = max(1, min(tokens // stream.seq_len, _WINDOW_ROWS) // height)
