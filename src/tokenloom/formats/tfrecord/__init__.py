@@ -24,8 +24,10 @@ from tokenloom.formats.tfrecord.example import Parser, as_values, serialized
 
 __all__ = ["read", "write"]
 
-_GROUP = 1 << 19
-"""Values that are encoded in one go."""
+_GROUP = 1 << 20
+"""Bytes that are encoded in one go."""
+_Shape = tuple[str, np.dtype[Any]] | None
+"""The name and type of a record's only feature, if that is integers."""
 
 
 def read(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
@@ -61,39 +63,41 @@ def write(
     return count
 
 
-def _groups(examples: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str | None, list[Any]]]:
-    """Token records by their key, as copies of their values; others one by one, serialized."""
-    key, size = None, 0
-    group: list[Any] = []
+def _groups(examples: Iterable[Mapping[str, Any]]) -> Iterator[tuple[_Shape, list[bytes]]]:
+    """Token records as the bytes of their values, by shape; others serialized."""
+    shape: _Shape = None
+    size, group = 0, list[bytes]()
     for number, example in enumerate(examples):
-        its, values = _prepared(example, number)
-        if group and (its != key or size > _GROUP):
-            yield key, group
+        its, data = _prepared(example, number)
+        if group and (its != shape or size > _GROUP):
+            yield shape, group
             group, size = [], 0
-        key, size = its, size + len(values) + 16
-        group.append(values)
+        shape, size = its, size + len(data) + 32
+        group.append(data)
     if group:
-        yield key, group
+        yield shape, group
 
 
-def _prepared(example: Any, number: int) -> tuple[str | None, Any]:
+def _prepared(example: Any, number: int) -> tuple[_Shape, bytes]:
+    """Bytes, because copying an array would hand over the GIL for each record."""
     if type(example) is dict and len(example) == 1:  # the usual case, with no time for more checks
         ((key, values),) = example.items()
         flat = type(values) is np.ndarray and values.ndim == 1
         if flat and type(key) is str and values.dtype.char in "BHIbhil":
-            return key, values.copy()
+            return (key, values.dtype), values.tobytes()
     if not (isinstance(example, Mapping) and all(isinstance(name, str) for name in example)):
         raise Error(f'Example {number} must be a dict such as {{"text": ids}}.')
     features = {n: as_values(v, f"Example {number}: {n!r}") for n, v in example.items()}
     for key, values in features.items():
-        if len(features) == 1 and getattr(values, "dtype", None) == np.int64:
-            return key, values
+        if len(features) == 1 and isinstance(values, np.ndarray) and values.dtype == np.int64:
+            return (key, values.dtype), values.tobytes()
     return None, serialized(features)
 
 
-def _encoded(keyed: tuple[str | None, list[Any]]) -> tuple[int, Any]:
-    key, group = keyed
-    if key is None:
+def _encoded(shaped: tuple[_Shape, list[bytes]]) -> tuple[int, Any]:
+    shape, group = shaped
+    if shape is None:
         return len(group), b"".join(map(framing.framed, group))
-    edges = borders(list(map(len, group)))
-    return len(group), framing.sealed(*varints.examples(key.encode(), np.concatenate(group), edges))
+    values = np.frombuffer(bytearray().join(group), shape[1])
+    edges = borders(list(map(len, group))) // values.itemsize
+    return len(group), framing.sealed(*varints.examples(shape[0].encode(), values, edges))
