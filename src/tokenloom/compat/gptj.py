@@ -33,6 +33,8 @@ class TFRecordLoader:
     tuple of them. `map_fn` gets each batch, flat and in NumPy.
     """
 
+    _threads = 1
+
     def __init__(
         self,
         index_fname: str | os.PathLike[str],
@@ -113,7 +115,7 @@ class TFRecordLoader:
             empty = start == (0, 0)
             blocks = self._blocks(order, start)
             for line, first, parsed in in_threads(
-                lambda at: (at[0], at[1].first, self._parse(at[1])), blocks
+                lambda at: (at[0], at[1].first, self._parse(at[1])), blocks, self._threads
             ):
                 empty = False
                 for record, row in enumerate(parsed, first):
@@ -148,6 +150,8 @@ def _each(function: Callable[..., Any], *trees: Any) -> Any:
 
 class TFRecordNewInputs(TFRecordLoader):
     """uint32 batches of the records' `text`. As in the original, `sample_size` is not used."""
+
+    _threads = 2
 
     def __init__(
         self,

@@ -38,7 +38,7 @@ def read(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
     """
     parser = Parser()
     blocks = framing.read_records(existing(hide(os.fspath(path))))
-    with closing(in_threads(lambda block: (block, parser.uniform(block)), blocks)) as parsed:
+    with closing(in_threads(lambda block: (block, parser.uniform(block)), blocks, 2)) as parsed:
         for block, uniform in parsed:
             yield from uniform.examples() if uniform else parser.examples(block)
 

@@ -1,5 +1,6 @@
 """`tf.train.Example`, without TensorFlow or protobuf."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -35,11 +36,15 @@ class Uniform(NamedTuple):
 
 
 class Parser:
-    """Token records of one size begin with the same bytes, so it parses those once."""
+    """Token records of one size begin with the same bytes, so it parses those once.
+
+    Threads may share it.
+    """
 
     def __init__(self) -> None:
         self._key: str | None = None
         self._heads: dict[int, bytes] = {}
+        self._learning = threading.Lock()
 
     def examples(self, records: Records) -> Iterator[Example]:
         """Those before a malformed one come first."""
@@ -69,13 +74,14 @@ class Parser:
             ((start, stop),) = spans
         except (_Malformed, ValueError):
             return b""
-        if kind != _INTS or stop != len(payload) or self._key not in (None, key):
+        if kind != _INTS or stop != len(payload) or payload[:start] != _head(key, stop - start):
             return b""
-        if payload[:start] != _head(key, stop - start):
-            return b""
-        if len(self._heads) >= _MAX_LAYOUTS:
-            self._heads.clear()
-        self._key, self._heads[len(payload)] = key, payload[:start]
+        with self._learning:
+            if self._key not in (None, key):
+                return b""
+            if len(self._heads) >= _MAX_LAYOUTS:
+                self._heads.clear()
+            self._key, self._heads[len(payload)] = key, payload[:start]
         return payload[:start]
 
 

@@ -19,7 +19,7 @@ import tokenizers
 from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, borders, unroll
-from tokenloom.tokenization.chat.records import Conversation, Refused
+from tokenloom.tokenization.chat.records import Conversation, Message, Refused
 from tokenloom.tokenization.chat.replies import Replies
 from tokenloom.tokenization.chat.template import Renderer, Template
 from tokenloom.tokenization.cutting import MAX_UNCUT
@@ -28,7 +28,7 @@ from tokenloom.tokenization.tokenizer import Tokenizer
 
 SHIELD = "\ufdd0"
 TRAIN_ON = ("assistant", "last", "all")
-_RESERVED = "[\ufdd0-\ufdd5\ud800-\udfff]"
+_RESERVED = re.compile("[\ufdd0-\ufdd5\ud800-\udfff]")
 
 
 class Marked(NamedTuple):
@@ -67,7 +67,8 @@ class ChatEncoder:
 
     def mark(self, conversation: Conversation, train_on: str) -> Marked:
         messages, weights, tools, unused = conversation
-        safe, safe_tools = self._shielded(messages), tools and self._shielded(tools)
+        safe = messages if self._is_harmless(messages) else self._shielded(messages)
+        safe_tools = tools and self._shielded(tools)
         theirs = [w for m, w in zip(messages, weights, strict=True) if m["role"] == "assistant"]
         given = [1.0 if weight is None else weight for weight in theirs]
         uniform = train_on != "last" and all(weight == 1 for weight in given)
@@ -94,9 +95,16 @@ class ChatEncoder:
         spans = [(*reply, weight) for reply, weight in zip(replies, given, strict=True)]
         return Marked(text, spans, float(train_on == "all"), SHIELD in text, notes)
 
+    def _is_harmless(self, messages: list[Message]) -> bool:
+        """One look at all the texts is enough for most conversations."""
+        if sum(map(len, messages)) != 2 * len(messages):
+            return False
+        text = "\n".join([f"{message['role']}\n{message['content']}" for message in messages])
+        return not (self._special.search(text) or (not text.isascii() and _RESERVED.search(text)))
+
     def _shielded(self, value: Any) -> Any:
         if type(value) is str:
-            if not value.isascii() and (found := re.search(_RESERVED, value)):
+            if not value.isascii() and (found := _RESERVED.search(value)):
                 raise Refused(
                     "invalid text", f"a message has {found[0]!a}, which is no character. Remove it."
                 )

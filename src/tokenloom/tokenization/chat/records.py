@@ -26,6 +26,7 @@ FIELDS = (
     "tools",
     "functions",
 )
+_OTHER_FIELDS = frozenset(FIELDS) - {"messages"}
 
 _ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")},
@@ -65,6 +66,9 @@ def is_conversation(record: Any, field: str | None = None) -> bool:
 
 
 def conversation_of(record: Any, field: str | None = None) -> Conversation:
+    if field is None and _is_usual(record):
+        items = [{"role": item["role"], "content": item["content"]} for item in record["messages"]]
+        return Conversation(items, [None] * len(items), None, [])
     if not is_conversation(record, field):
         found = f"it has {quoted(record)}" if isinstance(record, dict) else "it is no object"
         usual = '"messages", "conversations", "prompt" and "completion", or Alpaca\'s fields'
@@ -85,6 +89,20 @@ def conversation_of(record: Any, field: str | None = None) -> Conversation:
     replies = [name for name in _REPLIES if isinstance(record.get(name), str) and not field]
     unused = [name for name in replies if all(record[name] not in m["content"] for m in messages)]
     return Conversation(messages, weights, [tools] if isinstance(tools, dict) else tools, unused)
+
+
+def _is_usual(record: Any) -> bool:
+    """Whether it has just `messages`, each of which a template can take as it is."""
+    if type(record) is not dict or not _OTHER_FIELDS.isdisjoint(record):
+        return False
+    if type(items := record.get("messages")) is not list or len(items) > MAX_MESSAGES:
+        return False
+    for item in items:
+        if type(item) is not dict or len(item) != 2 or type(item.get("content")) is not str:
+            return False
+        if item.get("role") not in ("user", "assistant", "system"):
+            return False
+    return True
 
 
 def _unlisted(record: Mapping[str, Any]) -> list[Any]:

@@ -84,12 +84,15 @@ class _Generation(ext.Extension):
         return nodes.Scope([before, *body, after]).set_lineno(line)
 
 
+_OF_DICT = frozenset(dir(dict))
+
+
 class _Sandbox(sandbox.ImmutableSandboxedEnvironment):
     marked = False
 
     def getattr(self, thing: Any, name: str) -> Any:
         """`message.role` is most of a template's work, and a dict's own keys need no checks."""
-        if type(thing) is dict and name in thing and not hasattr(dict, name):
+        if type(thing) is dict and name in thing and name not in _OF_DICT:
             return thing[name]
         return super().getattr(thing, name)
 
