@@ -42,6 +42,9 @@ def test_installed_outside_the_checkout_it_builds_and_loads(tmp_path, way):
     (tmp_path / "a.txt").write_text("hi")
     run("env/bin/tokenloom", "build", "a.txt", "--out", "data", "--tokenizer", "bytes")
     assert run("env/bin/python", "-c", USE) == "[[105, 256]]\n"
+    if way == "wheel":
+        run("env/bin/tokenloom", "report", "data", "--out", "report.html")
+        assert "<svg" in (tmp_path / "report.html").read_text()
 
 
 def test_without_the_hub_the_demo_falls_back_to_bytes_and_says_so(tmp_path):
