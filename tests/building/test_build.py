@@ -59,6 +59,16 @@ def test_one_file_on_eight_workers_gives_the_bytes_of_one(tmp_path, monkeypatch)
     assert contents(tmp_path / "1") == contents(tmp_path / "8")
 
 
+def test_units_that_take_every_core_in_turn_give_the_bytes_of_one_worker(tmp_path, monkeypatch):
+    monkeypatch.setattr(local, "_WORTH_A_PROCESS", 1e-4)
+    monkeypatch.setattr(plan, "GROUP_BYTES", 2)
+    for name, texts in {"a": real_texts() * 8, "b": real_texts(), "c": ["c"], "d": ["d"]}.items():
+        put(tmp_path / f"in/{name}.jsonl", jsonl(texts))
+    for workers in (1, 2):
+        build(tmp_path / "in", tmp_path / str(workers), workers=workers)
+    assert contents(tmp_path / "1") == contents(tmp_path / "2")
+
+
 def test_documents_keep_their_order_and_origins_across_units(corpus, tmp_path):
     folder, texts = corpus
     data = build(folder, tmp_path / "d")

@@ -61,7 +61,11 @@ def run_locally(
     waiting = sorted(range(len(units)), key=lambda index: (seconds[index], -index))
     waiting_work = sum(seconds)
     running: dict[Future[Outcome], tuple[int, int]] = {}
-    pool.start(job, min(workers, len(units)))
+
+    def next_takes_all() -> bool:
+        return bool(waiting) and cores_for(waiting[-1], waiting_work) == workers
+
+    pool.start(job, workers if next_takes_all() else min(workers, len(units)))
 
     def start_more() -> None:
         nonlocal waiting_work
@@ -75,6 +79,9 @@ def run_locally(
             running[future] = index, cores
 
     with pool:  # it ends here, so that no worker outlives the claim on the folder
+        while next_takes_all():  # read here, so that the workers load the tokenizer only once
+            waiting_work -= seconds[index := waiting.pop()]
+            yield index, run_unit(job, partial(progress.advance, index), units[index], pool)
         start_more()
         while running:
             finished = wait(running, return_when=FIRST_COMPLETED).done

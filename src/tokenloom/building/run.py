@@ -42,8 +42,8 @@ class Outcome(NamedTuple):
     rerouted: int = 0
 
 
-def run_unit(job: Job, report: Report, unit: Unit, cores: int = 1) -> Outcome:
-    """With several `cores`, this process reads and writes, and as many others do the rest."""
+def run_unit(job: Job, report: Report, unit: Unit, cores: int | Pool = 1) -> Outcome:
+    """With several `cores`, or a started pool, this process only reads and writes."""
     started = time.time_ns()
     checksums = [content_checksum(*part) for part in unit.parts()]
     key = job.key(unit, checksums)
@@ -57,7 +57,7 @@ def run_unit(job: Job, report: Report, unit: Unit, cores: int = 1) -> Outcome:
     return Outcome(key, receipt, checksums, started, reused=False, rerouted=rerouted)
 
 
-def _make(job: Job, report: Report, unit: Unit, cores: int) -> tuple[Receipt, int]:
+def _make(job: Job, report: Report, unit: Unit, cores: int | Pool) -> tuple[Receipt, int]:
     reader = Reader(job.reading)
     receipt = Receipt({}, Ledger(), 0)
     blocks = _blocks(reader, unit, receipt)
@@ -69,9 +69,10 @@ def _make(job: Job, report: Report, unit: Unit, cores: int) -> tuple[Receipt, in
         stack.callback(rejects.abandon)
         for writer in writers.values():
             stack.callback(writer.abandon)
-        if cores > 1:
-            pool = stack.enter_context(Pool()).start(job, cores)
-            results = pool.map(_process, blocks, about=str(unit))
+        if isinstance(cores, int) and cores > 1:
+            cores = stack.enter_context(Pool()).start(job, cores)
+        if isinstance(cores, Pool):
+            results = cores.map(_process, blocks, about=str(unit))
         else:
             results = map(job.process, blocks)
         for done in results:

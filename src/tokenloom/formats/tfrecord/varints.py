@@ -79,15 +79,16 @@ def _decode_short(part: Bytes, values: NDArray[np.uint64], count: Any, words: An
         count += U(part[1] < 128)
     for low in range(0, len(part) - 2, _STRIDE):
         thirds, seconds, firsts = part[low:], part[low + 1 :], part[low + 2 : low + 2 + _STRIDE]
-        longer = W(0)
+        longer = np.uint8(0)
+        for at in range(len(firsts)):  # apart, or it would widen the next loop's vectors
+            longer = np.uint8(longer | firsts[at] & seconds[at] & thirds[at])
+        if longer >= 128:
+            return U(0)
         for at in range(len(firsts)):  # the value, if a varint ends at this byte
             last, before, earlier = W(firsts[at]), W(seconds[at]), W(thirds[at])
             two = W(last << W(7) | before & W(127))
             three = W(two << W(7) | earlier & W(127))
             words[at] = last if before < W(128) else two if earlier < W(128) else three
-            longer = W(longer | last & before & earlier)
-        if longer >= W(128):
-            return U(0)
         for at in range(len(firsts)):
             values[count] = words[at]
             count += U(1) - (U(firsts[at]) >> U(7))
