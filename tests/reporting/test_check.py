@@ -123,3 +123,25 @@ def test_other_data_is_cut_into_documents_or_refused_and_never_passed_unseen(tmp
         tl.check(data, against=tl.write([[1]], tmp_path / "e", tokenizer="gpt2"))
     with pytest.raises(tl.Error, match="has no checksums"):
         tl.check(flat, dtype="uint16", checksums_only=True)
+
+
+def test_a_leak_is_found_in_a_test_file_and_inside_the_chunks_of_an_archive(tmp_path):
+    data = tl.write([[1, EOS], [2, 3, EOS]], tmp_path / "d", tokenizer="bytes")
+    for name, ids in {"val": [8, EOS], "test": [2, 3, EOS]}.items():
+        put(tmp_path / f"other/{name}.tok16", np.uint16(ids).tobytes())
+    np.savez(tmp_path / "a.npz", np.uint16([9, EOS, 2, 3, EOS]), np.uint16([7, EOS]))
+    for other in ("other", "a.npz"):
+        assert found(data, against=tmp_path / other) == {"overlap with the other data": (1, [1])}
+    assert tl.check(tmp_path / "other", eos_id=EOS)["documents"] == 2
+    with pytest.raises(tl.Error, match="open already"):
+        tl.check(data, eos_id=EOS)
+
+
+def test_the_pieces_that_rows_make_of_documents_are_no_faults(tmp_path):
+    tl.convert(
+        tl.write([[1, 1, 1, 1, 1, 1, EOS]], tmp_path / "d"),
+        tmp_path / "r",
+        to="tfrecord",
+        seq_len=2,
+    )
+    assert found(tmp_path / "r", eos_id=EOS, tokenizer="bytes") == {}

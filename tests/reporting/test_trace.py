@@ -22,6 +22,7 @@ def test_a_step_gives_text_file_and_record_and_a_document_its_steps(data, tmp_pa
     assert cli("trace", state, "--step", 2, "--row", 1).stdout == (
         "--- row 1: default document 0, tokens 0:9 (a.jsonl, record 1)\nalpha\\x1b[2J\n"
     )
+    assert "yet to come" in cli("trace", state, "--step", 6).stderr
     shutil.move(tmp_path / "d", tmp_path / "moved")
     assert "--data default=PATH" in cli("trace", state, "--step", 0).stderr
     moved = "--data", f"default={tmp_path / 'moved'}"

@@ -5,7 +5,7 @@ from typing import Any
 
 from tokenloom.api.arguments import PathLike, local_path
 from tokenloom.api.tokens import open, opened
-from tokenloom.core.errors import UsageError, whole_number
+from tokenloom.core.errors import NoSplit, UsageError, whole_number
 from tokenloom.core.files import whole_file
 from tokenloom.loading.objectives import Holes, Masked
 from tokenloom.store.dataset import Dataset, inside
@@ -32,7 +32,8 @@ def check(
     """
     from tokenloom.reporting import checks
 
-    splits = _splits(data, tokenizer=tokenizer, dtype=dtype, eos_id=eos_id)
+    own_dtype = None if isinstance(data, Dataset) and against is not None else dtype
+    splits = _splits(data, tokenizer=tokenizer, dtype=own_dtype, eos_id=eos_id)
     others = [] if against is None else _comparable(against, splits[0], dtype)
     return checks.check(splits, others, checksums_only=checksums_only)
 
@@ -42,21 +43,34 @@ def _comparable(other: Dataset | PathLike, own: Stored, dtype: Any) -> list[Stor
         splits, dtype = _splits(other), None
     except UsageError:
         splits = _splits(other, dtype=dtype)
-    uncut = not splits[0].has_boundaries or splits[0].manifest.kind == "rows" != own.manifest.kind
-    if uncut and own.eos_id is not None:
-        return _splits(other, dtype=dtype, eos_id=own.eos_id)
+    ours = splits[0].manifest.tokenizer and splits[0].manifest.kind != "rows"
+    if own.manifest.kind == "text" and own.eos_id is not None and not ours:
+        with suppress(UsageError):  # it has no such id, or is open already
+            return _splits(other, dtype=dtype, eos_id=own.eos_id)
     return splits
 
 
 def _splits(data: Dataset | PathLike, **options: Any) -> list[Stored]:
     if isinstance(data, Dataset):
+        if given := [name for name, value in options.items() if value is not None]:
+            raise UsageError(f"The dataset is open already. Pass {given[0]}= to tl.open.")
         return [inside(data)]
-    splits = [inside(opened(data, "train", wary=False, **options))]
-    with suppress(UsageError):  # it has none
-        val = inside(opened(data, "val", wary=False, **options))
-        one_file = val.location == splits[0].location and val.identity == splits[0].identity
-        splits += [] if one_file and "val" not in val.manifest.splits else [val]
+    splits: list[Stored] = []
+    for name in ("train", "val", "test"):
+        try:
+            stored = inside(opened(data, name, wary=False, **options))
+        except NoSplit:
+            if splits or name != "test":
+                continue
+            raise
+        # A lone file of validation data also opens as "train".
+        if name in stored.manifest.splits or _mark(stored) not in map(_mark, splits):
+            splits.append(stored)
     return splits
+
+
+def _mark(stored: Stored) -> tuple[str, str | None]:
+    return stored.identity, stored.origin(0).file if stored.documents else None
 
 
 def report(

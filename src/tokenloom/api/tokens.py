@@ -1,6 +1,7 @@
 """The functions for data that is already tokens."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -91,6 +92,10 @@ def convert(
     from tokenloom.formats.converting import Conversion
 
     stored = inside(data if isinstance(data, Dataset) else open(data))
+    if stored.split == "train" and (others := sorted(stored.manifest.splits.keys() - {"train"})):
+        warnings.warn(
+            f"This is the train split alone. Convert {others[0]} with --split.", stacklevel=2
+        )
     options["out"] = local_path(out, "--out")
     return Conversion(**some(options, *Conversion.__dataclass_fields__)).run(stored)
 

@@ -1,6 +1,7 @@
 """The commands that examine data before a run, and a run afterwards."""
 
 import sys
+import warnings
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from tokenloom import api
 from tokenloom.cli import options as shared
 from tokenloom.cli.terminal import excerpt
 from tokenloom.core.documents import Origin
-from tokenloom.core.errors import UsageError, one_line, one_of, whole_number
+from tokenloom.core.errors import UsageError, one_line, one_of, quoted, whole_number
 from tokenloom.loading.objectives import Holes, Masked
 from tokenloom.store.dataset import decoder, inside
 
@@ -113,13 +114,20 @@ def trace(
     sources = replay.open_sources(saved, data or (), api.open)
     loader = replay.loader_of(saved, sources)
     if document is not None:
-        stop = saved.step if stop is None else stop
+        if stop is None and (stop := saved.step) <= start:
+            raise UsageError(f"The state was saved before step {stop:,}. Pass --stop to look on.")
+        if source is None and len(sources) > 1:
+            raise UsageError(f"Pass --source with one of {quoted(sources)}.")
         steps = loader.steps_of(document, source=source, start=start, stop=stop)
         if as_json:
             shared.print_json({"steps": steps, "start": start, "stop": stop})
         else:
             print(f"Steps from {start} to before {stop}: {' '.join(map(str, steps)) or 'none'}")
         return
+    if (step or 0) >= saved.step:
+        warnings.warn(
+            f"The state was saved before step {saved.step:,}: this was yet to come.", stacklevel=1
+        )
     for span in replay.seen(loader, step or 0, row):
         dataset = sources[span["source"]]
         decode = decoder(dataset, keep_ends=True) if dataset.vocab_size else None

@@ -23,6 +23,10 @@ class UsageError(Error, ValueError):
     """The options are wrong, whatever the data. The command line exits with 2."""
 
 
+class NoSplit(UsageError):
+    """The data has other splits than the one asked for."""
+
+
 class OutOfRange(Error, IndexError):
     """A document or step that does not exist."""
 

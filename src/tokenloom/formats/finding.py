@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokenloom.core import inputs
-from tokenloom.core.errors import Error
+from tokenloom.core.errors import Error, NoSplit, quoted
 from tokenloom.core.inputs import Input, each
 from tokenloom.store.manifest import MANIFEST, why_no_dataset
 
@@ -60,7 +60,9 @@ def _in_folder(folder: str, split: str) -> Iterator[Found]:
     if not any(kind in _IN_FOLDERS for kind, _ in named):
         yield from (Found("benchpress", file) for _, file in named if file.name == "encoded.db")
     chosen = [file for kind, file in named if kind in _IN_FOLDERS]
-    if len(set(map(split_of, chosen))) > 1:
+    if len(splits := sorted(set(map(split_of, chosen)))) > 1:
+        if split not in splits:
+            raise NoSplit(f'{folder} has no "{split}" split (it has {quoted(splits)}).')
         chosen = [file for file in chosen if split_of(file) == split]
     yield from each(_identify, chosen)
 

@@ -4,7 +4,7 @@ import json
 from typing import NamedTuple
 
 from tokenloom.core import inputs
-from tokenloom.core.errors import Error, UsageError
+from tokenloom.core.errors import Error, NoSplit
 from tokenloom.core.inputs import Input
 from tokenloom.core.urls import hide
 from tokenloom.formats.token_records import candidates, small_text
@@ -28,7 +28,7 @@ def read_config(file: Input, split: str) -> Config:
         )
     pattern = config.get({"train": "path", "val": "eval_path"}.get(split, ""))
     if not (pattern and isinstance(pattern, str)):
-        raise UsageError(f'{file.path} has no "{split}" split: "val" is its eval_path.')
+        raise NoSplit(f'{file.path} has no "{split}" split: "val" is its eval_path.')
     if not (found := next(filter(inputs.matching, candidates(pattern, file)), None)):
         raise Error(f"{file.path}: no files match {hide(pattern)}. Correct its path.")
     tokenizer = str(config.get("tokenizer_path") or "")

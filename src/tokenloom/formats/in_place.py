@@ -133,6 +133,8 @@ class Recut(Stored):
 
     def __init__(self, base: Stored, eos_id: int) -> None:
         self._base, self._eos_id, self.from_rows = base, eos_id, base.manifest.kind == "rows"
+        if base.manifest.kind == "conversations":
+            raise UsageError(f"{base.location} holds whole conversations. Leave out eos_id.")
         if any(column.per != "token" for column in base.manifest.columns.values()):
             raise UsageError(f"{base.location} has features for each document. Leave out eos_id.")
         ends = cached_ends([base.identity, eos_id], self._scan())

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tokenloom.core import inputs
-from tokenloom.core.errors import Error, UsageError, one_of, whole_number
+from tokenloom.core.errors import Error, NoSplit, UsageError, one_of, whole_number
 from tokenloom.core.inputs import Input, each
 from tokenloom.formats.finding import Found, find, split_of
 from tokenloom.formats.in_place import InPlace, Recut, sample
@@ -42,7 +42,7 @@ def open_any(
         elif split == "train" or entry.format == "tokenloom" or split_of(entry.file) == split:
             found += _listed(entry)
         else:
-            raise UsageError(f'{entry.file.path} has no "{split}" split. Leave out split.')
+            raise NoSplit(f'{entry.file.path} has no "{split}" split. Leave out split.')
     parts = [
         part
         for kind, entries in groupby(found, lambda entry: entry.format)

@@ -32,6 +32,8 @@ def check(splits: Sequence[Stored], against: Sequence[Stored], *, checksums_only
     else:
         if not splits[0].manifest.tokenizer:
             left_out.append("the vocabulary, BOS and EOS, which need --tokenizer")
+        if splits[0].from_rows:
+            left_out.append("BOS, EOS, lengths and duplicates, since rows cut documents apart")
         with Twins(splits, against) as twins:
             try:
                 for number, stored in enumerate(splits):
@@ -59,10 +61,11 @@ def _doubts(own: Stored, other: Stored) -> Iterator[str]:
         if not stored.has_boundaries:
             raise UsageError(f"{stored.location} has no documents to compare. Pass --eos-id.")
     if own.manifest.kind != other.manifest.kind:
+        rows = {own.manifest.kind, other.manifest.kind} == {"rows", "text"}
         raise UsageError(
             f"{own.location} holds {own.manifest.kind} and {other.location} holds "
             f"{other.manifest.kind}, and only whole documents are compared. Build both the same "
-            "way, or cut rows into documents with --eos-id."
+            f"way{', or cut rows into documents with --eos-id' * rows}."
         )
     if not (ours and theirs):
         yield "that the other data has the same tokenizer"
@@ -85,6 +88,8 @@ def _check_documents(stored: Stored, findings: Findings, twins: Twins, number: i
         findings.add("no document boundaries", stored.documents, [address(stored, 0)])
     for first, edges in stored.runs():
         twins.add(number, first, edges, ids := _check_ids(stored, first, edges, findings))
+        if stored.from_rows:
+            continue
         faults = _framing(stored, edges, ids) if stored.has_boundaries else iter(())
         for name, wrong in (*faults, ("nothing to learn", _learned(stored, edges, ids) == 0)):
             documents = first + np.flatnonzero(wrong)

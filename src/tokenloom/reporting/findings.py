@@ -71,4 +71,4 @@ class Verdict(dict[str, Any]):
         lines += [f"not checked: {what}" for what in self["not_checked"]]
         seen = f"{count(self['documents'], 'document')} and {count(self['tokens'], 'token')}"
         outcome = count(len(self["findings"]), "finding") if self["findings"] else "nothing found"
-        return printable("\n".join([*lines, f"Checked {seen}: {outcome}."]))
+        return printable("\n".join([*lines, f"{seen}: {outcome}."]))

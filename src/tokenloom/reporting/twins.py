@@ -57,6 +57,7 @@ class Twins:
             entries["hash"] = [
                 xxhash.xxh3_64_intdigest(data[a:b]) for a, b in zip(*runs, strict=True)
             ]
+            entries = entries[stops > starts]
         self._waiting.append(entries)
         if len(self._waiting) >= 64:
             self._spill()
@@ -90,7 +91,7 @@ class Twins:
         firsts = np.searchsorted(hashes, hashes)
         lasts = np.searchsorted(hashes, hashes, "right") - 1
         repeats = np.flatnonzero((hashes[1:] == hashes[:-1]) & (owners[1:] == owners[:-1])) + 1
-        repeats = repeats[owners[repeats] < self._own]
+        repeats = repeats[(owners[repeats] < self._own) & (not self._all[0].from_rows)]
         yield "duplicates", numbers[repeats], numbers[repeats - 1]
         crossing = (owners < self._own) & (owners[firsts] < owners)
         yield "overlap between splits", numbers[crossing], numbers[firsts[crossing]]

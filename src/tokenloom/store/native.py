@@ -11,7 +11,7 @@ import numpy as np
 
 from tokenloom.core import remote
 from tokenloom.core.documents import Origin
-from tokenloom.core.errors import Error, UsageError, naming, quoted
+from tokenloom.core.errors import Error, NoSplit, naming, quoted
 from tokenloom.core.hashing import checksum
 from tokenloom.core.inputs import absolute
 from tokenloom.core.urls import is_url
@@ -29,7 +29,7 @@ class Native(Stored):
         manifest = read_manifest(folder)
         if split not in manifest.splits:
             remedy = " Build it with --val-fraction." if split == "val" else ""
-            raise UsageError(
+            raise NoSplit(
                 f'{folder} has no "{split}" split (it has {quoted(manifest.splits)}).{remedy}'
             )
         self.folder, self._remote = absolute(folder), is_url(folder)
