@@ -86,7 +86,7 @@ class Proxy(ThreadingHTTPServer):
         self.seen, self.sent, self.made = Counter(), Counter(), Counter()
 
     def is_due(self, fault, path):
-        self.seen[fault] += 1
+        self.seen[fault] += self.only in path
         due = self.only in path and self.seen[fault] % self.faults.get(fault, 1 << 62) == 0
         self.made[fault] += due
         return due

@@ -113,16 +113,13 @@ def test_wrong_bytes_on_the_way_reach_no_dataset_and_count_as_no_damage(
     server, bucket, upload, tmp_path
 ):
     url = upload("a.txt", b"abcdefgh")
-    in_shards = 0
-    for turn in range(3):
+    for turn in (1, 2):  # the second read is wrong, or the first
         server.reset(only="a.txt", wrong=3)
-        server.seen["wrong"] = turn + 1
-        assert texts_of(build(url, f"{bucket}/{turn}")) == ["abcdefgh"]
-        server.reset(only="shards", wrong=7)
-        server.seen["wrong"] = turn + 1
-        assert not tl.check(f"{bucket}/{turn}")["damaged"]
-        in_shards += server.made["wrong"]
-    assert in_shards
+        server.seen["wrong"] = turn
+        assert texts_of(build(url, f"{bucket}/{turn}")) == ["abcdefgh"] and server.made["wrong"]
+    server.reset(only=".tokens", wrong=100)
+    server.seen["wrong"] = 99  # so only the first read is wrong
+    assert not tl.check(f"{bucket}/1")["damaged"] and server.made["wrong"]
 
 
 @pytest.mark.parametrize("server", ["moto"], indirect=True)  # SeaweedFS would make the bucket
