@@ -1,6 +1,7 @@
 """Checking the arguments that name places."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,12 @@ def local_path(path: Any, what: str) -> Path:
     if is_url(location := location_of(path, what)):
         raise UsageError(f"{what} must be a local path, not a URL.")
     return Path(location)
+
+
+def listed(given: Any) -> list[Any]:
+    """One path, or several."""
+    several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    return list(given) if several else [given]
 
 
 def some(options: dict[str, Any], *names: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tokenloom.api.arguments import PathLike, local_path, location_of, some
+from tokenloom.api.arguments import PathLike, listed, local_path, location_of, some
 from tokenloom.api.tokens import open
 from tokenloom.core.errors import UsageError, one_of, printable, whole_number
 from tokenloom.core.urls import hide, is_url, is_web
@@ -225,8 +225,7 @@ def _request(options: dict[str, Any]) -> "Request":
 
 
 def _sources(sources: Any) -> list[str]:
-    several = isinstance(sources, Iterable) and not isinstance(sources, str | bytes)
-    paths = list(sources) if several else [sources]
+    paths = listed(sources)
     for path in paths:
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"A source must be a file, folder or glob, not {repr(path)[:80]}.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.api.arguments import PathLike, local_path, location_of, some
+from tokenloom.api.arguments import PathLike, listed, local_path, location_of, some
 from tokenloom.core.errors import UsageError
 from tokenloom.core.inputs import absolute, look_up
 from tokenloom.store.dataset import Dataset, Decode, inside
@@ -39,9 +39,7 @@ def open(
 
 
 def opened(path: Any, split: str, *, wary: bool = True, **given_options: Any) -> Dataset:
-    several = isinstance(path, Iterable) and not isinstance(path, str | bytes)
-    given: Any = path if several else [path]
-    if not (paths := [location_of(item, "The dataset") for item in given]):
+    if not (paths := [location_of(item, "The dataset") for item in listed(path)]):
         raise UsageError("The list of paths is empty. Does your glob match anything?")
     tokenizer, dtype, eos_id = map(given_options.get, ("tokenizer", "dtype", "eos_id"))
     options = {name: value for name, value in given_options.items() if value is not None}

@@ -83,13 +83,14 @@ def run_build(request: Request, choose: Choose, *, text: bool = False) -> Summar
         output, reading = choose(found.files, request.reading)
         claimed = claim(out, shared=bool(part), scratch=request.scratch, notify=_notify)
         job = Job(stack.enter_context(claimed), reading, request.cleaner, output, request.skip_bad)
-        outcomes, tokens = _gather(job, units, share, executor, request)
+        bundles = Bundles(job, units)
+        outcomes, tokens = _gather(bundles, share, executor, request)
         committed, standing, unused = None, None, 0
         if len(outcomes) == len(units):
             ordered = [outcomes[i] for i in range(len(units))]
-            committed, unused = _commit(job, found, units, ordered, request)
+            committed, unused = _commit(bundles, found, ordered, request)
         else:
-            standing = Bundles(job, units).standing()
+            standing = bundles.standing()
     rejects = committed and any(outcome.receipt.rejects for outcome in outcomes.values())
     return Summary(
         out=out,
@@ -121,10 +122,10 @@ def _executor(request: Request, units: Sequence[Unit], stack: ExitStack) -> Exec
 
 
 def _gather(
-    job: Job, units: Sequence[Unit], share: Sequence[int], executor: Executor, request: Request
+    bundles: Bundles, share: Sequence[int], executor: Executor, request: Request
 ) -> tuple[dict[int, Outcome], int]:
     """The outcomes of the share, and of all other units if those are ready too."""
-    bundles, part = Bundles(job, units), request.part
+    job, units, part = bundles.job, bundles.units, request.part
     outcomes = bundles.read(part)
     todo = {i: units[i] for i in share if i not in outcomes}
     made, tokens = execute(job, todo, executor, quiet=request.quiet)
@@ -137,9 +138,10 @@ def _gather(
 
 
 def _commit(
-    job: Job, found: Found, units: Sequence[Unit], outcomes: Sequence[Outcome], request: Request
+    bundles: Bundles, found: Found, outcomes: Sequence[Outcome], request: Request
 ) -> tuple[Committed, int]:
     """Also returns the bytes that earlier builds left."""
+    job, units = bundles.job, bundles.units
     folder, receipts = job.folder, [outcome.receipt for outcome in outcomes]
     joined, rejects = join(found, units, receipts), [receipt.rejects for receipt in receipts]
     if not joined.ledger.kept:
@@ -151,7 +153,7 @@ def _commit(
     committed = job.output.commit(folder, joined, settings, job.cleaner.libraries)
     needed = {name for receipt in receipts for name, _ in receipt.files()}
     needed.update(committed.files, (receipt_file(outcome.key) for outcome in outcomes))
-    needed.update(Bundles(job, units).names())
+    needed.update(bundles.names())
     return committed, prune(folder, needed, remove=request.prune)
 
 

@@ -71,13 +71,13 @@ class _Bundle(Struct):
 
 class Bundles:
     def __init__(self, job: Job, units: Sequence[Unit]) -> None:
-        self._job, self._units = job, units
-        self._folder, self._skip_bad = job.folder, job.skip_bad
+        self.job, self.units = job, units
+        self._folder = job.folder
 
     @cached_property
     def _plan(self) -> str:
-        files = [([_described(file) for file in unit.files], unit.span) for unit in self._units]
-        return digest(self._job.identity(self._units[0]), files)
+        files = [([_described(file) for file in unit.files], unit.span) for unit in self.units]
+        return digest(self.job.identity(self.units[0]), files)
 
     def names(self) -> list[str]:
         return [name for name in self._folder.names("parts") if f"/{self._plan}-" in name]
@@ -90,7 +90,7 @@ class Bundles:
 
     def may_be_complete(self) -> bool:
         """By their names alone, which spares a thousand parts from each reading all bundles."""
-        return sum(int(re.findall("[0-9]+", name)[-1]) for name in self.names()) >= len(self._units)
+        return sum(int(re.findall("[0-9]+", name)[-1]) for name in self.names()) >= len(self.units)
 
     def standing(self) -> Standing:
         done, plans = Counter[str](), set()
@@ -98,7 +98,7 @@ class Bundles:
             if found := re.fullmatch(r"parts/(\w+)-[0-9]+-([0-9]+)-([0-9]+)\.json", name):
                 plans.add(found[1])
                 done[found[2]] += int(found[3]) * (found[1] == self._plan)
-        return Standing(max(done.values(), default=0), len(self._units), len(plans - {self._plan}))
+        return Standing(max(done.values(), default=0), len(self.units), len(plans - {self._plan}))
 
     def read(self, only: Part | None = None) -> dict[int, Outcome]:
         """The outcomes of the units whose files are all still right."""
@@ -120,7 +120,7 @@ class Bundles:
             number: Outcome(key, receipt, [], 0, reused=True)
             for bundle in bundles
             for number, key, receipt in bundle.units
-            if (self._skip_bad or not receipt.rejects)
+            if (self.job.skip_bad or not receipt.rejects)
             and all(is_right(*file) for file in receipt.files())
         }
 

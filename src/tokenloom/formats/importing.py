@@ -11,7 +11,7 @@ from tokenloom.core.wording import size
 from tokenloom.store.derived import Derived, derive, versions
 from tokenloom.store.folder import Folder
 from tokenloom.store.id_writer import Documents, IdWriter
-from tokenloom.store.manifest import MANIFEST, UnitInfo
+from tokenloom.store.manifest import MANIFEST, UnitInfo, checksum_in
 from tokenloom.store.native import Native
 
 _RECIPE = 1
@@ -45,7 +45,7 @@ def imported(
             unit = UnitInfo([one_line(file.path.removeprefix(root)) for file in files])
             even = len(lengths) == 1 < writer.documents
             manifest = writer.commit(kind=kind or ("rows" if even else "text"), units=[unit])
-        named = {name: name.split("/")[1].split(".")[0] for name in manifest.named_files()}
+        named = {name: checksum_in(name) for name in manifest.named_files()}
         return Derived({**named, MANIFEST: checksum(manifest.encode())})
 
     key = digest(_RECIPE, versions(list(files)), also)

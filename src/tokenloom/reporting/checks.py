@@ -14,9 +14,8 @@ from tokenloom.core.threads import in_threads
 from tokenloom.core.urls import is_url
 from tokenloom.reporting.findings import Findings, Verdict, address
 from tokenloom.reporting.twins import Twins
+from tokenloom.store.manifest import MAX_ID
 from tokenloom.store.stored import Stored
-
-_MAX_ID = 2**31 - 1
 
 
 def check(splits: Sequence[Stored], against: Sequence[Stored], *, checksums_only: bool) -> Verdict:
@@ -99,7 +98,7 @@ def _check_documents(stored: Stored, findings: Findings, twins: Twins, number: i
 def _check_ids(stored: Stored, first: int, edges: Indices, findings: Findings) -> Any:
     """Returns the ids, or None if they are one document that is too long to hold."""
     info, ids, wrong = stored.manifest.tokenizer, None, dict[int, int]()
-    highest = info.vocab_size - 1 if info else _MAX_ID
+    highest = info.vocab_size - 1 if info else MAX_ID
     for start, ids in stored.pieces(edges):
         if ids.max(initial=0) > highest or ids.min(initial=0) < 0:
             places = np.flatnonzero((ids < 0) | (ids > np.uint64(highest)))

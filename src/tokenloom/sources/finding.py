@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tokenloom.core.errors import Error, UsageError, naming, one_of, quoted
 from tokenloom.core.files import MARKER
-from tokenloom.core.inputs import Input, Stamp, stamp_of
+from tokenloom.core.inputs import Input, Stamp, is_glob, stamp_of
 from tokenloom.core.urls import is_url
 from tokenloom.sources import cleaned, selection
 from tokenloom.sources.formats import CHOICES, format_of
@@ -109,7 +109,7 @@ def _expand(source: str) -> list[str]:
     path = os.path.expanduser(source)
     if os.path.lexists(path):
         return [path]
-    if not any(sign in path for sign in "*?["):
+    if not is_glob(path):
         raise Error(f"{source or repr('')}: no such file or folder. Check the path.")
     if matches := glob.glob(path, recursive=True):
         return matches

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokenloom.core.errors import Error, naming, quoted
+from tokenloom.core.inputs import is_glob
 from tokenloom.core.urls import is_url
 
 USUAL_NAME = "corpus_registry.json"
@@ -38,7 +39,7 @@ def look_up(source: str, registry: str | None) -> Entry | None:
             entries = json.loads(Path(path).read_bytes())
         name = source if source in entries else os.path.basename(source)
         if (entry := entries.get(name)) is None:
-            if registry and not any(sign in source for sign in "*?["):
+            if registry and not is_glob(source):
                 raise Error(f"{source}: no such file, and {path} has only {quoted(entries)}.")
             return None
         entry = {"url": entry} if isinstance(entry, str) else entry

@@ -15,6 +15,7 @@ from tokenloom.core.errors import Error
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import (
     COLUMNS,
+    MAX_ID,
     ColumnInfo,
     Ledger,
     Manifest,
@@ -23,8 +24,6 @@ from tokenloom.store.manifest import (
     UnitInfo,
 )
 from tokenloom.store.writer import ShardWriter
-
-_MAX_ID = 2**31 - 1  # batches are int32
 
 
 class Documents(NamedTuple):
@@ -43,8 +42,8 @@ class IdWriter:
     def __init__(self, folder: Folder, dtype: Any = None, vocab_size: int | None = None) -> None:
         self._folder, self._shards = folder, ShardWriter(folder)
         self._dtype: Any = dtype or ("uint32" if (vocab_size or 0) > 1 << 16 else "uint16")
-        self._vocabulary = min(vocab_size or _MAX_ID + 1, _MAX_ID + 1)
-        self._limit = min(self._vocabulary - 1, 65535 if dtype == "uint16" else _MAX_ID)
+        self._vocabulary = min(vocab_size or MAX_ID + 1, MAX_ID + 1)
+        self._limit = min(self._vocabulary - 1, 65535 if dtype == "uint16" else MAX_ID)
         self._columns: dict[str, ColumnInfo] = {}
         self._counts: Counter[int] = Counter()
         self.documents = 0
@@ -111,7 +110,7 @@ class IdWriter:
         return manifest
 
     def _bad_id(self, where: str, id_: int) -> Error:
-        if id_ < 0 or self._limit == _MAX_ID:
+        if id_ < 0 or self._limit == MAX_ID:
             remedy = "Mend the document"
         elif self._limit == self._vocabulary - 1:
             remedy = "Pass the tokenizer that made them"

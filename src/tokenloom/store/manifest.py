@@ -20,6 +20,7 @@ VERSION = 1
 MANIFEST = "manifest.json"
 PAGE = 1 << 16
 """Bytes. A longer file of a shard has the checksums of its pages in one of the role `*_sums`."""
+MAX_ID = 2**31 - 1  # batches are int32
 ORIGIN = np.dtype([("record", "<u8"), ("slot", "<u4"), ("place", "<u4")])
 _ASIDE = re.compile("origins|places|.*_sums")
 
@@ -71,6 +72,11 @@ class Shard(Struct):
 
     def file(self, role: str) -> str:
         return shard_file(self.files[role], role)
+
+
+def checksum_in(name: str) -> str:
+    """Each file of a dataset but the manifest is named by its checksum."""
+    return name.split("/")[1].split(".")[0]
 
 
 def shard_file(checksum: str, role: str) -> str:
@@ -214,13 +220,13 @@ def _check_columns(path: str, manifest: Manifest) -> None:
 def why_no_dataset(folder: str) -> str:
     if not is_url(folder) and not Path(folder).exists():
         return f"{folder}: no such dataset. Check the path, or make one with `tokenloom build`."
-    if is_url(folder) and not files_in(folder) and not look_up(f"{folder}/{MARKER}"):
-        return f"{folder}: no such dataset or object. Check the URL."
     if look_up(f"{folder}/{MARKER}"):
         return (
             f"{folder}: its build has not finished (there is no {MANIFEST}). "
             "Wait for it, or run it again: finished work is kept."
         )
+    if is_url(folder) and not files_in(folder):
+        return f"{folder}: no such dataset or object. Check the URL."
     return (
         f"{folder}: not a dataset: it has no {MANIFEST}, and no tokens in a known format. "
         "To tokenize text, use `tokenloom build`."

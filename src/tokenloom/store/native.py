@@ -18,7 +18,7 @@ from tokenloom.core.urls import is_url
 from tokenloom.store.column import Column, Extent
 from tokenloom.store.ends import Ends
 from tokenloom.store.file import REMEDY, StoredFile
-from tokenloom.store.manifest import MANIFEST, ORIGIN, Shard, UnitInfo, read_manifest
+from tokenloom.store.manifest import MANIFEST, ORIGIN, Shard, UnitInfo, checksum_in, read_manifest
 from tokenloom.store.remote_file import RemoteFile
 from tokenloom.store.stored import Stored
 
@@ -69,7 +69,7 @@ class Native(Stored):
     def checksums(self) -> dict[str, str]:
         names = [shard.file(role) for shard in self.shards for role in shard.files]
         names += [info.file] if (info := self.manifest.tokenizer) and not self._definition else []
-        return {f"{self.folder}/{name}": name.split("/")[1].split(".")[0] for name in names}
+        return {f"{self.folder}/{name}": checksum_in(name) for name in names}
 
     def read_whole(self, name: str, expected: str) -> bytes:
         path = f"{self.folder}/{name}"

@@ -17,6 +17,7 @@ from tokenloom.store.column import Column
 from tokenloom.store.ends import Ends
 from tokenloom.store.manifest import Ledger, Manifest, Split, TokenizerInfo
 
+_RUN = 1 << 21
 _PIECE = 1 << 23
 
 
@@ -106,15 +107,13 @@ class Stored(ABC):
         for start in range(edges[0], edges[-1], _PIECE):
             yield start, self.tokens.read(start, min(start + _PIECE, edges[-1]))
 
-    def runs(
-        self, first: int = 0, stop: int | None = None, tokens: int = 1 << 21
-    ) -> Iterator[tuple[int, Indices]]:
-        """Runs of whole documents of about that many `tokens`: each one's first, and borders."""
-        stop = self.documents if stop is None else stop
+    def runs(self) -> Iterator[tuple[int, Indices]]:
+        """Runs of whole documents, of a few MB: each one's first, and borders."""
+        first, stop = 0, self.documents
         while first < stop:
             edges = self.ends.borders(first, min(first + (1 << 16), stop))
             while len(edges) > 1:
-                count = max(1, int(np.searchsorted(edges, edges[0] + tokens)) - 1)
+                count = max(1, int(np.searchsorted(edges, edges[0] + _RUN)) - 1)
                 yield first, edges[: count + 1]
                 first, edges = first + count, edges[count:]
 

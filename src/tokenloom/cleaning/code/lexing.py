@@ -67,21 +67,12 @@ def skeleton(source: bytes) -> bytes:
 def strip_comments(_: str, text: str) -> str:
     """A comment that parts two tokens becomes a space."""
     source = as_source(text)
-    spans = [match.span() for match in _TOKENS.finditer(source) if match["comment"]]
-    return edited(
-        source,
-        (
-            (
-                start,
-                stop,
-                b" "
-                * bool(
-                    source[max(start - 1, 0) : start].strip() and source[stop : stop + 1].strip()
-                ),
-            )
-            for start, stop in spans
-        ),
-    )
+
+    def edit(start: int, stop: int) -> tuple[int, int, bytes]:
+        before, after = source[max(start - 1, 0) : start], source[stop : stop + 1]
+        return start, stop, b" " if before.strip() and after.strip() else b""
+
+    return edited(source, (edit(*m.span()) for m in _TOKENS.finditer(source) if m["comment"]))
 
 
 def strip_includes(_: str, which: str, text: str) -> str:

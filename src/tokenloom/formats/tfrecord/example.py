@@ -59,6 +59,8 @@ class Parser:
 
     def uniform(self, records: Records) -> Uniform | None:
         payloads, known = records.payloads, self._heads.get
+        if payloads and not (known(len(payloads[0])) or self._learn(payloads[0])):
+            return None  # without parsing all the others too
         heads = [known(len(payload)) or self._learn(payload) for payload in payloads]
         if not (all(heads) and all(map(bytes.startswith, payloads, heads))):
             return None

@@ -31,8 +31,8 @@ class Records(NamedTuple):
     payloads: list[bytes]
 
     def fault(self, index: int, problem: str) -> Error:
-        offset = self.offset + sum(map(len, self.payloads[:index])) + 16 * index
-        return Error(f"{self.path}, record {self.first + index}, offset {offset}: {problem}")
+        rest = self.after(index)
+        return Error(f"{self.path}, record {rest.first}, offset {rest.offset}: {problem}")
 
     def after(self, count: int) -> "Records":
         offset = self.offset + sum(map(len, self.payloads[:count])) + 16 * count

@@ -61,7 +61,6 @@ class ChatEncoder:
         special = "|".join(map(re.escape, sorted(self._ids, key=len, reverse=True))) or "(?!)"
         self._special = re.compile(special)
         self._greedy = [id_ for id_, token in self._added.items() if token.lstrip or token.rstrip]
-        self._starts = {text[0] for text in self._ids}
         self._shields = re.compile(f"(?=(?:{special}))(.)", re.DOTALL)
         self._replies = Replies(self._render, self._special)
 
@@ -108,7 +107,7 @@ class ChatEncoder:
                 raise Refused(
                     "invalid text", f"a message has {found[0]!a}, which is no character. Remove it."
                 )
-            if any(start in value for start in self._starts) and self._special.search(value):
+            if self._special.search(value):
                 return self._shields.sub(rf"\1{SHIELD}", value)
             return value
         if type(value) is dict:
