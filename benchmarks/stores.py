@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenloom.core.documents import Place
 from tokenloom.core.hashing import digest
-from tokenloom.store.claiming import claim
+from tokenloom.core.records import Place
+from tokenloom.store.lock import lock_folder
 from tokenloom.store.manifest import ORIGIN, Manifest, Shard, Split, shard_file
 from tokenloom.store.writer import SHARD_TOKENS, HashedFile, ShardWriter
 
@@ -20,7 +20,7 @@ def write_many_shards(path: Path, flat: Path, *, shards: int) -> None:
     cuts = np.linspace(0, len(tokens), shards + 1).astype(np.int64)
     borders = np.union1d(np.load(flat / "ends.npy"), cuts)
     written = []
-    with claim(path) as folder:
+    with lock_folder(path) as folder:
         for first, last in pairwise(np.searchsorted(borders, cuts)):
             lengths = np.diff(borders[first : last + 1])
             records, places = range(first + 1, last + 1), [Place(0)] * len(lengths)
@@ -33,7 +33,7 @@ def write_many_shards(path: Path, flat: Path, *, shards: int) -> None:
 def write_lengths(path: Path, lengths: np.ndarray) -> None:
     """Documents of these lengths, whose tokens are sparse zeros."""
     shards = []
-    with claim(path) as folder:
+    with lock_folder(path) as folder:
         for index, part in enumerate(np.array_split(lengths, -(-len(lengths) // 500_000))):
             ends, tokens = HashedFile(folder, "ends"), int(part.sum())
             ends.write(np.cumsum(part).astype("<i8"))
@@ -54,7 +54,7 @@ def write_sparse(path: Path, *, tokens: int) -> Manifest:
     """
     sizes = np.diff([*range(0, tokens, SHARD_TOKENS), tokens]).tolist()
     generator = np.random.default_rng(0)
-    with claim(path) as folder:
+    with lock_folder(path) as folder:
         shared = {}
         for size in sorted(set(sizes)):
             cuts = generator.integers(1, size, size // MEAN_DOCUMENT_TOKENS)

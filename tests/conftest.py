@@ -1,10 +1,11 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import require
+from tests.limits import age_files, set_limits
 
 settings.register_profile(
     "seeded",
@@ -28,5 +29,17 @@ def private_cache(tmp_path_factory):
 def fixtures():
     """Real files from other projects, which are kept beside the repository and not in it."""
     folder = Path(__file__).parents[2] / "shared" / "fixtures"
-    require(folder.is_dir(), "../shared/fixtures is missing")
+    if not folder.is_dir():
+        pytest.skip("../shared/fixtures is missing")
     return folder
+
+
+@pytest.fixture
+def limits(monkeypatch):
+    """`limits(shard_tokens=50)` changes a constant for one test. limits.py lists the names."""
+    return partial(set_limits, monkeypatch)
+
+
+@pytest.fixture
+def old_files(monkeypatch):
+    age_files(monkeypatch)

@@ -13,7 +13,7 @@ import pytest
 
 from tests.scaling import servers
 from tests.support import build, jsonl, put, python, real_texts, require
-from tokenloom.core.zstd import zstd
+from tokenloom.io.zstd import zstd
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

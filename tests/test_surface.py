@@ -50,8 +50,18 @@ def surface():
         yield " ".join(["tokenloom", name, *flags])
 
 
+def in_any_order(line):
+    """Callers depend on the order of positional arguments, but not on that of keywords or flags."""
+    if line.startswith("tokenloom "):
+        words = line.split()
+        return [word for word in words if word[0] != "-"], sorted(words)
+    positional, _, keywords = line.removesuffix(")").partition("*, ")
+    return positional, sorted(keywords.split(", "))
+
+
 def test_the_surface_is_the_pinned_one():
-    assert list(surface()) == (HERE / "surface.txt").read_text().splitlines()
+    pinned = (HERE / "surface.txt").read_text().splitlines()
+    assert list(map(in_any_order, surface())) == list(map(in_any_order, pinned))
 
 
 def test_one_page_lists_every_name_and_command():

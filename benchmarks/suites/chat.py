@@ -13,7 +13,7 @@ from benchmarks.corpus import Corpus, to_line
 from benchmarks.environment import pins
 from benchmarks.measuring import job, medians, require_same_tokens, run
 from benchmarks.report import Result
-from tokenloom.store.dataset import inside
+from tokenloom.store.dataset import storage_of
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONVERSATIONS = 100_000
@@ -54,7 +54,7 @@ def measure(bench: Bench) -> Iterator[Result]:
                     *("--tokenizer", NAME, "--chat-template", folder / "plain"),
                     *("--workers", WORKERS),
                 ).seconds
-                weights = inside(tl.open(out)).columns["weights"]
+                weights = storage_of(tl.open(out)).columns["weights"]
                 counts["tokens"] = len(weights)
                 counts["supervised"] = int((weights.read(0, len(weights)) > 0).sum())
             return CONVERSATIONS / seconds

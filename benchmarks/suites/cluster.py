@@ -11,7 +11,7 @@ from benchmarks.bench import Bench
 from benchmarks.measuring import job, medians, warm
 from benchmarks.report import Result
 from tokenloom.building import build, plan
-from tokenloom.building.run import run_unit
+from tokenloom.building.worker import run_unit
 
 UNITS = 100_000
 

@@ -13,8 +13,8 @@ of `formats.tfrecord`. The rest is internal, and may change.
 __version__ = "0.1.0"
 
 from tokenloom.api import build, check, clean, convert, open, report, train_tokenizer, write
-from tokenloom.core.documents import Origin, Reject
 from tokenloom.core.errors import Error
+from tokenloom.core.records import Origin, Reject
 from tokenloom.loading.blocks import BlockShuffle
 from tokenloom.loading.features import FeatureTokens
 from tokenloom.loading.loader import Loader

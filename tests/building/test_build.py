@@ -20,15 +20,13 @@ from tests.support import (
     real_texts,
     texts_of,
 )
-from tokenloom.building import local, plan
-from tokenloom.core.zstd import zstd
+from tokenloom.io.zstd import zstd
 
 
 @pytest.fixture
-def corpus(tmp_path, monkeypatch):
+def corpus(tmp_path, limits):
     """Every kind of unit: groups of small files, a compressed file, ranges of a large one."""
-    monkeypatch.setattr(plan, "GROUP_BYTES", 20_000)
-    monkeypatch.setattr(plan, "RANGE_BYTES", 15_000)
+    limits(group_bytes=20_000, range_bytes=15_000)
     lines = [line for line in real_texts()[-1].join(real_texts()[:4]).splitlines() if line]
     for number, line in enumerate(lines[:200]):
         put(tmp_path / "in" / "small" / f"{number:03}.txt", line * 9)
@@ -51,17 +49,16 @@ def test_any_number_of_workers_gives_the_same_bytes(corpus, tmp_path, tokenizer)
     assert contents(tmp_path / "1") == contents(tmp_path / "2")
 
 
-def test_one_file_on_eight_workers_gives_the_bytes_of_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(local, "_WORTH_A_PROCESS", 1e-4)
+def test_one_file_on_eight_workers_gives_the_bytes_of_one(tmp_path, limits):
+    limits(worker_seconds=1e-4)
     source = put(tmp_path / "a.jsonl.gz", gzip.compress(jsonl(real_texts() * 4), 1))
     for workers in (1, 8):
         build(source, tmp_path / str(workers), workers=workers)
     assert contents(tmp_path / "1") == contents(tmp_path / "8")
 
 
-def test_units_that_take_every_core_in_turn_give_the_bytes_of_one_worker(tmp_path, monkeypatch):
-    monkeypatch.setattr(local, "_WORTH_A_PROCESS", 1e-4)
-    monkeypatch.setattr(plan, "GROUP_BYTES", 2)
+def test_units_that_take_every_core_in_turn_give_the_bytes_of_one_worker(tmp_path, limits):
+    limits(worker_seconds=1e-4, group_bytes=2)
     for name, texts in {"a": real_texts() * 8, "b": real_texts(), "c": ["c"], "d": ["d"]}.items():
         put(tmp_path / f"in/{name}.jsonl", jsonl(texts))
     for workers in (1, 2):

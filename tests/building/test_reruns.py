@@ -7,7 +7,6 @@ import pytest
 
 import tokenloom as tl
 from tests.support import build, cli, contents, dataset_of, jsonl, manifest_of, put, texts_of
-from tokenloom.building import plan
 
 
 def built(sources, out, *options):
@@ -23,8 +22,8 @@ def newly_built(sources, out, **options):
 
 
 @pytest.fixture
-def files(tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "GROUP_BYTES", 2)
+def files(tmp_path, limits):
+    limits(group_bytes=2)
     put(tmp_path / "in" / "a.jsonl", jsonl(["a  b"]))
     put(tmp_path / "in" / "b.txt", "c\nd")
     return tmp_path / "in"
@@ -97,8 +96,7 @@ def test_switching_to_skip_keeps_the_finished_units_and_back_again_stops(files, 
     "pattern", ["shards/*.tokens", "shards/*.origins", "receipts/*", "token*/*"]
 )
 @pytest.mark.parametrize("harm", ["flipped", "cut", "removed"])
-def test_a_damaged_file_is_rebuilt_and_not_trusted(files, tmp_path, monkeypatch, pattern, harm):
-    monkeypatch.setattr("tokenloom.store.cache.settled", lambda *_: True)
+def test_a_damaged_file_is_rebuilt_and_not_trusted(files, tmp_path, old_files, pattern, harm):
     build(files, tmp_path / "d")
     clean = contents(tmp_path / "d")
     path = min((tmp_path / "d").glob(pattern))

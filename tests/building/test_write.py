@@ -3,7 +3,6 @@ import pytest
 
 import tokenloom as tl
 from tests.support import contents, manifest_of
-from tokenloom.store import writer
 
 
 def test_ids_are_stored_exactly_as_given(tmp_path):
@@ -23,8 +22,8 @@ def test_a_generator_may_reuse_its_buffer(tmp_path):
     assert [ids[0] for ids in tl.write(documents(np.zeros(1, int)), tmp_path / "d")] == [0, 1, 2]
 
 
-def test_a_late_large_id_widens_what_was_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "SHARD_TOKENS", 400_000)
+def test_a_late_large_id_widens_what_was_written(tmp_path, limits):
+    limits(shard_tokens=400_000)
     given = [np.arange(300_000) % 999 + i for i in range(6)] + [np.array([70_000])]
     data = tl.write(given, tmp_path / "found")
     tl.write(given, tmp_path / "told", dtype=np.uint32)

@@ -6,7 +6,6 @@ import pytest
 
 import tokenloom as tl
 from tests.support import build, cli, jsonl, ledger_of, put, require, texts_of
-from tokenloom.cleaning.code import compiler
 
 C = """#include <stdio.h>
 #include "mine.h"
@@ -183,8 +182,8 @@ def test_preprocessing_and_formatting(clean):
     ]
 
 
-def test_rejections_are_counted_and_local_files_stay_out(clean, tmp_path, monkeypatch):
-    monkeypatch.setattr(compiler, "SECONDS", 1)
+def test_rejections_are_counted_and_local_files_stay_out(clean, tmp_path, limits):
+    limits(compiler_seconds=1)
     private = put(tmp_path / "private.h", "int private_text;")
     bomb = "".join(f"#define A{i + 1} A{i} A{i}\n" for i in range(60)) + "#define A0\nA60"
     texts = [f'#include "{private}"', f"#include </usr/include/../..{private}>", bomb]

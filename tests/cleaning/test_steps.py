@@ -16,8 +16,7 @@ from tests.support import (
     tar,
     texts_of,
 )
-from tokenloom.building import local, plan
-from tokenloom.core.zstd import zstd
+from tokenloom.io.zstd import zstd
 
 
 def cleaned(tmp_path, texts, clean, **options):
@@ -95,8 +94,8 @@ def test_a_wrong_step_is_refused_before_any_work(tmp_path, step, message):
     assert not (tmp_path / "d").exists()
 
 
-def test_a_closure_runs_in_workers_with_the_same_result(tmp_path, monkeypatch):
-    monkeypatch.setattr(local, "_WORTH_A_PROCESS", 1e-9)
+def test_a_closure_runs_in_workers_with_the_same_result(tmp_path, limits):
+    limits(worker_seconds=1e-9)
     source, suffix = put(tmp_path / "a.jsonl", jsonl(["cafÃ©", "b"])), "!"
     for workers in (1, 2):
         steps = ["ftfy", lambda text: [text, text + suffix]]
@@ -105,9 +104,8 @@ def test_a_closure_runs_in_workers_with_the_same_result(tmp_path, monkeypatch):
     assert contents(tmp_path / "1") == contents(tmp_path / "2")
 
 
-def test_building_from_cleaned_text_equals_cleaning_while_building(tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "GROUP_BYTES", 100)
-    monkeypatch.setattr(plan, "RANGE_BYTES", 400)
+def test_building_from_cleaned_text_equals_cleaning_while_building(tmp_path, limits):
+    limits(group_bytes=100, range_bytes=400)
     put(tmp_path / "in" / "a.jsonl", jsonl(f"cafÃ© {'x' * (n % 5)}" for n in range(90)))
     put(tmp_path / "in" / "b.tar", tar({"x.txt": "", "y.txt": "â€œquotedâ€\x9d"}))
     steps = ["ftfy", "min-chars=7"]

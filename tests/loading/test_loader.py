@@ -10,16 +10,15 @@ import numpy as np
 import pytest
 
 import tokenloom as tl
+from tests.limits import limited
 from tests.loading.support import numbered, ranks, take
 from tests.support import python
-from tokenloom.store import writer
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     """405 tokens: 101 rows of 4, in uneven shards."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(writer, "SHARD_TOKENS", 70)
+    with limited(shard_tokens=70):
         return tl.write(numbered([1, 2, 3, 75] * 5), tmp_path_factory.mktemp("d"))
 
 

@@ -36,8 +36,8 @@ def test_the_histogram_packs_as_plain_best_fit_decreasing_does(lengths):
 @pytest.mark.parametrize(
     ("overflow", "lost"), [("split", 0), ("truncate", 30), ("truncate_left", 30), ("drop", 54)]
 )
-def test_each_target_comes_once_an_epoch_or_is_counted(data, kind, overflow, lost, monkeypatch):
-    monkeypatch.setattr(planning, "GROUP", 16)
+def test_each_target_comes_once_an_epoch_or_is_counted(data, kind, overflow, lost, limits):
+    limits(plan_group=16)
     loaders = ranks(
         data, 2, seq_len=8, global_batch_size=6, epochs=1, packing=kind(overflow=overflow)
     )

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tokenloom as tl
+from tests.limits import limited
 from tests.loading import reference
 from tests.loading.support import joined, numbered, ranks
-from tokenloom.loading.packing import PACKINGS, documents
-from tokenloom.store import column, ends, writer
+from tokenloom.loading.packing import PACKINGS
 
 STEPS = 14
 LENGTHS = st.lists(st.integers(0, 25), max_size=12).map(lambda lengths: [*lengths, 2])
@@ -50,12 +50,13 @@ def test_any_world_size_resumed_anywhere_gives_the_reference_batches(tmp_path_fa
     expected = list(islice(expected, STEPS))
     options["packing"] = PACKINGS[options["packing"]](**details)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(writer, "SHARD_TOKENS", data.draw(st.sampled_from([30, 1000])))
-        patch.setattr(ends, "MAX_LOADED", data.draw(st.sampled_from([0, 1000])))
-        patch.setattr(documents, "MAX_IN_MEMORY", data.draw(st.sampled_from([0, 1000])))
-        patch.setattr(column, "MAP_AFTER", data.draw(st.sampled_from([0, 10**6])))
-        patch.setattr("tokenloom.store.file.settled", lambda *_: True)  # written long ago
+    with limited(
+        shard_tokens=data.draw(st.sampled_from([30, 1000])),
+        ends_in_memory=data.draw(st.sampled_from([0, 1000])),
+        plan_in_memory=data.draw(st.sampled_from([0, 1000])),
+        reads_before_mapping=data.draw(st.sampled_from([0, 10**6])),
+        old_files=True,
+    ):
         folder = tmp_path_factory.mktemp("sources")
         mix = tl.Mix({n: tl.write(d, folder / n) for n, d in sources.items()}, weights=weights)
         stop = data.draw(st.integers(0, len(expected)))

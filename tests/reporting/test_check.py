@@ -6,8 +6,6 @@ import pytest
 import tokenloom as tl
 from tests.formats.test_opening import KINDS, save
 from tests.support import EOS, build, cli, jsonl, manifest_of, put
-from tokenloom.reporting import twins
-from tokenloom.store import stored
 
 
 def found(data, **options):
@@ -84,8 +82,8 @@ def test_a_template_that_never_ends_a_reply_is_a_missing_eos(tmp_path):
     assert found(build(path, tmp_path / "d", chat_template=template)) == {"missing EOS": (1, [0])}
 
 
-def test_overlap_between_splits_and_with_other_data_in_bounded_pieces(tmp_path, monkeypatch):
-    monkeypatch.setattr(twins, "BUCKET", 2)
+def test_overlap_between_splits_and_with_other_data_in_bounded_pieces(tmp_path, limits):
+    limits(hashes_sorted_at_once=2)
     put(tmp_path / "d/train.tok16", np.uint16([1, EOS, 2, EOS, 3, 4, EOS]).tobytes())
     put(tmp_path / "d/val.tok32", np.int32([5, EOS, 2, EOS]).tobytes())
     other = tl.write([[9], [3, 4]], tmp_path / "other")
@@ -94,7 +92,7 @@ def test_overlap_between_splits_and_with_other_data_in_bounded_pieces(tmp_path, 
         "overlap with the other data": (1, [2]),
     }
     assert found(tmp_path / "d/val.tok32", eos_id=EOS) == {}
-    monkeypatch.setattr(stored, "_PIECE", 2)
+    limits(tokens_read_at_once=2)
     assert found(tl.write([[1, 2, 3, EOS]], tmp_path / "e", tokenizer="bytes")) == {}
     assert found(tmp_path / "d/train.tok16") == {"no document boundaries": (1, [0])}
 
@@ -119,7 +117,7 @@ def test_other_data_is_cut_into_documents_or_refused_and_never_passed_unseen(tmp
         tl.check(flat, against=data, dtype="uint16")
     with pytest.raises(tl.Error, match="holds rows"):
         tl.check(tmp_path / "rows", against=data)
-    with pytest.raises(tl.Error, match="cannot be compared"):
+    with pytest.raises(tl.Error, match="different tokenizers"):
         tl.check(data, against=tl.write([[1]], tmp_path / "e", tokenizer="gpt2"))
     with pytest.raises(tl.Error, match="has no checksums"):
         tl.check(flat, dtype="uint16", checksums_only=True)

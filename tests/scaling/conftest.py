@@ -8,7 +8,7 @@ from botocore.exceptions import ClientError
 
 from tests.scaling import servers
 from tests.support import require
-from tokenloom.core import remote, urls
+from tokenloom.io import remote, urls
 
 _numbers = itertools.count()
 

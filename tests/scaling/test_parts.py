@@ -6,12 +6,12 @@ import pytest
 
 import tokenloom as tl
 from tests.support import build, cli, contents, dataset_of, jsonl, put, require
-from tokenloom.building import plan, run
+from tokenloom.building import worker
 
 
 @pytest.fixture
-def corpus(tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "GROUP_BYTES", 2)
+def corpus(tmp_path, limits):
+    limits(group_bytes=2)
     for number in range(12):
         put(tmp_path / f"in/{number}.jsonl", jsonl([str(number) * 100] * (number + 1)))
     build(tmp_path / "in", tmp_path / "whole")
@@ -30,8 +30,10 @@ def test_a_plain_rerun_reads_only_what_is_missing_and_mends_damage(corpus, tmp_p
     monkeypatch.setenv("TOKENLOOM_CACHE", str(tmp_path / "another machine"))
     damaged = next(tmp_path.glob("d/shards/*.tokens"))
     damaged.write_bytes(damaged.read_bytes()[::-1])
-    read, checksum = [], run.content_checksum
-    monkeypatch.setattr(run, "content_checksum", lambda *part: read.append(part) or checksum(*part))
+    read, checksum = [], worker.content_checksum
+    monkeypatch.setattr(
+        worker, "content_checksum", lambda *part: read.append(part) or checksum(*part)
+    )
     build(corpus, tmp_path / "d")
     assert (len(read), dataset_of(tmp_path / "d")) == (7, dataset_of(tmp_path / "whole"))
 

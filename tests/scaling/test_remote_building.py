@@ -8,8 +8,7 @@ import pytest
 
 import tokenloom as tl
 from tests.support import build, cli, contents, jsonl, put, real_texts, texts_of, zipped
-from tokenloom.building import plan
-from tokenloom.core import remote
+from tokenloom.io import remote
 
 TEXTS = [text[:20_000] for text in real_texts()[:8]]
 
@@ -27,10 +26,9 @@ def files():
 
 
 def test_through_faults_a_bucket_gets_the_bytes_of_a_local_build(
-    server, bucket, upload, tmp_path, monkeypatch
+    server, bucket, upload, tmp_path, limits
 ):
-    monkeypatch.setattr(plan, "RANGE_BYTES", 60_000)
-    monkeypatch.setattr(plan, "GROUP_BYTES", 20_000)
+    limits(range_bytes=60_000, group_bytes=20_000)
     for name, data in files().items():
         upload(f"in/{name}", put(tmp_path / "in" / name, data).read_bytes())
     build(tmp_path / "in", tmp_path / "local")
@@ -51,9 +49,9 @@ def test_through_faults_a_bucket_gets_the_bytes_of_a_local_build(
 
 
 def test_parts_commit_in_a_bucket_and_a_lost_or_damaged_shard_is_rebuilt(
-    server, bucket, upload, monkeypatch
+    server, bucket, upload, limits
 ):
-    monkeypatch.setattr(plan, "GROUP_BYTES", 2)
+    limits(group_bytes=2)
     for letter in "abc":
         upload(f"in/{letter}.txt", letter.encode())
     assert build(f"{bucket}/in", f"{bucket}/out", part="1/2") is None

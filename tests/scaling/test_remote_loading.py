@@ -10,12 +10,12 @@ import pytest
 
 import tokenloom as tl
 from tests.formats.test_opening import DOCUMENTS, lists, save
+from tests.limits import limited
 from tests.loading.support import take
 from tests.support import contents, python
 from tokenloom.compat.gptj import TFRecordNewInputs
-from tokenloom.core import remote, s3_ranges
 from tokenloom.formats import tfrecord
-from tokenloom.store import writer
+from tokenloom.io import remote, s3_ranges
 
 OPTIONS = {"seq_len": 512, "global_batch_size": 16}
 BLOCKS = tl.BlockShuffle(tokens=1 << 19, lanes=2)
@@ -41,8 +41,7 @@ def local(tmp_path_factory):
     """6 MB of tokens in three shards."""
     random, folder = np.random.default_rng(0), tmp_path_factory.mktemp("local")
     documents = (random.integers(0, 50_000, n) for n in random.integers(1, 600, 10_000))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(writer, "SHARD_TOKENS", 1 << 20)
+    with limited(shard_tokens=1 << 20):
         return folder, tl.write(documents, folder)
 
 

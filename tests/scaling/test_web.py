@@ -7,7 +7,7 @@ import pytest
 import tokenloom as tl
 from tests.scaling.servers import Proxy
 from tests.support import build, put, texts_of
-from tokenloom.core import urls
+from tokenloom.io import urls
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_the_page_that_lists_a_folder_is_no_corpus(web, tmp_path):
 @pytest.mark.parametrize("password", ["secret", "sec/ret", "sec#ret", "s?c@ret"])
 def test_no_password_shows_wherever_the_url_is_given(web, tmp_path, password):
     url = web.url.replace("//", f"//me:{password}@") + "/absent?sig=hidden"
-    assert urls.hide(url) == f"{web.url}/absent"  # before any request could go astray
+    assert urls.strip_credentials(url) == f"{web.url}/absent"  # before any request could go astray
     text = tmp_path / "www/in/a.txt"
     for attempt in (
         lambda: build(url, tmp_path / "d"),

@@ -19,7 +19,7 @@ from tests.support import (
     texts_of,
     zipped,
 )
-from tokenloom.core.zstd import zstd
+from tokenloom.io.zstd import zstd
 
 
 def test_origins_name_the_member_through_every_layer(tmp_path):

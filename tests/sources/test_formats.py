@@ -29,11 +29,10 @@ from tests.support import (
     texts_of,
     zipped,
 )
-from tokenloom.building import plan
-from tokenloom.core.documents import Place
-from tokenloom.core.zstd import zstd
+from tokenloom.core.records import Place
+from tokenloom.io.zstd import zstd
 from tokenloom.sources import json_values
-from tokenloom.sources.streams import Stream
+from tokenloom.sources.streams import ByteStream
 
 TEXTS = ["plain", 'a, "b";\tc', "two\r\nlines\n", " é中😀 ", "\\", "]},{[", "x" * 200_000]
 RECORDS = [{"id": number, "text": text} for number, text in enumerate(TEXTS)]
@@ -203,7 +202,7 @@ JSON = st.recursive(
 def test_json_is_cut_into_records_wherever_blocks_end(records, block, array):
     records = [{"meta": meta, "text": text} for text, meta in records]
     dumped = json.dumps(records) if array else "".join(json.dumps(r, indent=1) for r in records)
-    stream = Stream(io.BytesIO(dumped.encode()).read)
+    stream = ByteStream(io.BytesIO(dumped.encode()).read)
     stream.read_some = lambda size=block, read=stream.read_some: read(size)
     blocks = json_values.read(stream, Place(0), "text", array=array)
     assert [text for part in blocks for text in part.texts] == [r["text"] for r in records]
@@ -289,9 +288,8 @@ def test_a_folder_saved_by_datasets_gives_its_rows(tmp_path):
     assert texts_of(build(tmp_path / "in", tmp_path / "d")) == TEXTS
 
 
-def test_a_large_parquet_file_is_cut_at_row_groups_and_keeps_its_row_numbers(tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "GROUP_BYTES", 1000)
-    monkeypatch.setattr(plan, "RANGE_BYTES", 3000)
+def test_a_large_parquet_file_is_cut_at_row_groups_and_keeps_its_row_numbers(tmp_path, limits):
+    limits(group_bytes=1000, range_bytes=3000)
     texts = [None if number == 700 else f"row {number}" for number in range(1, 1001)]
     source = put(tmp_path / "a.parquet", parquet({"text": texts}, row_group_size=64))
     with pytest.raises(tl.Error, match="row 700:"):

@@ -7,17 +7,16 @@ from hypothesis import strategies as st
 
 import tokenloom as tl
 from tests.support import build, manifest_of, origins_of, put, python, texts_of
-from tokenloom.building import plan
-from tokenloom.core.documents import Place
-from tokenloom.core.zstd import zstd
-from tokenloom.sources import encodings, plain_text
+from tokenloom.core.records import Place
+from tokenloom.io.zstd import zstd
 from tokenloom.sources.options import ReadOptions
-from tokenloom.sources.streams import Stream
+from tokenloom.sources.readers import plain_text
+from tokenloom.sources.streams import ByteStream
 
 
 def pieces(text, split_on, block):
     source = io.BytesIO(text.encode())
-    stream = Stream(source.read)
+    stream = ByteStream(source.read)
     stream.read_some = lambda size=block, read=stream.read_some: read(size)
     blocks = list(plain_text.read(stream, Place(0), ReadOptions(split_on=split_on)))
     found = [pair for part in blocks for pair in zip(part.records, part.texts, strict=True)]
@@ -65,17 +64,15 @@ def test_splitting_does_not_depend_on_where_blocks_end(text, block):
 
 
 @pytest.mark.parametrize(("split_on", "gap"), [("line", "\n"), ("blank", "\n\n"), ("#\n", "#\n")])
-def test_a_piece_past_the_limit_spoils_only_itself(monkeypatch, split_on, gap):
-    for module in (plain_text, encodings):
-        monkeypatch.setattr(module, "MAX_DOCUMENT", 10)
+def test_a_piece_past_the_limit_spoils_only_itself(limits, split_on, gap):
+    limits(document_bytes=10)
     lines = gap.count("\n")
     found = pieces(gap.join(["a" * 10, "b" * 40, "c"]), split_on, 4)
     assert found == ([(1, "a" * 10), (1 + 2 * lines, "c")], [1 + lines])
 
 
-def test_a_large_file_of_lines_is_cut_into_units(tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "GROUP_BYTES", 100)
-    monkeypatch.setattr(plan, "RANGE_BYTES", 500)
+def test_a_large_file_of_lines_is_cut_into_units(tmp_path, limits):
+    limits(group_bytes=100, range_bytes=500)
     texts = [f"{{line {number}" for number in range(1, 300)]
     data = build(put(tmp_path / "a.txt", "\n".join(texts)), tmp_path / "d", split_on="line")
     assert len(manifest_of(tmp_path / "d")["units"]) > 3

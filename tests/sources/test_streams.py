@@ -7,7 +7,7 @@ import pytest
 
 import tokenloom as tl
 from tests.support import build, jsonl, put, texts_of
-from tokenloom.core.zstd import zstd
+from tokenloom.io.zstd import zstd
 
 COMPRESSORS = {
     "gzip": gzip.compress,

@@ -14,15 +14,16 @@ import xxhash
 
 import tokenloom as tl
 from tests.support import manifest_of, put, python
-from tokenloom.store import column, ends, scatter, writer
-from tokenloom.store.dataset import inside
+from tokenloom.io import scatter
+from tokenloom.store import column
+from tokenloom.store.dataset import storage_of
 
 DOCUMENTS = [list(range(i, i + 1 + i % 7)) for i in range(60)]
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "SHARD_TOKENS", 50)
+def folder(tmp_path, limits):
+    limits(shard_tokens=50)
     tl.write(DOCUMENTS, tmp_path / "d")
     return tmp_path / "d"
 
@@ -121,14 +122,14 @@ def test_a_shard_that_changes_under_a_reader_is_an_error(folder, read_first):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the shortcut")
 @pytest.mark.parametrize("harm", ["emptied", "cut within a page", "overwritten", "replaced"])
-def test_harm_to_a_mapped_shard_is_an_error_and_no_crash(folder, monkeypatch, harm):
-    monkeypatch.setattr(column, "MAP_AFTER", 0)
+def test_harm_to_a_mapped_shard_is_an_error_and_no_crash(folder, monkeypatch, limits, harm):
+    limits(reads_before_mapping=0)
     monkeypatch.setattr(column, "descriptor_budget", lambda: 0)
     time.sleep(0.05)  # only a file whose time of change has settled is mapped
     data = tl.open(folder)
     loader = tl.Loader(data, seq_len=4, global_batch_size=60, shuffle="none", epochs=1)
     targets = loader.batch(0)["targets"]
-    assert inside(data).tokens._mapped
+    assert storage_of(data).tokens._mapped
     assert targets[targets >= 0].tolist() == [id_ for ids in DOCUMENTS for id_ in ids][1:]
     assert pickle.loads(pickle.dumps(loader)).batch(0)["targets"].tolist() == targets.tolist()
     path = shard_file(folder, "tokens")
@@ -150,9 +151,8 @@ def test_touching_a_shard_or_writing_the_dataset_again_does_not_disturb_a_reader
 
 
 @pytest.mark.parametrize("in_memory", [True, False])
-def test_ends_that_are_out_of_order_are_an_error(folder, monkeypatch, in_memory):
-    monkeypatch.setattr(ends, "MAX_LOADED", 1000 * in_memory)
-    monkeypatch.setattr("tokenloom.store.file.settled", lambda *_: True)  # damaged long ago
+def test_ends_that_are_out_of_order_are_an_error(folder, limits, old_files, in_memory):
+    limits(ends_in_memory=1000 * in_memory)
     path = shard_file(folder, "ends")
     np.fromfile(path, "<u8")[::-1].tofile(path)
     with pytest.raises(tl.Error, match="out of order"):
@@ -160,15 +160,14 @@ def test_ends_that_are_out_of_order_are_an_error(folder, monkeypatch, in_memory)
 
 
 @pytest.mark.parametrize("lengths", [(0, 1, 2), (5,), (1,) * 300 + (40_000,), range(400)])
-def test_the_search_on_disk_finds_what_bisect_finds(tmp_path, monkeypatch, lengths):
-    monkeypatch.setattr(ends, "MAX_LOADED", 0)
-    monkeypatch.setattr(writer, "SHARD_DOCUMENTS", 2500)
+def test_the_search_on_disk_finds_what_bisect_finds(tmp_path, limits, lengths):
+    limits(ends_in_memory=0, shard_documents=2500)
     rng = random.Random(0)
     sizes = rng.choices(lengths, k=6000)
     data = tl.write((np.zeros(size, int) for size in sizes), tmp_path / "d")
     stops = list(accumulate(sizes))
     positions = [0, *rng.choices(range(stops[-1]), k=2000), *(s - 1 for s in stops if s)]
-    found = inside(data).ends.find(np.array(positions))
+    found = storage_of(data).ends.find(np.array(positions))
     assert found.tolist() == [bisect_right(stops, position) for position in positions]
 
 
@@ -188,8 +187,8 @@ def test_scattered_reads_give_the_bytes_and_report_short_ones(tmp_path, monkeypa
     assert out.tobytes() == b"".join(part.ljust(40, b"\0") for part in expected)
 
 
-def test_more_shards_than_open_files_work(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "SHARD_DOCUMENTS", 1)
+def test_more_shards_than_open_files_work(tmp_path, limits):
+    limits(shard_documents=1)
     tl.write([[i] * (2 + i) for i in range(200)], tmp_path / "d")
     code = """if True:
         import resource, sys, tokenloom as tl

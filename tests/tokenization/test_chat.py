@@ -189,9 +189,8 @@ def test_options_that_do_not_apply_are_refused(tmp_path):
         assert built(tmp_path, [{"text": "a", "messages": CHATS[0]}]).text(0) == "a"
 
 
-def test_cleaning_splits_and_workers(tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenloom.building.plan.RANGE_BYTES", 2000)
-    monkeypatch.setattr("tokenloom.building.plan.GROUP_BYTES", 2000)
+def test_cleaning_splits_and_workers(tmp_path, limits):
+    limits(range_bytes=2000, group_bytes=2000)
     records = [chat(f"q{number}", "cafÃ©") for number in range(60)]
     for workers in (1, 2):
         data = built(

@@ -12,8 +12,9 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 
 import tokenloom as tl
 from tests.support import build, contents, jsonl, put, real_texts, reference, reference_ids
-from tokenloom.tokenization import cutting, fast
+from tokenloom.tokenization import cutting
 from tokenloom.tokenization.encoder import Encoder, choose_engine
+from tokenloom.tokenization.engines import gigatoken
 from tokenloom.tokenization.files import byte_alphabet
 from tokenloom.tokenization.tokenizer import load_tokenizer
 
@@ -65,7 +66,7 @@ def probes(tmp_path_factory):
     merges = [(alphabet[a], alphabet[b]) for a, b in pairs]
     vocabulary = {token: i for i, token in enumerate([*alphabet, *map("".join, merges), "hello"])}
     paths = {}
-    for name, pattern in {"GPT-2": None, **fast.SPLIT_PATTERNS}.items():
+    for name, pattern in {"GPT-2": None, **gigatoken.SPLIT_PATTERNS}.items():
         tokenizer = Tokenizer(models.BPE(vocabulary, merges, ignore_merges=name == "Llama 3"))
         steps = [pre_tokenizers.Split(Regex(pattern), "isolated")] if pattern else []
         steps.append(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not pattern))
@@ -99,7 +100,7 @@ def test_any_text_has_the_reference_ids(name, texts):
     assert ours(name, texts) == reference_ids(name, texts)
 
 
-@pytest.mark.parametrize("shape", ["GPT-2", *fast.SPLIT_PATTERNS])
+@pytest.mark.parametrize("shape", ["GPT-2", *gigatoken.SPLIT_PATTERNS])
 @settings(max_examples=300)
 @given(texts=st.lists(TEXT, max_size=6))
 def test_every_admitted_shape_splits_any_text_as_the_reference_does(probes, shape, texts):
@@ -125,7 +126,7 @@ def test_every_code_point_has_the_reference_ids(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shape", ["GPT-2", *fast.SPLIT_PATTERNS])
+@pytest.mark.parametrize("shape", ["GPT-2", *gigatoken.SPLIT_PATTERNS])
 def test_every_code_point_that_the_fast_path_takes_is_split_as_the_reference_does(probes, shape):
     engine = encoder(probes[shape])._fast
     points = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
@@ -137,8 +138,8 @@ def test_every_code_point_that_the_fast_path_takes_is_split_as_the_reference_doe
 
 
 def test_code_points_that_gigatoken_gets_wrong_are_refused_even_if_python_knows_them(monkeypatch):
-    monkeypatch.setattr(fast.unicodedata, "category", lambda _: "Lo")
-    engine = fast.Fast(load_tokenizer("gpt2"))
+    monkeypatch.setattr(gigatoken.unicodedata, "category", lambda _: "Lo")
+    engine = gigatoken.Fast(load_tokenizer("gpt2"))
     assert engine.risky(["plain", "é中", "x\u088f", "\U000323b0"]) == [2, 3]
 
 
@@ -194,15 +195,15 @@ def test_options_that_gigatoken_would_ignore_send_a_tokenizer_to_the_reference(c
 
 
 def test_a_fast_engine_that_goes_wrong_stops_the_build(monkeypatch, tmp_path):
-    encode = fast.Fast.encode
-    monkeypatch.setattr(fast.Fast, "encode", lambda *a: [ids[::-1] for ids in encode(*a)])
+    encode = gigatoken.Fast.encode
+    monkeypatch.setattr(gigatoken.Fast, "encode", lambda *a: [ids[::-1] for ids in encode(*a)])
     with pytest.raises(tl.Error, match=r"disagree.*--engine reference"):
         build(put(tmp_path / "a.txt", "one two three"), tmp_path / "d", tokenizer="gpt2")
 
 
-def test_ids_stay_the_same_when_the_fast_engine_is_renewed(monkeypatch):
-    monkeypatch.setattr(fast, "_MAX_GROWTH", float("-inf"))
-    engine = fast.Fast(load_tokenizer("gpt2"))
+def test_ids_stay_the_same_when_the_fast_engine_is_renewed(limits):
+    limits(engine_cache_bytes=float("-inf"))
+    engine = gigatoken.Fast(load_tokenizer("gpt2"))
     first = engine._engine
     assert [ids.tolist() for ids in engine.encode(["one two"])] == [[505, 734]]
     assert engine._engine is not first
@@ -224,10 +225,9 @@ def like_llama_2(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [*MODELS, "like Llama 2"])
-def test_a_long_document_has_the_ids_of_one_call(name, like_llama_2, monkeypatch):
+def test_a_long_document_has_the_ids_of_one_call(name, like_llama_2, limits):
     name = like_llama_2 if name == "like Llama 2" else name
-    monkeypatch.setattr(cutting, "LONG", 4096)
-    monkeypatch.setattr(cutting, "_PIECE", 2048)
+    limits(uncut_text=4096, text_piece=2048)
     rng = random.Random(0)
     texts = [
         "".join(real_texts())[:40_000],

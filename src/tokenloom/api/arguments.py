@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from tokenloom.core.errors import UsageError
-from tokenloom.core.urls import hide, is_url
+from tokenloom.core.options import PathLike
+from tokenloom.io.urls import is_url, strip_credentials
 
-PathLike = str | os.PathLike[str]
+__all__ = ["PathLike", "listed", "local_path", "location_of", "some"]
 
 
 def location_of(path: Any, what: str) -> str:
     """A local path, or a URL without its credentials."""
     if not isinstance(path, str | os.PathLike) or not str(path) or "\0" in str(path):
         raise UsageError(f"{what} must be a path, not {path!r}.")
-    return os.path.expanduser(hide(os.fspath(path)))
+    return os.path.expanduser(strip_credentials(os.fspath(path)))
 
 
 def local_path(path: Any, what: str) -> Path:

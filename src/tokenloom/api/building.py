@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from tokenloom.api.arguments import PathLike, listed, local_path, location_of, some
 from tokenloom.api.tokens import open
 from tokenloom.core.errors import UsageError, one_of, printable, whole_number
-from tokenloom.core.urls import hide, is_url, is_web
+from tokenloom.io.urls import is_url, is_web, strip_credentials
 from tokenloom.store.dataset import Dataset
 
 if TYPE_CHECKING:
     from tokenloom.building.build import Request
-    from tokenloom.building.summary import Summary
+    from tokenloom.building.summary import BuildSummary
 
 Globs = str | Iterable[str]
 Step = str | Callable[[str], Any]
@@ -107,10 +107,10 @@ def build(
     return open(out) if summary.committed else None
 
 
-def build_with_summary(**options: Any) -> "Summary":
+def build_with_summary(**options: Any) -> "BuildSummary":
     """The body of `build`, which the command line shares. It takes every option of `build`."""
     from tokenloom.building.build import run_build
-    from tokenloom.building.choosing import choose_output
+    from tokenloom.building.outputs.select import choose_output
 
     return run_build(_request(options), partial(choose_output, options))
 
@@ -147,9 +147,9 @@ def clean(
     return summary.out if is_url(summary.out) else Path(summary.out)
 
 
-def clean_with_summary(**options: Any) -> "Summary":
+def clean_with_summary(**options: Any) -> "BuildSummary":
     from tokenloom.building.build import run_build
-    from tokenloom.building.cleaned_text import CleanedText
+    from tokenloom.building.outputs.cleaned import CleanedText
 
     if options["format"] == "dialogpt":
         raise UsageError("clean is for text. To clean dialogues, pass --clean to build.")
@@ -190,7 +190,7 @@ def train_tokenizer(
         sample_chars, seed: The size of the sample to train on, and what chooses it.
     """
     options = locals()
-    from tokenloom.building.vocabulary import train_and_save
+    from tokenloom.building.tokenizer_training import train_and_save
 
     line = train_and_save(_request(options), local_path(out, "--out"), options)
     if not quiet:
@@ -200,7 +200,7 @@ def train_tokenizer(
 
 def _request(options: dict[str, Any]) -> "Request":
     from tokenloom.building.build import Request
-    from tokenloom.building.fetching import fetched
+    from tokenloom.building.downloads import fetched
     from tokenloom.building.parts import Part
     from tokenloom.cleaning.cleaner import Cleaner, language_of
     from tokenloom.sources.options import ReadOptions
@@ -230,7 +230,7 @@ def _sources(sources: Any) -> list[str]:
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"A source must be a file, folder or glob, not {repr(path)[:80]}.")
     given = list(dict.fromkeys(map(os.fspath, paths)))
-    hidden = list(map(hide, given))
+    hidden = list(map(strip_credentials, given))
     web = [url for url in hidden if is_web(url)]
     if len(set(web)) < len(web):
         raise UsageError("Two sources differ only in their queries. Download them first.")

@@ -6,10 +6,10 @@ from typing import Any
 from tokenloom.api.arguments import PathLike, local_path
 from tokenloom.api.tokens import open, opened
 from tokenloom.core.errors import NoSplit, UsageError, whole_number
-from tokenloom.core.files import whole_file
+from tokenloom.io.files import atomic_write
 from tokenloom.loading.objectives import Holes, Masked
-from tokenloom.store.dataset import Dataset, inside
-from tokenloom.store.stored import Stored
+from tokenloom.store.dataset import Dataset, storage_of
+from tokenloom.store.storage import Storage
 
 
 def check(
@@ -38,7 +38,7 @@ def check(
     return checks.check(splits, others, checksums_only=checksums_only)
 
 
-def _comparable(other: Dataset | PathLike, own: Stored, dtype: Any) -> list[Stored]:
+def _comparable(other: Dataset | PathLike, own: Storage, dtype: Any) -> list[Storage]:
     try:
         splits, dtype = _splits(other), None
     except UsageError:
@@ -50,27 +50,27 @@ def _comparable(other: Dataset | PathLike, own: Stored, dtype: Any) -> list[Stor
     return splits
 
 
-def _splits(data: Dataset | PathLike, **options: Any) -> list[Stored]:
+def _splits(data: Dataset | PathLike, **options: Any) -> list[Storage]:
     if isinstance(data, Dataset):
         if given := [name for name, value in options.items() if value is not None]:
             raise UsageError(f"The dataset is open already. Pass {given[0]}= to tl.open.")
-        return [inside(data)]
-    splits: list[Stored] = []
+        return [storage_of(data)]
+    splits: list[Storage] = []
     for name in ("train", "val", "test"):
         try:
-            stored = inside(opened(data, name, wary=False, **options))
+            storage = storage_of(opened(data, name, wary=False, **options))
         except NoSplit:
             if splits or name != "test":
                 continue
             raise
         # A lone file of validation data also opens as "train".
-        if name in stored.manifest.splits or _mark(stored) not in map(_mark, splits):
-            splits.append(stored)
+        if name in storage.manifest.splits or _mark(storage) not in map(_mark, splits):
+            splits.append(storage)
     return splits
 
 
-def _mark(stored: Stored) -> tuple[str, str | None]:
-    return stored.identity, stored.origin(0).file if stored.documents else None
+def _mark(storage: Storage) -> tuple[str, str | None]:
+    return storage.identity, storage.origin(0).file if storage.documents else None
 
 
 def report(
@@ -97,6 +97,6 @@ def report(
     dataset = data if isinstance(data, Dataset) else open(data)
     numbers = statistics.statistics(dataset, whole_number("seq_len", seq_len, minimum=1), objective)
     if out is not None:
-        with whole_file(path) as file:
+        with atomic_write(path) as file:
             file.write(page.render(numbers).encode())
     return numbers

@@ -9,10 +9,10 @@ import numpy as np
 
 from tokenloom.api.arguments import PathLike, listed, local_path, location_of, some
 from tokenloom.core.errors import UsageError
-from tokenloom.core.inputs import absolute, look_up
-from tokenloom.store.dataset import Dataset, Decode, inside
+from tokenloom.io.inputs import absolute, stat_file
+from tokenloom.store.dataset import Dataset, Decode, storage_of
 from tokenloom.store.manifest import MANIFEST
-from tokenloom.store.native import Native
+from tokenloom.store.native import NativeStorage
 
 _REMEMBERED_PATHS = 64
 """A loader's state has them, for tracing, and must stay small."""
@@ -43,23 +43,23 @@ def opened(path: Any, split: str, *, wary: bool = True, **given_options: Any) ->
         raise UsageError("The list of paths is empty. Does your glob match anything?")
     tokenizer, dtype, eos_id = map(given_options.get, ("tokenizer", "dtype", "eos_id"))
     options = {name: value for name, value in given_options.items() if value is not None}
-    if len(paths) == 1 and not options and look_up(f"{paths[0]}/{MANIFEST}"):
-        return Dataset(Native(paths[0], split), _decoder)
+    if len(paths) == 1 and not options and stat_file(f"{paths[0]}/{MANIFEST}"):
+        return Dataset(NativeStorage(paths[0], split), _decoder)
     from tokenloom.formats.opening import open_any
 
-    stored = open_any(paths, split, tokenizer, dtype, eos_id, wary=wary)
+    storage = open_any(paths, split, tokenizer, dtype, eos_id, wary=wary)
     if dtype is not None:
         options["dtype"] = np.dtype(dtype).name
     if isinstance(tokenizer, str | os.PathLike) and os.path.exists(tokenizer):
         options["tokenizer"] = tokenizer if tokenizer == "bytes" else os.path.abspath(tokenizer)
-    stored.opened_with = {
+    storage.opened_with = {
         name: value if isinstance(value, int) else os.fspath(value)
         for name, value in options.items()
         if isinstance(value, str | int | os.PathLike)
     }
     if 1 < len(paths) <= _REMEMBERED_PATHS:
-        stored.opened_with["paths"] = list(map(absolute, paths))
-    return Dataset(stored, _decoder)
+        storage.opened_with["paths"] = list(map(absolute, paths))
+    return Dataset(storage, _decoder)
 
 
 def convert(
@@ -89,13 +89,13 @@ def convert(
     options = locals()
     from tokenloom.formats.converting import Conversion
 
-    stored = inside(data if isinstance(data, Dataset) else open(data))
-    if stored.split == "train" and (others := sorted(stored.manifest.splits.keys() - {"train"})):
+    storage = storage_of(data if isinstance(data, Dataset) else open(data))
+    if storage.split == "train" and (others := sorted(storage.manifest.splits.keys() - {"train"})):
         warnings.warn(
             f"This is the train split alone. Convert {others[0]} with --split.", stacklevel=2
         )
     options["out"] = local_path(out, "--out")
-    return Conversion(**some(options, *Conversion.__dataclass_fields__)).run(stored)
+    return Conversion(**some(options, *Conversion.__dataclass_fields__)).run(storage)
 
 
 def write(
@@ -110,7 +110,7 @@ def write(
         tokenizer: As for `build`. It is recorded, for `text` and for checks; nothing is added.
         dtype: "uint16" or "uint32". By default the narrower, if the ids fit.
     """
-    from tokenloom.building.from_ids import write_ids
+    from tokenloom.building.token_ids import write_ids
     from tokenloom.tokenization.tokenizer import load_tokenizer
 
     loaded = None if tokenizer is None else load_tokenizer(tokenizer, strict=False)

@@ -9,28 +9,28 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
 
-from tokenloom.building import on_ray
 from tokenloom.building.commit import Joined, join, prune
 from tokenloom.building.execute import Executor, execute
+from tokenloom.building.executors import ray
+from tokenloom.building.executors.local import run_locally, warm_up
+from tokenloom.building.executors.pool import Pool
 from tokenloom.building.job import Job
-from tokenloom.building.local import run_locally, warm_up
-from tokenloom.building.output import Committed, Output
+from tokenloom.building.outputs.base import Committed, Output
 from tokenloom.building.parts import Bundles, Part
 from tokenloom.building.plan import Unit, numbered, plan
-from tokenloom.building.pool import Pool
 from tokenloom.building.receipts import receipt_file
 from tokenloom.building.rejects import REJECTS, list_rejects
-from tokenloom.building.run import Outcome
-from tokenloom.building.summary import Summary
+from tokenloom.building.summary import BuildSummary
+from tokenloom.building.worker import Outcome
 from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.errors import Error, UsageError, one_line, one_of
-from tokenloom.core.inputs import look_up
-from tokenloom.core.urls import is_url
 from tokenloom.core.wording import by_reason
-from tokenloom.sources.cleaned import LISTING
-from tokenloom.sources.finding import Found, SourceFile, find_files
+from tokenloom.io.inputs import stat_file
+from tokenloom.io.urls import is_url
+from tokenloom.sources.discovery import Discovery, SourceFile, find_files
 from tokenloom.sources.options import ReadOptions
-from tokenloom.store.claiming import claim
+from tokenloom.sources.readers.cleaned import LISTING
+from tokenloom.store.lock import lock_folder
 from tokenloom.store.manifest import MANIFEST, Ledger
 
 Choose = Callable[[Sequence[SourceFile], ReadOptions], tuple[Output, ReadOptions]]
@@ -56,7 +56,7 @@ class Request:
 
     def __post_init__(self) -> None:
         if one_of("--executor", self.executor, ("local", "ray")) == "ray":
-            on_ray.load_ray(self.ray_address)
+            ray.load_ray(self.ray_address)
         elif self.ray_address:
             raise UsageError("--ray-address needs --executor ray.")
         if self.part and self.prune:
@@ -68,10 +68,10 @@ class Request:
             )
 
 
-def run_build(request: Request, choose: Choose, *, text: bool = False) -> Summary:
+def run_build(request: Request, choose: Choose, *, text: bool = False) -> BuildSummary:
     """Until the last step, readers of the folder see what was there before, or nothing."""
     started, out, part = time.monotonic(), request.out, request.part
-    if look_up(f"{out}/{MANIFEST if text else LISTING}"):
+    if stat_file(f"{out}/{MANIFEST if text else LISTING}"):
         holds = "a dataset" if text else "cleaned text"
         raise UsageError(f"{out} holds {holds} and was left as it is. Give --out another folder.")
     found = find_files(request.sources, request.reading, avoid=out)
@@ -81,7 +81,7 @@ def run_build(request: Request, choose: Choose, *, text: bool = False) -> Summar
     with ExitStack() as stack:
         executor = _executor(request, [units[i] for i in share], stack)
         output, reading = choose(found.files, request.reading)
-        claimed = claim(out, shared=bool(part), scratch=request.scratch, notify=_notify)
+        claimed = lock_folder(out, shared=bool(part), scratch=request.scratch, notify=_notify)
         job = Job(stack.enter_context(claimed), reading, request.cleaner, output, request.skip_bad)
         bundles = Bundles(job, units)
         outcomes, tokens = _gather(bundles, share, executor, request)
@@ -92,7 +92,7 @@ def run_build(request: Request, choose: Choose, *, text: bool = False) -> Summar
         else:
             standing = bundles.standing()
     rejects = committed and any(outcome.receipt.rejects for outcome in outcomes.values())
-    return Summary(
+    return BuildSummary(
         out=out,
         committed=committed,
         standing=standing,
@@ -114,7 +114,7 @@ def _notify(notice: str) -> None:
 
 def _executor(request: Request, units: Sequence[Unit], stack: ExitStack) -> Executor:
     if request.executor == "ray":
-        return partial(on_ray.run_on_ray, request.ray_address, request.workers)
+        return partial(ray.run_on_ray, request.ray_address, request.workers)
     pool = stack.enter_context(Pool())
     if not os.path.exists(f"{request.out}/receipts"):
         warm_up(pool, units, request.workers)
@@ -138,7 +138,7 @@ def _gather(
 
 
 def _commit(
-    bundles: Bundles, found: Found, outcomes: Sequence[Outcome], request: Request
+    bundles: Bundles, found: Discovery, outcomes: Sequence[Outcome], request: Request
 ) -> tuple[Committed, int]:
     """Also returns the bytes that earlier builds left."""
     job, units = bundles.job, bundles.units

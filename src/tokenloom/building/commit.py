@@ -9,7 +9,7 @@ import msgspec
 
 from tokenloom.building.plan import Unit
 from tokenloom.building.receipts import Receipt
-from tokenloom.sources.finding import Found
+from tokenloom.sources.discovery import Discovery
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import FileLedger, Ledger, Shard, Split, UnitInfo
 
@@ -25,7 +25,7 @@ class Joined(NamedTuple):
     files: FileLedger
 
 
-def join(found: Found, units: Sequence[Unit], receipts: Sequence[Receipt]) -> Joined:
+def join(found: Discovery, units: Sequence[Unit], receipts: Sequence[Receipt]) -> Joined:
     shards: dict[str, list[Shard]] = {}
     infos: list[UnitInfo] = []
     ledger = Ledger()

@@ -7,13 +7,13 @@ from contextlib import closing
 
 from tokenloom.building.job import Job
 from tokenloom.building.plan import Unit
-from tokenloom.building.progress import Progress
 from tokenloom.building.receipts import sound_receipt
-from tokenloom.building.run import Outcome
-from tokenloom.core.inputs import Stamp
-from tokenloom.core.urls import is_url
+from tokenloom.building.worker import Outcome
+from tokenloom.core.progress import Progress
+from tokenloom.io.cache import ChecksumCache
+from tokenloom.io.inputs import Stamp
+from tokenloom.io.urls import is_url
 from tokenloom.sources.ranges import version_checksum
-from tokenloom.store.cache import ChecksumCache
 from tokenloom.store.folder import Bucket
 
 Executor = Callable[[Job, Sequence[Unit], Progress], Generator[tuple[int, Outcome], None, None]]

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from tokenloom.building.output import Output, Processed
+from tokenloom.building.outputs.base import Output, Processed
 from tokenloom.building.plan import Unit
 from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.cleaning.steps import library_version
-from tokenloom.core.documents import Block
 from tokenloom.core.hashing import digest
-from tokenloom.core.urls import Carried
+from tokenloom.core.records import Block
+from tokenloom.io.urls import CredentialCarrier
 from tokenloom.sources.formats import FORMATS
 from tokenloom.sources.options import ReadOptions
 from tokenloom.store.folder import Folder
@@ -28,7 +28,7 @@ class Job:
     cleaner: Cleaner
     output: Output
     skip_bad: bool = False
-    secrets: Carried = field(default_factory=Carried)
+    secrets: CredentialCarrier = field(default_factory=CredentialCarrier)
 
     def identity(self, unit: Unit) -> Any:
         """All that decides the output, whatever the units' content."""

@@ -19,14 +19,14 @@ from msgspec import Struct
 from tokenloom.building.job import Job
 from tokenloom.building.plan import Unit
 from tokenloom.building.receipts import Receipt
-from tokenloom.building.run import Outcome
-from tokenloom.core import remote
+from tokenloom.building.worker import Outcome
 from tokenloom.core.errors import UsageError
 from tokenloom.core.hashing import digest
-from tokenloom.core.inputs import Stamp
-from tokenloom.core.urls import is_url
-from tokenloom.sources.finding import SourceFile
-from tokenloom.store.sealed import unsealed, write_sealed
+from tokenloom.io import remote
+from tokenloom.io.inputs import Stamp
+from tokenloom.io.urls import is_url
+from tokenloom.sources.discovery import SourceFile
+from tokenloom.store.checksummed import parse_checksummed, write_checksummed
 
 
 class Part(NamedTuple):
@@ -86,7 +86,7 @@ class Bundles:
         units = [(number, done.key, done.receipt) for number, done in sorted(outcomes.items())]
         names = {name for done in outcomes.values() for name, _ in done.receipt.files()}
         name = f"parts/{self._plan}-{part.number}-{part.of}-{len(units)}.json"
-        write_sealed(self._folder, name, _Bundle(units, self._folder.stamps(sorted(names))))
+        write_checksummed(self._folder, name, _Bundle(units, self._folder.stamps(sorted(names))))
 
     def may_be_complete(self) -> bool:
         """By their names alone, which spares a thousand parts from each reading all bundles."""
@@ -103,7 +103,10 @@ class Bundles:
     def read(self, only: Part | None = None) -> dict[int, Outcome]:
         """The outcomes of the units whose files are all still right."""
         names = [n for n in self.names() if only is None or f"-{only.number}-{only.of}-" in n]
-        found = (unsealed(data, _Bundle) for data in remote.threads().map(self._folder.read, names))
+        found = (
+            parse_checksummed(data, _Bundle)
+            for data in remote.threads().map(self._folder.read, names)
+        )
         bundles = [bundle for bundle in found if bundle]
         now = self._folder.stamps({name for bundle in bundles for name in bundle.stamps})
         right = {

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import xxhash
 
-from tokenloom.core.inputs import each
+from tokenloom.io.inputs import map_files
 from tokenloom.sources import ranges
-from tokenloom.sources.finding import SourceFile
+from tokenloom.sources.discovery import SourceFile
 from tokenloom.sources.formats import FORMATS, without_compression
 from tokenloom.sources.options import ReadOptions
 
@@ -63,7 +63,7 @@ def plan(files: Sequence[SourceFile], options: ReadOptions) -> list[Unit]:
         return ranges.cut(file, options, size) if file.size > size else []
 
     large = [file for file in files if file.size > RANGE_BYTES // 4]
-    cuts = dict(zip(large, each(spans_of, large), strict=True))
+    cuts = dict(zip(large, map_files(spans_of, large), strict=True))
     for file in files:
         weight = file.size * _expansion(file)
         if weight >= GROUP_BYTES // 2:

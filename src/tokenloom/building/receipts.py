@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
+from tokenloom.store.checksummed import parse_checksummed, write_checksummed
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import Checksum, Ledger, Shard, shard_file
-from tokenloom.store.sealed import unsealed, write_sealed
 
 
 class Receipt(Struct):
@@ -37,14 +37,14 @@ def receipt_file(key: str) -> str:
 
 
 def write_receipt(folder: Folder, key: str, receipt: Receipt) -> None:
-    write_sealed(folder, receipt_file(key), receipt)
+    write_checksummed(folder, receipt_file(key), receipt)
 
 
 def sound_receipt(
     folder: Folder, key: str, *, skip_bad: bool, holds: Callable[[str, str, int | None], bool]
 ) -> Receipt | None:
     """The unit's receipt, if it has one and all its files are right. Else the unit must run."""
-    receipt = unsealed(folder.read(receipt_file(key)), Receipt)
+    receipt = parse_checksummed(folder.read(receipt_file(key)), Receipt)
     if receipt is None or (receipt.rejects and not skip_bad):
         return None
     right = all(

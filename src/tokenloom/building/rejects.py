@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable, Sequence
 
 from tokenloom.building.plan import Unit
-from tokenloom.core.documents import BadRecord, Place
-from tokenloom.core.errors import Error, naming, one_line
-from tokenloom.core.inputs import existing
+from tokenloom.core.errors import Error, one_line, wrap_os_errors
+from tokenloom.core.records import BadRecord, Place
+from tokenloom.io.inputs import require_file
 from tokenloom.sources.ranges import records_between
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import UnitInfo, shard_file
@@ -50,15 +50,18 @@ def list_rejects(folder: Folder, units: Iterable[tuple[UnitInfo, str | None]]) -
         folder.remove(folder.stamps([REJECTS]))
         return
     temporary = folder.temporary()
-    with naming(folder.where(REJECTS), "write"), open(temporary, "w", encoding="ascii") as out:
+    with (
+        wrap_os_errors(folder.where(REJECTS), "write"),
+        open(temporary, "w", encoding="ascii") as out,
+    ):
         for unit, checksum in lists:
-            with existing(folder.where(shard_file(checksum, "rejects"))).open() as lines:
+            with require_file(folder.where(shard_file(checksum, "rejects"))).open() as lines:
                 out.writelines(_entry(json.loads(line), unit) for line in lines)
     folder.publish(temporary, REJECTS)
 
 
-def _entry(stored: list[object], unit: UnitInfo) -> str:
-    bad = BadRecord._make(stored)
+def _entry(storage: list[object], unit: UnitInfo) -> str:
+    bad = BadRecord._make(storage)
     place = Place._make(bad.place)
     entry = {
         "file": place.file or unit.files[place.slot],

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tokenloom.building.output import Committed
+from tokenloom.building.outputs.base import Committed
 from tokenloom.building.parts import Standing
 from tokenloom.core.errors import printable
 from tokenloom.core.wording import amount, count, duration, size, table
 
 
 @dataclass(frozen=True)
-class Summary:
+class BuildSummary:
     out: str
     committed: Committed | None
     """None for a part that was not the last."""

@@ -9,8 +9,8 @@ from typing import Any
 
 from tokenloom.cleaning.fingerprint import Reached, fingerprint
 from tokenloom.cleaning.steps import STEPS, Apply, library_version
-from tokenloom.core.documents import BadRecord, Block, Reject
 from tokenloom.core.errors import UsageError, one_of
+from tokenloom.core.records import BadRecord, Block, Reject
 
 _ENDINGS = {"c": ["c"], "c++": ["cc", "cpp", "cxx", "hpp"], "opencl": ["cl"]}
 

@@ -18,7 +18,7 @@ from ftfy.chardata import HTML_ENTITY_RE
 from numpy.typing import NDArray
 
 from tokenloom.cleaning.triggers import HARD, KNOWN, SWAPPED, Triggers, swapped
-from tokenloom.core.arrays import Indices, borders
+from tokenloom.core.arrays import Indices, to_offsets
 
 _SEGMENT = ftfy.TextFixerConfig().max_decode_length
 
@@ -112,7 +112,7 @@ class Repair:
         entities = np.array(list(map(re.Match.start, HTML_ENTITY_RE.finditer(text))), np.int64)
         return _Scan(
             text,
-            borders([len(text) + 1 for text in texts]) + 1,
+            to_offsets([len(text) + 1 for text in texts]) + 1,
             line_feeds,
             np.concatenate([places[flags != KNOWN], entities]),
             np.concatenate([flags[flags != KNOWN], np.full(len(entities), HARD, np.uint8)]),

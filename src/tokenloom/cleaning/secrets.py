@@ -2,7 +2,7 @@
 
 import re
 
-from tokenloom.core.documents import Reject
+from tokenloom.core.records import Reject
 
 _SHAPES = re.compile(
     r"""-----BEGIN[A-Z ]{0,20}\ PRIVATE\ KEY

@@ -12,8 +12,8 @@ from tokenloom.cleaning.code.renaming import normalize_identifiers
 from tokenloom.cleaning.code.splitting import split
 from tokenloom.cleaning.secrets import reject_secrets
 from tokenloom.cleaning.wikitext import detokenize
-from tokenloom.core.documents import Reject
 from tokenloom.core.errors import UsageError, one_of
+from tokenloom.core.records import Reject
 
 Apply = Callable[[Sequence[str]], Sequence[Any]]
 """From texts to what becomes of each: a text, a list of texts, a `Reject` or an exception."""

@@ -13,6 +13,7 @@ import typer
 from tokenloom import __version__
 from tokenloom.cli import building, converting, examining, inspecting
 from tokenloom.core.errors import Error, OutOfRange, UsageError, printable
+from tokenloom.core.spelling import shell_spelling
 
 app = typer.Typer(
     add_completion=False,
@@ -56,7 +57,8 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
     try:
-        app(arguments, prog_name="tokenloom")
+        with shell_spelling():
+            app(arguments, prog_name="tokenloom")
     except Error as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError | OutOfRange) else 1)

@@ -10,10 +10,10 @@ from typer import Argument, Option
 from tokenloom import api
 from tokenloom.cli import options as shared
 from tokenloom.cli.terminal import excerpt
-from tokenloom.core.documents import Origin
 from tokenloom.core.errors import UsageError, one_line, one_of, quoted, whole_number
+from tokenloom.core.records import Origin
 from tokenloom.loading.objectives import Holes, Masked
-from tokenloom.store.dataset import decoder, inside
+from tokenloom.store.dataset import decoder_of, storage_of
 
 
 def check(
@@ -130,13 +130,13 @@ def trace(
         )
     for span in replay.seen(loader, step or 0, row):
         dataset = sources[span["source"]]
-        decode = decoder(dataset, keep_ends=True) if dataset.vocab_size else None
+        decode = decoder_of(dataset, keep_ends=True) if dataset.vocab_size else None
         if as_json:
             shared.print_json(span | {"text": decode and decode(span["input_ids"])})
             continue
         learned = np.array(span["targets"]) >= 0
         if saved.objective["name"] == "causal":  # mark the targets, if only some tokens are
-            learned = np.append(False, learned[:-1]) & ("weights" in inside(dataset).columns)
+            learned = np.append(False, learned[:-1]) & ("weights" in storage_of(dataset).columns)
         origin = Origin(span["file"], span["record"], span["member"])
         where = (
             f"{span['source']} document {span['document']}, tokens {span['start']}:{span['stop']}"

@@ -11,7 +11,7 @@ from tokenloom.cli.terminal import excerpt
 from tokenloom.core.errors import printable, whole_number
 from tokenloom.core.wording import count, table
 from tokenloom.store import describe
-from tokenloom.store.dataset import decoder, inside
+from tokenloom.store.dataset import decoder_of, storage_of
 
 
 def info(
@@ -22,9 +22,9 @@ def info(
     as_json: shared.AsJson = False,
 ) -> None:
     """Print a dataset's sizes, tokenizer and settings, and what its build dropped."""
-    stored = inside(shared.opened(locals()))
-    manifest = stored.manifest
-    manifest.splits[stored.split].fingerprint = stored.fingerprint
+    storage = storage_of(shared.opened(locals()))
+    manifest = storage.manifest
+    manifest.splits[storage.split].fingerprint = storage.fingerprint
     if as_json:
         shared.print_json(describe.facts(manifest))
         return
@@ -34,7 +34,7 @@ def info(
         rows["settings"] = ", ".join(settings)
     if manifest.libraries:
         rows["libraries"] = ", ".join(map(" ".join, manifest.libraries.items()))
-    print(printable(f"{stored.location}: {manifest.kind}\n{table(rows)}"))
+    print(printable(f"{storage.location}: {manifest.kind}\n{table(rows)}"))
 
 
 def show(
@@ -57,12 +57,12 @@ def show(
     """
     limit = whole_number("--limit", limit, minimum=0)
     dataset = shared.opened(locals())
-    stored, has_text = inside(dataset), dataset.vocab_size is not None
+    storage, has_text = storage_of(dataset), dataset.vocab_size is not None
     for number in index or range(min(3, len(dataset))):
         origin = dataset.origin(number)
-        start, stop = stored.ends.borders(at := stored.checked(number), at + 1).tolist()
+        start, stop = storage.ends.offsets(at := storage.checked_index(number), at + 1).tolist()
         head = start, stop if as_json or not limit else min(stop, start + 4 * limit + 1)
-        tokens, weights = stored.tokens.read(*head), stored.columns.get("weights")
+        tokens, weights = storage.tokens.read(*head), storage.columns.get("weights")
         learned = weights.read(*head) != 0 if weights else np.zeros(len(tokens), bool)
         if as_json:
             text = dataset.text(number) if has_text else None
@@ -75,5 +75,5 @@ def show(
             shared.print_json(entry | {"supervised": learned.tolist()} if weights else entry)
             continue
         print(f"--- document {number}: {origin}, {count(stop - start, 'token')}")
-        decode = decoder(dataset, keep_ends=bool(weights)) if has_text and not ids else None
+        decode = decoder_of(dataset, keep_ends=bool(weights)) if has_text and not ids else None
         print(excerpt(decode, tokens, learned, limit))

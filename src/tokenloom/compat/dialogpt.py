@@ -11,7 +11,7 @@ from tokenloom.core.errors import UsageError, whole_number
 from tokenloom.core.hashing import key_of
 from tokenloom.loading.loader import Loader
 from tokenloom.loading.packing.documents import Bucketed
-from tokenloom.store.dataset import Dataset, inside
+from tokenloom.store.dataset import Dataset, storage_of
 
 __all__ = ["BucketingDataLoader", "DistributedBucketingDataLoader"]
 
@@ -37,8 +37,8 @@ class BucketingDataLoader:
         seed: int = 0,
     ) -> None:
         self._data = db_name if isinstance(db_name, Dataset) else api.open(db_name)
-        if "token_type_ids" not in inside(self._data).columns:
-            raise UsageError(f"{inside(self._data).location} holds no dialogues.")
+        if "token_type_ids" not in storage_of(self._data).columns:
+            raise UsageError(f"{storage_of(self._data).location} holds no dialogues.")
         self._options: dict[str, Any] = {
             "seq_len": max_seq_len,
             "global_batch_size": whole_number("batch_size", batch_size) * self._replicas,

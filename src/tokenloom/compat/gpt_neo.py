@@ -10,9 +10,9 @@ import numpy as np
 
 from tokenloom import api
 from tokenloom.core.errors import UsageError, one_of, whole_number
-from tokenloom.core.files import whole_file
 from tokenloom.formats.record_files import checked_name, earlier_files
-from tokenloom.store.dataset import inside
+from tokenloom.io.files import atomic_write
+from tokenloom.store.dataset import storage_of
 
 __all__ = ["create_tfrecords"]
 
@@ -69,9 +69,9 @@ def create_tfrecords(
         records_per_file=files_per,
         overwrite=True,
     )
-    if write_dataset_config and (info := inside(data).manifest.tokenizer):
+    if write_dataset_config and (info := storage_of(data).manifest.tokenizer):
         padding = info.pad_id if info.pad_id is not None else info.vocab_size
-        definition = json.loads(inside(data).definition() or "{}")
+        definition = json.loads(storage_of(data).definition() or "{}")
         added = {token["content"]: token["id"] for token in definition["added_tokens"]}
         config = {
             "n_vocab": info.vocab_size,
@@ -82,7 +82,7 @@ def create_tfrecords(
             "eos_id": info.eos_id,
             "padding_id": added.get("<|padding|>", padding),
         }
-        with whole_file(path := Path("configs/dataset_configs", f"{name}.json")) as file:
+        with atomic_write(path := Path("configs/dataset_configs", f"{name}.json")) as file:
             file.write(json.dumps(config, indent=2).encode() + b"\n")
         written["files"].append(str(path))
     return written

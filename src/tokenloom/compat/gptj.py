@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.core.arrays import borders
+from tokenloom.core.arrays import to_offsets
 from tokenloom.core.errors import Error, UsageError, whole_number
-from tokenloom.core.inputs import existing
-from tokenloom.core.threads import in_threads
-from tokenloom.core.urls import hide
+from tokenloom.core.threads import thread_map
 from tokenloom.formats import wit
 from tokenloom.formats.tfrecord.example import Parser
 from tokenloom.formats.tfrecord.framing import Records, read_records
 from tokenloom.formats.token_records import in_one_folder, index_lines, listed_file, token_rows
+from tokenloom.io.inputs import require_file
+from tokenloom.io.urls import strip_credentials
 
 __all__ = ["TFRecordLoader", "TFRecordNewInputs", "TFRecordWIT"]
 
@@ -43,8 +43,8 @@ class TFRecordLoader:
         map_fn: Callable[[Any], Any] | None = None,
         restore_state: Mapping[str, Any] | None = None,
     ) -> None:
-        self._listing = existing(hide(os.fspath(index_fname)))
-        self.index = list(map(hide, index_lines(self._listing)))
+        self._listing = require_file(strip_credentials(os.fspath(index_fname)))
+        self.index = list(map(strip_credentials, index_lines(self._listing)))
         sizes: Any = np.atleast_1d(batch_size)
         self.bs = tuple(whole_number("batch_size", size, minimum=1) for size in sizes)
         self.parse_fn, self.map_fn = parse_fn, map_fn or (lambda batch: batch)
@@ -83,7 +83,7 @@ class TFRecordLoader:
     def _restored(self, state: Mapping[str, Any]) -> Position:
         """The used files are put first, in case the index has been changed."""
         try:
-            used = Counter(map(hide, state["used"]))
+            used = Counter(map(strip_credentials, state["used"]))
             record = state.get("record", (state["file_idx"] + 1) * math.prod(self.bs))
         except (KeyError, TypeError, AttributeError):
             raise UsageError('restore_state needs "used" and "file_idx".') from None
@@ -114,7 +114,7 @@ class TFRecordLoader:
         while True:
             empty = start == (0, 0)
             blocks = self._blocks(order, start)
-            for line, first, parsed in in_threads(
+            for line, first, parsed in thread_map(
                 lambda at: (at[0], at[1].first, self._parse(at[1])), blocks, self._threads
             ):
                 empty = False
@@ -170,7 +170,7 @@ class TFRecordNewInputs(TFRecordLoader):
             record = int(np.searchsorted(np.cumsum(lengths), wrong[0], "right"))
             raise block.fault(record, f"the id {ids[wrong[0]]} is no uint32.")
         ids = ids.astype(np.uint32)
-        return [ids[low:high] for low, high in pairwise(borders(lengths).tolist())]
+        return [ids[low:high] for low, high in pairwise(to_offsets(lengths).tolist())]
 
     def _stack(self, *rows: Any) -> Any:
         even = len(set(map(len, rows))) == 1

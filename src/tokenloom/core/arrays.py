@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 Indices = NDArray[np.int64]
 
 
-def borders(lengths: ArrayLike) -> Indices:
+def to_offsets(lengths: ArrayLike) -> Indices:
     """Where consecutive runs begin, and where the last ends: `[2, 3]` gives `[0, 2, 5]`."""
     lengths = np.asarray(lengths, np.int64)
     result = np.zeros(len(lengths) + 1, np.int64)
@@ -16,13 +16,13 @@ def borders(lengths: ArrayLike) -> Indices:
     return result
 
 
-def unroll(lengths: Indices) -> tuple[Indices, Indices]:
+def expand_runs(lengths: Indices) -> tuple[Indices, Indices]:
     """Each item's run, and its place in it: `[2, 3]` gives `[0, 0, 1, 1, 1], [0, 1, 0, 1, 2]`."""
     runs = np.repeat(np.arange(len(lengths)), lengths)
-    return runs, np.arange(len(runs)) - borders(lengths)[runs]
+    return runs, np.arange(len(runs)) - to_offsets(lengths)[runs]
 
 
-def groups(labels: NDArray[np.integer]) -> list[Indices]:
+def group_indices(labels: NDArray[np.integer]) -> list[Indices]:
     """The places of each distinct label."""
     order = np.argsort(labels, kind="stable")
     ordered = labels[order]

@@ -1,22 +1,36 @@
-"""The errors that a user can cause, and help with wording them."""
+"""The errors that a user can cause, and helpers that word their messages."""
 
 import difflib
 import operator
 import re
+import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import SupportsIndex, cast
 
-from tokenloom.core.urls import without_secrets
+from tokenloom.core.redaction import redact
+from tokenloom.core.spelling import spell
 
 
 class Error(Exception):
-    """Bad data, bad options or a failing disk. The message says where, what, and what to do."""
+    """Bad data, bad options or a failing disk. The message says where, what, and what to do.
+
+    >>> try:
+    ...     tl.open("nowhere")
+    ... except tl.Error as error:
+    ...     print(error)
+    nowhere: no such dataset...
+    """
 
     __module__ = "tokenloom"
 
-    def __str__(self) -> str:
-        return without_secrets(super().__str__())
+    def __init__(self, *args: object) -> None:
+        self._unspelled = args
+        super().__init__(*(redact(spell(arg)) if isinstance(arg, str) else arg for arg in args))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Let the process that receives the error spell its options for its own caller."""
+        return type(self), self._unspelled, self.__dict__
 
 
 class UsageError(Error, ValueError):
@@ -24,26 +38,31 @@ class UsageError(Error, ValueError):
 
 
 class NoSplit(UsageError):
-    """The data has other splits than the one asked for."""
+    """The data does not have the split that was asked for."""
 
 
 class OutOfRange(Error, IndexError):
-    """A document or step that does not exist."""
+    """A document or step does not exist."""
+
+
+def warn(message: str, *, stacklevel: int = 2) -> None:
+    """Issue a warning whose message may name options. `stacklevel` is as for `warnings.warn`."""
+    warnings.warn(spell(message), stacklevel=stacklevel + 1)
 
 
 @contextmanager
-def naming(path: object, action: str) -> Iterator[None]:
-    """Turn an `OSError` into an `Error` that names the file, which a failed write does not."""
+def wrap_os_errors(path: object, action: str) -> Iterator[None]:
+    """Turn an `OSError` into an `Error` that names the file. A failed write alone does not."""
     try:
         yield
     except OSError as error:
         raise Error(f"{path}: cannot {action}: {error.strerror or error}.") from error
 
 
-def whole_number(name: str, value: Any, *, minimum: int | None = None) -> int:
+def whole_number(name: str, value: object, *, minimum: int | None = None) -> int:
     """Return `value` as a plain int. NumPy integers pass; floats and booleans do not."""
     try:
-        number = None if isinstance(value, bool) else operator.index(value)
+        number = None if isinstance(value, bool) else operator.index(cast(SupportsIndex, value))
     except TypeError:
         number = None
     if number is None or (minimum is not None and number < minimum):
@@ -52,8 +71,8 @@ def whole_number(name: str, value: Any, *, minimum: int | None = None) -> int:
     return number
 
 
-def one_of(name: str, value: Any, choices: Collection[str]) -> str:
-    """Return `value` if it is among `choices`; else list them, with the nearest as a guess."""
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    """Return `value` if it is among `choices`. Otherwise raise, and suggest the nearest one."""
     if isinstance(value, str) and value in choices:
         return value
     near = difflib.get_close_matches(str(value), list(choices), n=1)
@@ -62,7 +81,7 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
 
 
 def quoted(names: Iterable[object], *, limit: int = 8) -> str:
-    """`"a", "b" and 3 more`, safe for a terminal."""
+    """List names as `"a", "b" and 3 more`, in a form that is safe to print."""
     items = list(names)
     shown = ", ".join(f'"{one_line(str(name)[:80])}"' for name in items[:limit])
     return shown + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
@@ -72,10 +91,10 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that would steer a terminal. Tabs and newlines stay."""
+    """Escape the characters that could control a terminal. Tabs and newlines stay."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def one_line(text: str) -> str:
-    """`printable`, for a name that must not start a line of its own."""
+    """Escape as `printable` does, and newlines too, so that a name cannot start a new line."""
     return printable(text).replace("\n", "\\n")

@@ -9,7 +9,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def in_threads(
+def thread_map(
     function: Callable[[T], R], items: Iterable[T], threads: int = 1
 ) -> Generator[R, None, None]:
     """As `map`, a few items ahead. A fault in `items` is raised after the results before it."""

@@ -8,16 +8,16 @@ import numpy as np
 
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import Error
-from tokenloom.core.inputs import Input
-from tokenloom.core.urls import is_url
-from tokenloom.sources import sqlite
+from tokenloom.io.inputs import InputFile
+from tokenloom.io.urls import is_url
+from tokenloom.sources.readers import sqlite
 from tokenloom.sources.streams import Unreadable
-from tokenloom.store.id_writer import Documents
+from tokenloom.store.id_writer import TokenBlock
 
 _TABLE = "encoded_contentfiles"
 
 
-def read(file: Input) -> Iterator[Documents]:
+def read(file: InputFile) -> Iterator[TokenBlock]:
     """A document's record is its `id`."""
     if not is_url(file.path):
         sqlite.refuse_unfinished(file.path)
@@ -36,13 +36,13 @@ def read(file: Input) -> Iterator[Documents]:
             while rows := cursor.fetchmany(256):
                 ids = [_ids(file, *row) for row in rows]
                 lengths = np.array(list(map(len, ids)))
-                yield Documents(np.concatenate(ids), lengths, [row[0] for row in rows])
+                yield TokenBlock(np.concatenate(ids), lengths, [row[0] for row in rows])
     except (sqlite3.Error, Unreadable) as error:
         found = error.message if isinstance(error, Unreadable) else f"{error}."
         raise Error(f"{file.path}: the database cannot be read: {found}") from None
 
 
-def _ids(file: Input, record: int, data: object) -> Indices:
+def _ids(file: InputFile, record: int, data: object) -> Indices:
     try:
         if isinstance(data, str) and isinstance(record, int) and record >= 0:
             return np.array(data.split(".") if data else [], np.int64)

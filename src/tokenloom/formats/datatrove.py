@@ -4,13 +4,13 @@ import re
 from typing import Any
 
 from tokenloom.core.errors import Error
-from tokenloom.core.inputs import Input, look_up
 from tokenloom.formats import flat
-from tokenloom.formats.in_place import END, Part, extent
+from tokenloom.formats.in_place import END, TokenFile, extent
+from tokenloom.io.inputs import InputFile, stat_file
 
 
-def part(file: Input, dtype: Any) -> Part:
-    index, loss, metadata = (look_up(f"{file.path}.{s}") for s in ("index", "loss", "metadata"))
+def part(file: InputFile, dtype: Any) -> TokenFile:
+    index, loss, metadata = (stat_file(f"{file.path}.{s}") for s in ("index", "loss", "metadata"))
     if index and index.size:
         count = int.from_bytes(index.read(max(index.size - 8, 0), index.size), "little")
         if not count or file.size not in (2 * count, 4 * count):
@@ -18,7 +18,9 @@ def part(file: Input, dtype: Any) -> Part:
                 f"{file.path}: has {file.size:,} bytes, but its index ends at token {count:,}. "
                 "Copy both files again."
             )
-        found = Part([file, index], extent(file, f"<u{file.size // count}"), extent(index, END))
+        found = TokenFile(
+            [file, index], extent(file, f"<u{file.size // count}"), extent(index, END)
+        )
     else:
         width = metadata and re.match(rb".*\|([24])\r?\n", metadata.read(0, 4096))
         found = flat.part(file, f"<u{width[1].decode()}" if width else dtype)

@@ -15,26 +15,26 @@ from typing import Any
 import numpy as np
 
 from tokenloom.core.errors import Error, UsageError
-from tokenloom.core.inputs import Input, files_in
-from tokenloom.core.urls import is_url
 from tokenloom.formats.importing import imported
-from tokenloom.store.id_writer import Documents
-from tokenloom.store.stored import Stored
+from tokenloom.io.inputs import InputFile, list_files
+from tokenloom.io.urls import is_url
+from tokenloom.store.id_writer import TokenBlock
+from tokenloom.store.storage import Storage
 
 MAX_CHUNK = 1 << 30
 """Bytes of JSON in one value."""
 _HARMLESS = {"PROTO", "FRAME", "MEMOIZE", "BINPUT", "STOP"}
 
 
-def open_database(folder: str) -> Stored:
+def open_database(folder: str) -> Storage:
     if is_url(folder):
         raise UsageError(f"{folder}: a dbm database can only be read from a disk. Download it.")
-    files = sorted(file for file in files_in(folder) if file.name.partition(".")[0] == "db")
-    base = Input(f"{folder}/db", (sum(file.size for file in files), 0, 0))
+    files = sorted(file for file in list_files(folder) if file.name.partition(".")[0] == "db")
+    base = InputFile(f"{folder}/db", (sum(file.size for file in files), 0, 0))
     return imported(folder, [base], _read, kind="conversations", also=[f.stamp for f in files])
 
 
-def _read(file: Input) -> Iterator[Documents]:
+def _read(file: InputFile) -> Iterator[TokenBlock]:
     with _opened(file.path) as database:
         for key in sorted(database.keys(), key=lambda key: (len(key), key)):
             try:
@@ -43,7 +43,7 @@ def _read(file: Input) -> Iterator[Documents]:
                     columns = {"weights": weights, "token_type_ids": types}
                     joined = {name: np.concatenate(parts) for name, parts in columns.items()}
                     lengths = np.array(list(map(len, ids)))
-                    yield Documents(np.concatenate(ids), lengths, columns=joined)
+                    yield TokenBlock(np.concatenate(ids), lengths, columns=joined)
             except (ValueError, LookupError, TypeError, OverflowError, zlib.error) as error:
                 raise Error(
                     f"{file.path}, {key.decode(errors='replace')!r}: not as DialoGPT writes it, or "

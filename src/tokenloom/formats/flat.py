@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tokenloom.core.errors import Error, UsageError
-from tokenloom.core.inputs import Input
-from tokenloom.formats.in_place import Part, even_ends, extent
+from tokenloom.formats.in_place import TokenFile, even_ends, extent
+from tokenloom.io.inputs import InputFile
 
 LLMC_HEADER = 1024
 LLMC = {"<u2": (20240520, 1), "<u4": (20240801, 7)}
@@ -16,7 +16,7 @@ LLMC = {"<u2": (20240520, 1), "<u4": (20240801, 7)}
 BY_EXTENSION = {"tok16": "<u2", "tok32": "<i4"}
 
 
-def part(file: Input, dtype: Any) -> Part:
+def part(file: InputFile, dtype: Any) -> TokenFile:
     head = file.read(0, 1 << 12)
     if head.startswith(b"\x93NUMPY"):
         return _npy(file, head)
@@ -31,7 +31,7 @@ def part(file: Input, dtype: Any) -> Part:
             "vocabulary above 65,536. If it is Megatron's, put its .idx beside it."
         )
     tokens = extent(file, known or dtype, offset, items)
-    return Part([file], tokens, even_ends(1, tokens.items))
+    return TokenFile([file], tokens, even_ends(1, tokens.items))
 
 
 def array_header(file: Any, where: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
@@ -54,8 +54,10 @@ def array_header(file: Any, where: str) -> tuple[tuple[int, ...], np.dtype[Any]]
     return shape, dtype
 
 
-def _npy(file: Input, head: bytes) -> Part:
+def _npy(file: InputFile, head: bytes) -> TokenFile:
     shape, dtype = array_header(header := io.BytesIO(head), file.path)
     count, length = shape if len(shape) == 2 else (1, *shape)
     tokens = extent(file, dtype, header.tell(), count * length)
-    return Part([file], tokens, even_ends(count, length), kind=("text", "rows")[len(shape) - 1])
+    return TokenFile(
+        [file], tokens, even_ends(count, length), kind=("text", "rows")[len(shape) - 1]
+    )

@@ -3,11 +3,11 @@
 import json
 from typing import NamedTuple
 
-from tokenloom.core import inputs
 from tokenloom.core.errors import Error, NoSplit
-from tokenloom.core.inputs import Input
-from tokenloom.core.urls import hide
 from tokenloom.formats.token_records import candidates, small_text
+from tokenloom.io import inputs
+from tokenloom.io.inputs import InputFile
+from tokenloom.io.urls import strip_credentials
 
 
 class Config(NamedTuple):
@@ -15,7 +15,7 @@ class Config(NamedTuple):
     tokenizer: str | None
 
 
-def read_config(file: Input, split: str) -> Config:
+def read_config(file: InputFile, split: str) -> Config:
     try:
         config = json.loads(small_text(file))
     except (ValueError, RecursionError) as error:
@@ -29,9 +29,9 @@ def read_config(file: Input, split: str) -> Config:
     pattern = config.get({"train": "path", "val": "eval_path"}.get(split, ""))
     if not (pattern and isinstance(pattern, str)):
         raise NoSplit(f'{file.path} has no "{split}" split: "val" is its eval_path.')
-    if not (found := next(filter(inputs.matching, candidates(pattern, file)), None)):
-        raise Error(f"{file.path}: no files match {hide(pattern)}. Correct its path.")
+    if not (found := next(filter(inputs.glob_files, candidates(pattern, file)), None)):
+        raise Error(f"{file.path}: no files match {strip_credentials(pattern)}. Correct its path.")
     tokenizer = str(config.get("tokenizer_path") or "")
     if tokenizer and not config.get("tokenizer_is_pretrained"):
-        tokenizer = next(filter(inputs.look_up, candidates(tokenizer, file)), tokenizer)
+        tokenizer = next(filter(inputs.stat_file, candidates(tokenizer, file)), tokenizer)
     return Config(found, tokenizer or None)

@@ -6,13 +6,13 @@ from typing import Any
 
 from tokenloom.core.errors import Error, one_line
 from tokenloom.core.hashing import checksum, digest
-from tokenloom.core.inputs import Input, common_root
 from tokenloom.core.wording import size
+from tokenloom.io.inputs import InputFile, common_root
 from tokenloom.store.derived import Derived, derive, versions
 from tokenloom.store.folder import Folder
-from tokenloom.store.id_writer import Documents, IdWriter
+from tokenloom.store.id_writer import IdWriter, TokenBlock
 from tokenloom.store.manifest import MANIFEST, UnitInfo, checksum_in
-from tokenloom.store.native import Native
+from tokenloom.store.native import NativeStorage
 
 _RECIPE = 1
 _WORTH_A_NOTICE = 1 << 28
@@ -20,12 +20,12 @@ _WORTH_A_NOTICE = 1 << 28
 
 def imported(
     location: str,
-    files: Sequence[Input],
-    read: Callable[[Input], Iterator[Documents]],
+    files: Sequence[InputFile],
+    read: Callable[[InputFile], Iterator[TokenBlock]],
     *,
     kind: str | None = None,
     also: Sequence[Any] = (),
-) -> Native:
+) -> NativeStorage:
     """`also` is what else decides the result. Without a `kind`, one length for all means rows."""
 
     def make(folder: Folder) -> Derived:
@@ -49,6 +49,6 @@ def imported(
         return Derived({**named, MANIFEST: checksum(manifest.encode())})
 
     key = digest(_RECIPE, versions(list(files)), also)
-    stored = Native(str(derive("imports", key, Derived, make)[0]), "train")
-    stored.location = location
-    return stored
+    storage = NativeStorage(str(derive("imports", key, Derived, make)[0]), "train")
+    storage.location = location
+    return storage

@@ -6,20 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenloom.core.arrays import Indices, borders
-from tokenloom.core.documents import Origin
+from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.errors import Error, UsageError
 from tokenloom.core.hashing import checksum, digest
-from tokenloom.core.inputs import Input, common_root
-from tokenloom.core.urls import is_url
+from tokenloom.core.records import Origin
+from tokenloom.io.inputs import InputFile, common_root
+from tokenloom.io.local_file import ForeignFile
+from tokenloom.io.remote_file import ForeignObject
+from tokenloom.io.urls import is_url
 from tokenloom.store.column import Column, Extent
 from tokenloom.store.derived import Derived, by_path, derive, extent_of, versions
 from tokenloom.store.ends import Ends
-from tokenloom.store.file import ForeignFile
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import COLUMNS, Shard, Split
-from tokenloom.store.remote_file import ForeignObject
-from tokenloom.store.stored import Stored, made_up
+from tokenloom.store.storage import Storage, synthetic_manifest
 from tokenloom.store.writer import HashedFile
 
 END = np.dtype("<i8")
@@ -27,10 +27,10 @@ _SAMPLE = 1024
 """Items from the start, the middle and the end of each file. Loader states depend on it."""
 
 
-class Part(NamedTuple):
+class TokenFile(NamedTuple):
     """One file of tokens."""
 
-    files: list[Input]
+    files: list[InputFile]
     """It, and those that describe it."""
     tokens: Extent
     ends: Extent
@@ -38,7 +38,7 @@ class Part(NamedTuple):
     kind: str = "text"
 
 
-def extent(file: Input, dtype: Any, offset: int = 0, items: int | None = None) -> Extent:
+def extent(file: InputFile, dtype: Any, offset: int = 0, items: int | None = None) -> Extent:
     """The rest of the file, which must have exactly that many `items`."""
     dtype, size = np.dtype(dtype), file.size - offset
     if dtype.kind not in "iu":
@@ -72,15 +72,15 @@ def cached_ends(key: Sequence[Any], ends: Iterable[Indices]) -> Extent:
     return extent_of(*derive("ends", digest(*key), Derived, make), "ends", END)
 
 
-class InPlace(Stored):
-    def __init__(self, location: str, parts: Sequence[Part]) -> None:
+class InPlace(Storage):
+    def __init__(self, location: str, parts: Sequence[TokenFile]) -> None:
         root = common_root([part.files[0].path for part in parts])
         self._parts = parts = [part for part in parts if part.tokens.items]
         if not parts:
             raise Error(f"{location}: holds no tokens.")
         self._names = [part.files[0].path.removeprefix(root) for part in parts]
-        self._firsts = borders([part.ends.items for part in parts])
-        manifest = made_up(
+        self._firsts = to_offsets([part.ends.items for part in parts])
+        manifest = synthetic_manifest(
             Split("", [Shard(part.ends.items, part.tokens.items, {}) for part in parts]),
             kind="rows" if all(part.kind == "rows" for part in parts) else "text",
             dtype="uint16" if all(p.tokens.dtype.itemsize <= 2 for p in parts) else "uint32",
@@ -128,10 +128,10 @@ def sample(column: Column) -> Any:
     return column.read_runs(starts.ravel(), lengths.ravel())
 
 
-class Recut(Stored):
+class Recut(Storage):
     """Data whose documents also end after each `eos_id`. Finding them takes one pass, once."""
 
-    def __init__(self, base: Stored, eos_id: int) -> None:
+    def __init__(self, base: Storage, eos_id: int) -> None:
         self._base, self._eos_id, self.from_rows = base, eos_id, base.manifest.kind == "rows"
         if base.manifest.kind == "conversations":
             raise UsageError(f"{base.location} holds whole conversations. Leave out eos_id.")
@@ -141,7 +141,7 @@ class Recut(Stored):
         self._ends = Ends(Column([ends]), [base.num_tokens])
         split = Split("", [Shard(ends.items, base.num_tokens, {})])
         fields = {name: getattr(base.manifest, name) for name in ("dtype", "columns")}
-        super().__init__(base.location, made_up(split, **fields))
+        super().__init__(base.location, synthetic_manifest(split, **fields))
         if info := base.manifest.tokenizer:
             self.adopt(info, base.definition() or "")
 
@@ -151,7 +151,7 @@ class Recut(Stored):
             stop = min(start + (1 << 22), base.num_tokens)
             ours = start + 1 + np.flatnonzero(base.tokens.read(start, stop) == self._eos_id)
             first, last = base.ends.find(np.array([start, stop - 1])).tolist()
-            theirs = base.ends.borders(first + 1, last + 1)
+            theirs = base.ends.offsets(first + 1, last + 1)
             found = found or len(ours) > 0
             yield np.union1d(ours, theirs[theirs <= stop])
         if not found:
@@ -186,9 +186,9 @@ class Recut(Stored):
     def origin(self, document: int) -> Origin:
         """In a file that had no boundaries, the record counts the documents."""
         base = self._base
-        holder = int(base.ends.find(self.ends.borders(document, document))[0])
+        holder = int(base.ends.find(self.ends.offsets(document, document))[0])
         origin = base.origin(holder)
         if base.has_boundaries:
             return origin
-        first = int(self.ends.find(base.ends.borders(holder, holder))[0])
+        first = int(self.ends.find(base.ends.offsets(holder, holder))[0])
         return Origin(origin.file, document - first + 1, origin.member)

@@ -8,9 +8,9 @@ from typing import IO
 import numpy as np
 
 from tokenloom.core.errors import Error, one_line
-from tokenloom.core.inputs import Input
 from tokenloom.formats.flat import array_header
-from tokenloom.store.id_writer import Documents
+from tokenloom.io.inputs import InputFile
+from tokenloom.store.id_writer import TokenBlock
 
 MAX_ARRAY = 1 << 30
 """Tokens in one document, which is held in memory."""
@@ -18,7 +18,7 @@ _BLOCK = 1 << 20
 _FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
-def read(file: Input) -> Iterator[Documents]:
+def read(file: InputFile) -> Iterator[TokenBlock]:
     try:
         with file.open() as raw, zipfile.ZipFile(raw) as archive:
             for entry in archive.infolist():
@@ -28,7 +28,7 @@ def read(file: Input) -> Iterator[Documents]:
         raise Error(f"{file.path}: damaged, or no .npz ({error}). Copy it again.") from None
 
 
-def _array(member: IO[bytes], where: str) -> Iterator[Documents]:
+def _array(member: IO[bytes], where: str) -> Iterator[TokenBlock]:
     shape, dtype = array_header(member, where)
     count, length = shape if len(shape) == 2 else (1, *shape)
     if length > MAX_ARRAY:
@@ -40,5 +40,5 @@ def _array(member: IO[bytes], where: str) -> Iterator[Documents]:
             if not (more := member.read(min(missing, _BLOCK))):
                 raise EOFError("an array is cut short")
             data += more
-        yield Documents(np.frombuffer(data, dtype if length else "u2"), np.full(rows, length))
+        yield TokenBlock(np.frombuffer(data, dtype if length else "u2"), np.full(rows, length))
     member.read(1)  # reaching the end checks the CRC

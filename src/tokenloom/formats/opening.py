@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.core import inputs
 from tokenloom.core.errors import Error, NoSplit, UsageError, one_of, whole_number
-from tokenloom.core.inputs import Input, each
-from tokenloom.formats.finding import Found, find, split_of
+from tokenloom.formats.discovery import FormatMatch, find, split_of
 from tokenloom.formats.in_place import InPlace, Recut, sample
-from tokenloom.store.native import Native
-from tokenloom.store.stored import Joined, Stored
+from tokenloom.io import inputs
+from tokenloom.io.inputs import InputFile, map_files
+from tokenloom.store.native import NativeStorage
+from tokenloom.store.storage import JoinedStorage, Storage
 
 _IN_PLACE = ("flat", "megatron", "datatrove")
 _DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
@@ -24,15 +24,15 @@ _SPARE = 8
 
 def open_any(
     paths: Sequence[str], split: str, tokenizer: Any, dtype: Any, eos_id: Any, *, wary: bool = True
-) -> Stored:
+) -> Storage:
     """If it is `wary`, a sample of the ids must fit the tokenizer."""
     if dtype is not None:
         name = getattr(dtype, "__name__", None) or str(dtype)
         dtype = np.dtype(one_of("dtype", name, _DTYPES)).newbyteorder("<")
     paths = list(map(inputs.absolute, paths))
     location = paths[0] + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
-    found: list[Found] = []
-    for entry in (entry for part in each(lambda p: find(p, split), paths) for entry in part):
+    found: list[FormatMatch] = []
+    for entry in (entry for part in map_files(lambda p: find(p, split), paths) for entry in part):
         if entry.format == "config":
             from tokenloom.formats.gpt_neo import read_config
 
@@ -48,34 +48,36 @@ def open_any(
         for kind, entries in groupby(found, lambda entry: entry.format)
         for part in _open(kind, location, [entry.file for entry in entries], split, dtype)
     ]
-    stored = parts[0] if len(parts) == 1 else Joined(location, parts)
+    storage = parts[0] if len(parts) == 1 else JoinedStorage(location, parts)
     if eos_id is not None:
-        stored = Recut(stored, whole_number("eos_id", eos_id, minimum=0))
+        storage = Recut(storage, whole_number("eos_id", eos_id, minimum=0))
     if tokenizer is not None:
-        _adopt(stored, tokenizer, eos_id, wary)
-    stored.split = split
-    return stored
+        _adopt(storage, tokenizer, eos_id, wary)
+    storage.split = split
+    return storage
 
 
-def _listed(entry: Found) -> list[Found]:
+def _listed(entry: FormatMatch) -> list[FormatMatch]:
     if entry.format != "index":
         return [entry]
     from tokenloom.formats.token_records import in_one_folder, index_lines, listed_file
 
     beside = in_one_folder(lines := index_lines(entry.file))
-    files = each(lambda line: listed_file(line, entry.file, beside), lines)
-    return [Found("tfrecord", file) for file in files]
+    files = map_files(lambda line: listed_file(line, entry.file, beside), lines)
+    return [FormatMatch("tfrecord", file) for file in files]
 
 
-def _open(kind: str, location: str, files: list[Input], split: str, dtype: Any) -> Iterator[Stored]:
+def _open(
+    kind: str, location: str, files: list[InputFile], split: str, dtype: Any
+) -> Iterator[Storage]:
     if kind == "tokenloom":
-        yield from (Native(os.path.dirname(file.path), split) for file in files)
+        yield from (NativeStorage(os.path.dirname(file.path), split) for file in files)
     elif kind == "tfrecord":
         from tokenloom.formats.token_records import open_records
 
         yield open_records(location, files)
     elif kind in _IN_PLACE:
-        parts = each(lambda file: _module(kind).part(file, dtype), files)
+        parts = map_files(lambda file: _module(kind).part(file, dtype), files)
         for part in parts:
             if dtype is not None and part.tokens.dtype.itemsize != dtype.itemsize:
                 raise UsageError(
@@ -95,15 +97,15 @@ def _module(kind: str) -> Any:
     return importlib.import_module(f"tokenloom.formats.{kind}")
 
 
-def _adopt(stored: Stored, source: Any, eos_id: int | None, wary: bool) -> None:
-    from tokenloom.building.tokenizing import describe
+def _adopt(storage: Storage, source: Any, eos_id: int | None, wary: bool) -> None:
+    from tokenloom.building.outputs.text import tokenizer_info
     from tokenloom.tokenization.tokenizer import load_tokenizer
 
     tokenizer = load_tokenizer(source, eos=eos_id, strict=False)
-    stored.adopt(describe(tokenizer), tokenizer.definition)
-    ids = sample(stored.tokens) if wary else np.zeros(0)
+    storage.adopt(tokenizer_info(tokenizer), tokenizer.definition)
+    ids = sample(storage.tokens) if wary else np.zeros(0)
     if len(wrong := ids[(ids < 0) | (ids >= tokenizer.vocab_size + _SPARE)]):
         raise Error(
-            f"{stored.location} has the id {wrong[0]}, but {tokenizer.name} has only "
+            f"{storage.location} has the id {wrong[0]}, but {tokenizer.name} has only "
             f"{tokenizer.vocab_size:,}. Check the tokenizer and the dtype."
         )

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.core.arrays import borders
-from tokenloom.core.errors import UsageError, naming, quoted, whole_number
-from tokenloom.core.files import flush_to_disk, whole_file
+from tokenloom.core.arrays import to_offsets
+from tokenloom.core.errors import UsageError, quoted, whole_number, wrap_os_errors
 from tokenloom.core.hashing import digest
-from tokenloom.core.threads import in_threads
+from tokenloom.core.threads import thread_map
 from tokenloom.formats.converting import Conversion, Items
-from tokenloom.store.claiming import claim
-from tokenloom.store.id_writer import Documents
+from tokenloom.io.files import atomic_write, flush_to_disk
+from tokenloom.store.id_writer import TokenBlock
+from tokenloom.store.lock import lock_folder
 
 
 def checked_name(name: str) -> str:
@@ -31,7 +31,7 @@ def checked_name(name: str) -> str:
 def earlier_files(out: Path, name: str) -> list[Path]:
     """Those that a conversion may replace. Any other that GPT-Neo's glob would take is refused."""
     index, alike = out / f"{name}.index", re.compile(re.escape(name) + r"_\d.*\.tfrecords")
-    with naming(out, "write"):
+    with wrap_os_errors(out, "write"):
         found = sorted(filter(alike.fullmatch, os.listdir(out) if out.exists() else ()))
         lines = index.read_text(errors="surrogateescape").splitlines() if index.exists() else []
     others = set(found) - set(map(os.path.basename, lines))
@@ -45,15 +45,15 @@ def earlier_files(out: Path, name: str) -> list[Path]:
 
 def write_record_files(items: Items, conversion: Conversion) -> dict[str, Any]:
     """Trainers need rows of one length, so a short last row is filled with the EOS, or else 0."""
-    out, stored = conversion.out, items.stored
+    out, storage = conversion.out, items.storage
     name = checked_name(conversion.name or out.resolve().name)
     each = whole_number("--records-per-file", conversion.records_per_file, minimum=1)
-    fill = stored.eos_id or 0
+    fill = storage.eos_id or 0
     index, work = out / f"{name}.index", out / f".{name}.partial"
     old = earlier_files(out, name)
     conversion.refuse_existing(index)
     key = digest(items.identity, each, conversion.compression, fill)
-    with claim(work), naming(out, "write"):
+    with lock_folder(work), wrap_os_errors(out, "write"):
         targets = {}
         for number, first in enumerate(range(0, items.count, each)):
             if not (made := work / f"{key}-{number}").exists():
@@ -63,18 +63,18 @@ def write_record_files(items: Items, conversion: Conversion) -> dict[str, Any]:
             path.unlink(missing_ok=True)
         for made, target in targets.items():
             os.replace(made, target)
-        with whole_file(index) as file:
+        with atomic_write(index) as file:
             file.writelines(os.fsencode(os.path.abspath(p)) + b"\n" for p in targets.values())
         shutil.rmtree(work)
-    padding = -stored.num_tokens % items.row if items.row else 0
+    padding = -storage.num_tokens % items.row if items.row else 0
     return {"files": list(map(str, [*targets.values(), index])), "padding": padding}
 
 
 def _write(path: Path, items: Items, numbers: range, fill: int, compression: str | None) -> None:
     from tokenloom.formats.tfrecord import framing, varints
 
-    def encoded(block: Documents) -> Any:
-        ids, edges = block.ids, borders(block.lengths)
+    def encoded(block: TokenBlock) -> Any:
+        ids, edges = block.ids, to_offsets(block.lengths)
         if items.row and (missing := -len(ids) % items.row):
             ids, edges[-1] = (
                 np.append(ids, np.full(missing, fill, np.min_scalar_type(fill))),
@@ -82,9 +82,9 @@ def _write(path: Path, items: Items, numbers: range, fill: int, compression: str
             )
         return framing.sealed(*varints.examples(b"text", ids, edges))
 
-    with whole_file(path) as file:
+    with atomic_write(path) as file:
         put, end = framing.compressing(file.write, compression)
-        for data in in_threads(encoded, items.blocks(2**63 - 1, numbers.start, numbers.stop)):
+        for data in thread_map(encoded, items.blocks(2**63 - 1, numbers.start, numbers.stop)):
             put(data)
         end()
         file.flush()

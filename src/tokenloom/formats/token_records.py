@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.core import inputs
 from tokenloom.core.errors import Error, quoted
-from tokenloom.core.inputs import Input
-from tokenloom.core.threads import in_threads
-from tokenloom.core.urls import hide, is_url
+from tokenloom.core.threads import thread_map
 from tokenloom.formats import wit
 from tokenloom.formats.importing import imported
 from tokenloom.formats.tfrecord.example import Example, Parser
 from tokenloom.formats.tfrecord.framing import Records, read_records
-from tokenloom.store.id_writer import Documents
-from tokenloom.store.stored import Stored
+from tokenloom.io import inputs
+from tokenloom.io.inputs import InputFile
+from tokenloom.io.urls import is_url, strip_credentials
+from tokenloom.store.id_writer import TokenBlock
+from tokenloom.store.storage import Storage
 
 _MAX_LISTING = 1 << 28
 
 
-def open_records(location: str, files: Sequence[Input]) -> Stored:
+def open_records(location: str, files: Sequence[InputFile]) -> Storage:
     for file in files:
         with closing(read_records(file)) as blocks:
             if block := next(blocks, None):
@@ -33,9 +33,9 @@ def open_records(location: str, files: Sequence[Input]) -> Stored:
     return imported(location, files, _read)
 
 
-def _read(file: Input) -> Iterator[Documents]:
+def _read(file: InputFile) -> Iterator[TokenBlock]:
     parser = Parser()
-    return in_threads(lambda block: Documents(*token_rows(parser, block)), read_records(file))
+    return thread_map(lambda block: TokenBlock(*token_rows(parser, block)), read_records(file))
 
 
 def token_rows(parser: Parser, block: Records) -> tuple[Any, Any]:
@@ -59,7 +59,7 @@ def _text(example: Example, block: Records, index: int) -> Any:
     return ids
 
 
-def small_text(file: Input) -> str:
+def small_text(file: InputFile) -> str:
     if file.size > _MAX_LISTING:
         raise Error(f"{file.path}: over 256 MiB, so it is no list of files.")
     data = file.read(0, file.size)
@@ -69,7 +69,7 @@ def small_text(file: Input) -> str:
         raise Error(f"{file.path}: not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
 
 
-def index_lines(index: Input) -> list[str]:
+def index_lines(index: InputFile) -> list[str]:
     """Of GPT-J's `.index`: a path or URL on each."""
     lines = [line.strip("\x1a\ufeff").strip() for line in small_text(index).splitlines()]
     if "\0" in "".join(lines) or not any(lines):
@@ -77,9 +77,9 @@ def index_lines(index: Input) -> list[str]:
     return [line for line in lines if line]
 
 
-def candidates(line: str, listing: Input, *, beside: bool = True) -> list[str]:
+def candidates(line: str, listing: InputFile, *, beside: bool = True) -> list[str]:
     """Where a listed path may be: as it stands, then from the listing's folder and those above."""
-    path, folder = hide(line), os.path.dirname(inputs.absolute(listing.path))
+    path, folder = strip_credentials(line), os.path.dirname(inputs.absolute(listing.path))
     if is_url(path):
         return [path]
     places = [path]
@@ -94,11 +94,11 @@ def in_one_folder(lines: Sequence[str]) -> bool:
     return len(set(map(os.path.dirname, lines))) == 1
 
 
-def listed_file(line: str, index: Input, beside: bool) -> Input:
+def listed_file(line: str, index: InputFile, beside: bool) -> InputFile:
     for path in candidates(line, index, beside=beside):
-        if file := inputs.look_up(path):
-            return Input(inputs.absolute(path), file.stamp)
+        if file := inputs.stat_file(path):
+            return InputFile(inputs.absolute(path), file.stamp)
     raise Error(
-        f"{index.path} lists {hide(line)}, which is neither in the working folder nor near the "
+        f"{index.path} lists {strip_credentials(line)}, which is neither in the working folder nor near the "
         "index. Correct the line."
     )

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from tokenloom.building.tokenizing import describe
+from tokenloom.building.outputs.text import tokenizer_info
 from tokenloom.core.arrays import Indices
-from tokenloom.core.inputs import Input
 from tokenloom.formats.importing import imported
 from tokenloom.formats.tfrecord.example import Parser
 from tokenloom.formats.tfrecord.framing import Records, read_records
-from tokenloom.store.id_writer import Documents
-from tokenloom.store.stored import Stored
+from tokenloom.io.inputs import InputFile
+from tokenloom.store.id_writer import TokenBlock
+from tokenloom.store.storage import Storage
 from tokenloom.tokenization.files import find_tokenizer
 from tokenloom.tokenization.tokenizer import load_tokenizer
 
@@ -65,17 +65,17 @@ def _parts(example: Mapping[str, Any], block: Records, index: int) -> tuple[list
     raise block.fault(index, 'not WIT: that has five UTF-8 descriptions, and 1,024 ids in "dalle".')
 
 
-def _read(file: Input) -> Iterator[Documents]:
+def _read(file: InputFile) -> Iterator[TokenBlock]:
     for block in read_records(file):
         ids = (made := rows(block, TEXT_TOKENS, as_gptj=False)).ravel()
-        yield Documents(ids, np.full(len(made), made.shape[1]), columns={"weights": ids != PAD})
+        yield TokenBlock(ids, np.full(len(made), made.shape[1]), columns={"weights": ids != PAD})
 
 
-def open_rows(location: str, files: Sequence[Input]) -> Stored:
-    stored = imported(location, files, _read, kind="rows", also=["wit"])
+def open_rows(location: str, files: Sequence[InputFile]) -> Storage:
+    storage = imported(location, files, _read, kind="rows", also=["wit"])
     engine = tokenizers.Tokenizer.from_str(text_tokenizer().to_str())
     engine.add_special_tokens([f"<|image {code}|>" for code in range(CODES)])
     engine.enable_padding(pad_id=PAD)
     tokenizer = load_tokenizer(engine, eos=False)
-    stored.adopt(describe(tokenizer), tokenizer.definition)
-    return stored
+    storage.adopt(tokenizer_info(tokenizer), tokenizer.definition)
+    return storage

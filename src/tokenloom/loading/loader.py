@@ -14,7 +14,7 @@ from tokenloom.loading.objectives import Objective
 from tokenloom.loading.packing.rows import Packing
 from tokenloom.loading.prefetch import batches
 from tokenloom.loading.ranks import Share, choose_share
-from tokenloom.loading.stream import Stream
+from tokenloom.loading.stream import BatchStream
 from tokenloom.loading.summary import summarize
 from tokenloom.loading.tracing import Span
 from tokenloom.loading.window import Batch
@@ -84,7 +84,7 @@ class Loader:
         prefetch: bool = True,
     ) -> None:
         self._share = choose_share(rank, world_size, microbatch_size)
-        self._stream = Stream(
+        self._stream = BatchStream(
             data,
             seq_len=seq_len,
             global_batch_size=global_batch_size,

@@ -6,7 +6,8 @@ from numbers import Real
 from typing import Any
 
 from tokenloom.core.errors import UsageError, quoted, whole_number
-from tokenloom.store.dataset import Dataset, inside
+from tokenloom.store.dataset import Dataset, storage_of
+from tokenloom.store.manifest import require_same_tokenizer
 
 Weights = Mapping[str, float]
 
@@ -42,7 +43,10 @@ class Mix:
                 )
         self._sources = dict(sorted(sources.items()))
         self._stages = None if weights is None else _stages(weights, self._sources)
-        _refuse_differing_tokenizers(self._sources)
+        require_same_tokenizer(
+            (f'"{name}"', storage_of(data).manifest.tokenizer)
+            for name, data in self._sources.items()
+        )
 
     def __repr__(self) -> str:
         return f"<Mix of {quoted(self._sources)}>"
@@ -86,15 +90,3 @@ def _checked(stage: Any, step: int) -> dict[str, float]:
     if not any(stage.values()):
         raise UsageError(f"All weights are 0 from step {step}. Give some source a weight.")
     return {name: float(weight) for name, weight in stage.items()}
-
-
-def _refuse_differing_tokenizers(sources: Mapping[str, Dataset]) -> None:
-    infos = {name: inside(dataset).manifest.tokenizer for name, dataset in sources.items()}
-    known = [(name, info) for name, info in infos.items() if info]
-    for name, info in known[1:]:
-        first, theirs = known[0]
-        if info.fingerprint != theirs.fingerprint:
-            raise UsageError(
-                f'"{first}" and "{name}" have different tokenizers ({theirs.name} and '
-                f"{info.name}), so their ids mean different things. Build both with one."
-            )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenloom.core.arrays import Indices, groups
+from tokenloom.core.arrays import Indices, group_indices
 from tokenloom.core.hashing import draw, key_of
 from tokenloom.loading.permutation import permute
 from tokenloom.loading.schedule import Schedule, Stage
@@ -70,7 +70,7 @@ class Backlog(NamedTuple):
 
     def with_returned(self, sources: Indices, draws: Indices) -> "Backlog":
         pending = dict(self.pending)
-        for group in groups(sources):
+        for group in group_indices(sources):
             source = int(sources[group[0]])
             pending[source] = np.union1d(pending.get(source, draws[:0]), draws[group])
         return Backlog(self.next, pending)

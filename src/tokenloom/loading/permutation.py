@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from tokenloom.core.arrays import Indices, groups
+from tokenloom.core.arrays import Indices, group_indices
 from tokenloom.core.hashing import GOLDEN, Words, draw, scramble
 
 _SORTED = 4096  # a Feistel network on a tiny grid is visibly biased
@@ -27,7 +27,7 @@ def permute(items: Indices, sizes: Indices, keys: Words, *, inverse: bool = Fals
     if not small.all():
         result[~small] = _walk(items[~small], sizes[~small], keys[~small], inverse)
     places = np.flatnonzero(small)
-    for group in groups(keys[places] + sizes[places].astype(np.uint64)):
+    for group in group_indices(keys[places] + sizes[places].astype(np.uint64)):
         alike = places[group]
         result[alike] = _sorted_order(int(sizes[alike[0]]), int(keys[alike[0]]), inverse)[
             items[alike]

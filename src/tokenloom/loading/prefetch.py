@@ -7,11 +7,10 @@ from contextlib import suppress
 from itertools import islice
 
 from tokenloom.core.errors import Error
+from tokenloom.io.page_cache import PAGE, page_cache
 from tokenloom.loading.ranks import Share
-from tokenloom.loading.stream import Stream
+from tokenloom.loading.stream import BatchStream
 from tokenloom.loading.window import Batch, Window
-from tokenloom.store.manifest import PAGE
-from tokenloom.store.page_cache import page_cache
 
 _WINDOW_TOKENS = 1 << 24
 _WINDOW_ROWS = 1 << 14
@@ -20,7 +19,7 @@ _ANNOUNCED = 1
 
 
 def batches(
-    stream: Stream, share: Share, first: int, *, background: bool
+    stream: BatchStream, share: Share, first: int, *, background: bool
 ) -> Generator[Batch, None, None]:
     """The batches from step `first` to the end. Closing the generator ends its thread."""
     plans = _windows(stream, share, first)
@@ -48,7 +47,7 @@ def batches(
         thread.shutdown(wait=False, cancel_futures=True)
 
 
-def _windows(stream: Stream, share: Share, step: int) -> Iterator[tuple[int, int]]:
+def _windows(stream: BatchStream, share: Share, step: int) -> Iterator[tuple[int, int]]:
     """First steps and step counts. They start at one step, so the first batch comes at once."""
     count, tokens = 1, _WINDOW_TOKENS
     if stream.corpus.tokens.is_remote:  # the windows of all ranks must fit in the cache
@@ -63,7 +62,7 @@ def _windows(stream: Stream, share: Share, step: int) -> Iterator[tuple[int, int
 
 
 def _announced(
-    stream: Stream, share: Share, plans: Iterator[tuple[int, int]]
+    stream: BatchStream, share: Share, plans: Iterator[tuple[int, int]]
 ) -> Iterator[tuple[int, int]]:
     """The same windows, after each and its next few have begun to arrive.
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.loading import order
-from tokenloom.loading.stream import DEFAULT_NAME, Stream
+from tokenloom.loading.stream import DEFAULT_NAME, BatchStream
 from tokenloom.store.manifest import Count
 
 T = TypeVar("T")
@@ -48,17 +48,17 @@ class State(Struct):
     drop_last: bool = False
 
 
-def capture(stream: Stream, step: int, remembered: Mapping[str, SourceState]) -> State:
+def capture(stream: BatchStream, step: int, remembered: Mapping[str, SourceState]) -> State:
     """`remembered` describes sources that were left out of the mix after their last stage."""
     sources = {
         name: SourceState(
-            stored.fingerprint,
-            stored.location,
-            stored.split,
-            stream.packing._overflow(stored),
-            stored.opened_with,
+            storage.fingerprint,
+            storage.location,
+            storage.split,
+            stream.packing._overflow(storage),
+            storage.opened_with,
         )
-        for name, stored in stream.corpus.present.items()
+        for name, storage in stream.corpus.present.items()
     }
     return State(
         order_version=order.VERSION,
@@ -115,7 +115,7 @@ def from_dict(saved: Any) -> State:
     raise UsageError(f"This is not a loader's state ({problem}). Pass what state_dict() returned.")
 
 
-def refuse_changes(saved: State, stream: Stream) -> None:
+def refuse_changes(saved: State, stream: BatchStream) -> None:
     """Raise unless `stream` has the same batches before `saved.step` as the saved loader had."""
     step = saved.step
     if step == 0:

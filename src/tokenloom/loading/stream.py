@@ -21,7 +21,7 @@ from tokenloom.loading.packing.rows import Packing, Spans
 from tokenloom.loading.ranks import Share
 from tokenloom.loading.schedule import Schedule, Stage
 from tokenloom.loading.window import Batch, Window
-from tokenloom.store.dataset import Dataset, inside
+from tokenloom.store.dataset import Dataset, storage_of
 from tokenloom.store.manifest import COLUMNS
 
 DEFAULT_NAME = "default"
@@ -29,7 +29,7 @@ _MAX_ROW = 1 << 62
 _MAX_CELLS = 1 << 31
 
 
-class Stream:
+class BatchStream:
     """It checks the options of `Loader` that all ranks share, and wires the parts together."""
 
     def __init__(
@@ -225,11 +225,11 @@ class Stream:
 
     def _refuse_empty(self, stages: Mapping[int, Mapping[str, float]]) -> None:
         for name, count in zip(self.corpus.names, self.rows.counts, strict=True):
-            stored = self.corpus.present.get(name)
-            if stored and not count and any(stage.get(name) for stage in stages.values()):
+            storage = self.corpus.present.get(name)
+            if storage and not count and any(stage.get(name) for stage in stages.values()):
                 raise Error(
-                    f"{stored.location} ({stored.split}) gives no rows: nothing is left to predict "
-                    f"of its {stored.num_tokens:,} tokens in {stored.documents:,} documents. Add "
+                    f"{storage.location} ({storage.split}) gives no rows: nothing is left to predict "
+                    f"of its {storage.num_tokens:,} tokens in {storage.documents:,} documents. Add "
                     "data, or choose a packing that drops less."
                 )
 
@@ -253,5 +253,5 @@ class Stream:
 def _corpus(mix: Mix, features: bool) -> Corpus:
     stages = (mix._stages or {}).values()
     names = {*mix._sources, *(name for stage in stages for name in stage if stage[name])}
-    at_hand = {name: inside(dataset) for name, dataset in mix._sources.items()}
+    at_hand = {name: storage_of(dataset) for name, dataset in mix._sources.items()}
     return Corpus({name: at_hand.get(name) for name in sorted(names)}, features=features)

@@ -6,13 +6,13 @@ from tokenloom.core.errors import printable
 from tokenloom.core.wording import count, table
 from tokenloom.loading.bucketing import BucketedOrder
 from tokenloom.loading.ranks import Share
-from tokenloom.loading.stream import Stream
+from tokenloom.loading.stream import BatchStream
 
 _MEASURED = 1024
 """Steps. The padding of bucketed batches is known only once they are sorted."""
 
 
-class Summary(dict[str, Any]):
+class LoaderSummary(dict[str, Any]):
     """A JSON-safe dict that prints as a table."""
 
     def __str__(self) -> str:
@@ -29,7 +29,7 @@ class Summary(dict[str, Any]):
         return printable(f"{length}, {self['padding_share']:.1%} padding\n{table(rows)}")
 
 
-def summarize(stream: Stream, steps: int | None) -> Summary:
+def summarize(stream: BatchStream, steps: int | None) -> LoaderSummary:
     schedule, counts = stream.schedule, stream.rows.counts
     horizon = stream.order.horizon(steps) if steps else schedule.at(0).size << 20
     taken = stream.order.given_before(steps).copy() if steps else schedule.taken(horizon)
@@ -59,10 +59,12 @@ def summarize(stream: Stream, steps: int | None) -> Summary:
     if isinstance(stream.order, BucketedOrder):
         filled = _filled_at_first(stream, stream.order, steps)
     absent = [name for name in stream.corpus.names if name not in sources]
-    return Summary(steps=steps, padding_share=float(1 - filled), sources=sources, absent=absent)
+    return LoaderSummary(
+        steps=steps, padding_share=float(1 - filled), sources=sources, absent=absent
+    )
 
 
-def _filled_at_first(stream: Stream, order: BucketedOrder, steps: int | None) -> float:
+def _filled_at_first(stream: BatchStream, order: BucketedOrder, steps: int | None) -> float:
     """Measured on the first few windows."""
     stage = stream.schedule.at(0)
     step, positions, cells = stage.first_step, 0, 0

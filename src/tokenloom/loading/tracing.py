@@ -8,7 +8,7 @@ import numpy as np
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import UsageError, one_of, quoted
 from tokenloom.loading.ranks import Share
-from tokenloom.loading.stream import Stream
+from tokenloom.loading.stream import BatchStream
 
 _CHUNK = 1 << 18
 
@@ -28,28 +28,28 @@ class Span:
     member: str | None = None
 
 
-def trace(stream: Stream, share: Share, step: int) -> list[list[Span]]:
+def trace(stream: BatchStream, share: Share, step: int) -> list[list[Span]]:
     corpus, (_, spans) = stream.corpus, stream.locate(step, 1, share)
     rows: list[list[Span]] = [[] for _ in share.slots(stream.schedule.at(step).size)]
     documents = corpus.ends.find(spans.start)
     sources = np.searchsorted(corpus.document_bases, documents, "right") - 1
     columns = (column.tolist() for column in (*spans, documents, sources))
     for row, start, length, document, source in zip(*columns, strict=True):
-        start -= int(corpus.ends.borders(document, document)[0])
+        start -= int(corpus.ends.offsets(document, document)[0])
         name, document = corpus.names[source], document - int(corpus.document_bases[source])
         origin = corpus.present[name].origin(document)
         rows[row].append(Span(name, document, start, start + length, **vars(origin)))
     return rows
 
 
-def steps_of(stream: Stream, name: str | None, document: int, steps: range) -> list[int]:
+def steps_of(stream: BatchStream, name: str | None, document: int, steps: range) -> list[int]:
     """It undoes the packing, the shuffle and the mix in turn, at a cost that follows the answer."""
     present = stream.corpus.present
     if name is None and len(present) > 1:
         raise UsageError(f"Pass source= with one of {quoted(present)}.")
     name = next(iter(present)) if name is None else one_of("source", name, present)
-    source, document = stream.corpus.names.index(name), present[name].checked(document)
-    start, stop = present[name].ends.borders(document, document + 1).tolist()
+    source, document = stream.corpus.names.index(name), present[name].checked_index(document)
+    start, stop = present[name].ends.offsets(document, document + 1).tolist()
     rows = stream.rows.rows_of(source, document, start, stop)
     found: set[int] = set()
     for stage in stream.schedule.stages if rows else ():
@@ -63,7 +63,7 @@ def steps_of(stream: Stream, name: str | None, document: int, steps: range) -> l
     return sorted(found)
 
 
-def _draws(stream: Stream, source: int, rows: list[range], within: range) -> Iterator[Indices]:
+def _draws(stream: BatchStream, source: int, rows: list[range], within: range) -> Iterator[Indices]:
     """The source's draws that give one of `rows`."""
     count = int(stream.rows.counts[source])
     epochs = range(within.start // count, (within.stop - 1) // count + 1)

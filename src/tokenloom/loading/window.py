@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices, borders
+from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.errors import Error
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.objectives import IGNORE
@@ -42,11 +42,11 @@ class Window:
         self._height, self._widths, self._pad_id = height, widths.tolist(), pad_id
         self._shift, self._finish = shift, finish
         row_widths = np.repeat(widths, height)
-        row_cells = borders(row_widths + 1)
+        row_cells = to_offsets(row_widths + 1)
         self._step_cells = row_cells[::height].tolist()
 
         row_spans = np.searchsorted(spans.row, np.arange(len(row_widths) + 1))
-        filled = borders(spans.length)
+        filled = to_offsets(spans.length)
         columns = filled[:-1] - filled[row_spans[spans.row]]
         spare = row_widths - np.diff(filled[row_spans])
         self._padded = spare.reshape(-1, height).max(axis=1).tolist()
@@ -70,7 +70,7 @@ class Window:
         self._numbers = np.zeros(row_segments[-1], np.int32)
         self._numbers[numbers + spans.row] = numbers - row_spans[spans.row] + 1
         step_segments = row_segments[:: self._height]
-        starts = borders(self._lengths)
+        starts = to_offsets(self._lengths)
         starts = starts[:-1] - np.repeat(starts[step_segments[:-1]], np.diff(step_segments))
         self._starts = starts.astype(np.int32)
         self._step_segments = step_segments.tolist()
@@ -85,7 +85,7 @@ class Window:
         begins_run[1:] |= spans.start[1:] != (spans.start + spans.length)[:-1]
         firsts = np.flatnonzero(begins_run)
         starts, cells, columns = spans.start[firsts], cells[firsts], columns[firsts]
-        lengths = np.diff(borders(spans.length)[np.append(firsts, len(begins_run))])
+        lengths = np.diff(to_offsets(spans.length)[np.append(firsts, len(begins_run))])
         crowded = np.zeros(len(firsts), bool)
         crowded[:-1] = (columns[1:] != 0) & bool(self._shift)
         end, count = self._step_cells[-1], int(crowded.sum())

@@ -5,7 +5,7 @@ from typing import Any
 
 from tokenloom.core.errors import printable
 from tokenloom.core.wording import count
-from tokenloom.store.stored import Stored
+from tokenloom.store.storage import Storage
 
 EXAMPLES = 3
 DAMAGE = {
@@ -52,11 +52,11 @@ class Findings:
         return [asdict(self._found[name]) for name in DAMAGE | WARNINGS if name in self._found]
 
 
-def address(stored: Stored, document: int, note: str = "") -> dict[str, Any]:
-    origin = stored.origin(document := int(document))
-    where = f"{stored.split} document {document} ({origin})"
+def address(storage: Storage, document: int, note: str = "") -> dict[str, Any]:
+    origin = storage.origin(document := int(document))
+    where = f"{storage.split} document {document} ({origin})"
     told = f"{where}: {note}" if note else where
-    return {"split": stored.split, "document": document, "origin": asdict(origin), "text": told}
+    return {"split": storage.split, "document": document, "origin": asdict(origin), "text": told}
 
 
 class Verdict(dict[str, Any]):

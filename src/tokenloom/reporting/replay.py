@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.core import remote
-from tokenloom.core.errors import Error, OutOfRange, UsageError, naming, one_of, quoted
-from tokenloom.core.urls import hide, is_url
+from tokenloom.core.errors import Error, OutOfRange, UsageError, one_of, quoted, wrap_os_errors
+from tokenloom.io import remote
+from tokenloom.io.urls import is_url, strip_credentials
 from tokenloom.loading import state as states
 from tokenloom.loading.blocks import BlockShuffle
 from tokenloom.loading.features import FeatureTokens
@@ -19,7 +19,7 @@ from tokenloom.loading.mix import Mix
 from tokenloom.loading.objectives import Causal, Holes, Masked
 from tokenloom.loading.packing import PACKINGS
 from tokenloom.loading.state import State
-from tokenloom.store.dataset import Dataset, inside
+from tokenloom.store.dataset import Dataset, storage_of
 
 _OTHERS: tuple[Any, ...] = (Causal, Masked, Holes, BlockShuffle, FeatureTokens)
 _KINDS: dict[str, Any] = {**PACKINGS, **{kind._name: kind for kind in _OTHERS}}
@@ -27,10 +27,10 @@ _KINDS: dict[str, Any] = {**PACKINGS, **{kind._name: kind for kind in _OTHERS}}
 
 def read_state(path: str) -> State:
     """It may also be one value of a larger JSON object."""
-    if is_url(path := hide(str(path))):
+    if is_url(path := strip_credentials(str(path))):
         data = remote.read(path)
     else:
-        with naming(path, "read"):
+        with wrap_os_errors(path, "read"):
             data = Path(path).read_bytes()
     try:
         saved = json.loads(data)
@@ -54,7 +54,7 @@ def open_sources(
         name, _, path = pair.partition("=")
         if len(state.sources) == 1 and name not in state.sources:
             (name,), path = state.sources, pair
-        name = one_of("The NAME in --data NAME=PATH", hide(name), state.sources)
+        name = one_of("The NAME in --data NAME=PATH", strip_credentials(name), state.sources)
         moved.setdefault(name, []).append(path)
     sources = {}
     for name, was in state.sources.items():
@@ -67,7 +67,7 @@ def open_sources(
             sources[name] = open_(paths, split=was.split, **options)
         except Error as error:
             raise Error(f"{error} {remedy}") from None
-        if (now := inside(sources[name])).fingerprint != was.fingerprint:
+        if (now := storage_of(sources[name])).fingerprint != was.fingerprint:
             raise Error(f'{now.location} has other tokens than "{name}" had in this run. {remedy}')
     return sources
 

@@ -15,8 +15,8 @@ from tokenloom.loading.objectives import Holes, Masked
 from tokenloom.loading.packing.documents import BestFit, Bucketed, Padded
 from tokenloom.loading.permutation import permute
 from tokenloom.store import describe
-from tokenloom.store.dataset import Dataset, Decode, decoder, inside
-from tokenloom.store.stored import Stored
+from tokenloom.store.dataset import Dataset, Decode, decoder_of, storage_of
+from tokenloom.store.storage import Storage
 
 SAMPLE = 4000
 _SHOWN, _SHOWN_TOKENS, _DECODED_TOKENS = 6, 300, 4096
@@ -26,26 +26,26 @@ _ALONE: dict[str, Any] = {"rank": 0, "world_size": 1, "features": False}
 
 
 def statistics(data: Dataset, seq_len: int, objective: Masked | Holes | None) -> dict[str, Any]:
-    stored = inside(data)
-    if not stored.num_tokens:
-        raise Error(f"{stored.location} ({stored.split}) holds no tokens.")
-    decode = decoder(data, keep_ends=True) if data.vocab_size else None
-    sample = _sample(stored.documents)
-    facts = describe.facts(stored.manifest)
+    storage = storage_of(data)
+    if not storage.num_tokens:
+        raise Error(f"{storage.location} ({storage.split}) holds no tokens.")
+    decode = decoder_of(data, keep_ends=True) if data.vocab_size else None
+    sample = _sample(storage.documents)
+    facts = describe.facts(storage.manifest)
     return {
-        "location": stored.location,
-        "split": stored.split,
-        "documents": stored.documents,
-        "tokens": stored.num_tokens,
+        "location": storage.location,
+        "split": storage.split,
+        "documents": storage.documents,
+        "tokens": storage.num_tokens,
         **{name: facts[name] for name in ("kind", "tokenizer", "ledger", "files", "splits")},
         "hiding": objective and _hiding(data, seq_len, objective),
-        **_counts(stored, decode),
+        **_counts(storage, decode),
         "sampled": len(sample),
         "by_file": _by_file(data, np.sort(sample)) if decode else [],
         "features": dict(_features(data, sample)),
         "seq_len": seq_len,
         "packings": list(_packings(data, seq_len)),
-        "samples": [_shown(stored, int(number), decode) for number in sample[:_SHOWN]],
+        "samples": [_shown(storage, int(number), decode) for number in sample[:_SHOWN]],
     }
 
 
@@ -55,27 +55,27 @@ def _sample(count: int) -> Indices:
     return permute(numbers, np.full_like(numbers, count), keys)
 
 
-def _head(stored: Stored, document: int, tokens: int) -> tuple[int, int]:
-    start, stop = stored.ends.borders(document, document + 1).tolist()
+def _head(storage: Storage, document: int, tokens: int) -> tuple[int, int]:
+    start, stop = storage.ends.offsets(document, document + 1).tolist()
     return start, min(stop, start + tokens)
 
 
-def _counts(stored: Stored, decode: Decode | None) -> dict[str, Any]:
+def _counts(storage: Storage, decode: Decode | None) -> dict[str, Any]:
     documents, tokens = np.zeros((2, len(_LENGTHS)), np.int64)
-    vocab_size = stored.manifest.tokenizer.vocab_size if stored.manifest.tokenizer else 0
+    vocab_size = storage.manifest.tokenizer.vocab_size if storage.manifest.tokenizer else 0
     uses, supervised, longest = np.zeros(vocab_size, np.int64), 0, 0
-    for _, edges in stored.runs():
+    for _, edges in storage.runs():
         bins = np.searchsorted(_LENGTHS, lengths := np.diff(edges), "right") - 1
         np.add.at(documents, bins, 1)
         np.add.at(tokens, bins, lengths)
         longest = max(longest, int(lengths.max()))
-        for start, ids in stored.pieces(edges):
+        for start, ids in storage.pieces(edges):
             if ids.min() < 0 or ids.max() >= _MAX_ID:
-                raise Error(f"{stored.location} has ids of no vocabulary. Run `tokenloom check`.")
+                raise Error(f"{storage.location} has ids of no vocabulary. Run `tokenloom check`.")
             found = np.bincount(ids.astype(np.int64), minlength=len(uses))
             found[: len(uses)] += uses
             uses = found
-            if weights := stored.columns.get("weights"):
+            if weights := storage.columns.get("weights"):
                 supervised += int(np.count_nonzero(weights.read(start, start + len(ids))))
     low, high = np.flatnonzero(documents)[[0, -1]]
     ranked = np.argsort(-uses, kind="stable")[: np.count_nonzero(uses)]
@@ -86,7 +86,7 @@ def _counts(stored: Stored, decode: Decode | None) -> dict[str, Any]:
     ]
     return {
         "lengths": {
-            "mean": stored.num_tokens / stored.documents,
+            "mean": storage.num_tokens / storage.documents,
             "longest": longest,
             "edges": _LENGTHS[low : high + 2].tolist(),
             "documents": documents[low : high + 1].tolist(),
@@ -99,17 +99,19 @@ def _counts(stored: Stored, decode: Decode | None) -> dict[str, Any]:
             "counts": uses[ranked[ranks - 1]].tolist(),
             "most_common": common,
         },
-        "supervised_share": supervised / stored.num_tokens if "weights" in stored.columns else None,
+        "supervised_share": supervised / storage.num_tokens
+        if "weights" in storage.columns
+        else None,
     }
 
 
 def _by_file(data: Dataset, sample: Indices) -> list[dict[str, Any]]:
     """The files with the most sampled tokens. Bytes are those of the decoded text."""
-    stored, decode = inside(data), decoder(data)
+    storage, decode = storage_of(data), decoder_of(data)
     tokens, sizes = Counter[str | None](), Counter[str | None]()
     for document in sample.tolist():
-        ids = stored.tokens.read(*_head(stored, document, _DECODED_TOKENS)).tolist()
-        tokens[file := stored.origin(document).file] += len(ids)
+        ids = storage.tokens.read(*_head(storage, document, _DECODED_TOKENS)).tolist()
+        tokens[file := storage.origin(document).file] += len(ids)
         sizes[file] += len(decode(ids).encode())
     return [
         {"file": file, "tokens": count, "bytes_per_token": sizes[file] / count}
@@ -119,11 +121,11 @@ def _by_file(data: Dataset, sample: Indices) -> list[dict[str, Any]]:
 
 
 def _features(data: Dataset, sample: Indices) -> Iterator[tuple[str, dict[str, Any]]]:
-    stored = inside(data)
-    if "features" not in stored.columns:
+    storage = storage_of(data)
+    if "features" not in storage.columns:
         return
-    width = stored.manifest.columns["features"].width
-    values = stored.columns["features"].read_runs(sample * width, np.full_like(sample, width))
+    width = storage.manifest.columns["features"].width
+    values = storage.columns["features"].read_runs(sample * width, np.full_like(sample, width))
     names = data.feature_names or list(map(str, range(width)))
     for name, column in zip(names, values.reshape(-1, width).T.astype(float), strict=True):
         quantiles = np.quantile(column, [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1]).tolist()
@@ -173,10 +175,10 @@ def _hiding(data: Dataset, seq_len: int, objective: Masked | Holes) -> dict[str,
     }
 
 
-def _shown(stored: Stored, document: int, decode: Decode | None) -> dict[str, Any]:
+def _shown(storage: Storage, document: int, decode: Decode | None) -> dict[str, Any]:
     """A piece is a token, or the few that make up one character."""
-    ids = stored.tokens.read(*(head := _head(stored, document, _SHOWN_TOKENS))).tolist()
-    weights = stored.columns["weights"].read(*head) if "weights" in stored.columns else None
+    ids = storage.tokens.read(*(head := _head(storage, document, _SHOWN_TOKENS))).tolist()
+    weights = storage.columns["weights"].read(*head) if "weights" in storage.columns else None
     pieces, first, done = [], 0, 0
     for stop in range(1, len(ids) + 1):
         text = decode(ids[:stop]) if decode else "".join(f" {id_}" for id_ in ids[:stop])
@@ -184,6 +186,6 @@ def _shown(stored: Stored, document: int, decode: Decode | None) -> dict[str, An
             learned = None if weights is None else bool(weights[first:stop].any())
             pieces.append({"ids": ids[first:stop], "text": text[done:], "supervised": learned})
             first, done = stop, len(text)
-    length = int(np.diff(stored.ends.borders(document, document + 1))[0])
-    origin = str(stored.origin(document))
+    length = int(np.diff(storage.ends.offsets(document, document + 1))[0])
+    origin = str(storage.origin(document))
     return {"document": document, "origin": origin, "tokens": length, "pieces": pieces}

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 
 from tokenloom.sources.as_files import seekable
 from tokenloom.sources.options import BLOCK
-from tokenloom.sources.streams import Stream, Unreadable, damaged
+from tokenloom.sources.streams import ByteStream, Unreadable, damaged
 
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, struct.error)
 _SELF_DESCRIBING = (zipfile.ZIP_BZIP2, 93, 95)  # bzip2, zstd and xz
@@ -21,14 +21,14 @@ _MAX_HEADER = 16 << 20
 
 class Member(NamedTuple):
     name: str
-    stream: Stream | None
+    stream: ByteStream | None
     """Good until the next member is asked for. None for a link or a device."""
 
 
 class _Forward:
     """What `tarfile` needs of a file, if it only moves forward. Its stream mode is much slower."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: ByteStream) -> None:
         self._stream = stream
         self._position = 0
         self.ended = False
@@ -79,16 +79,16 @@ def _faults(kind: str, faults: tuple[type[Exception], ...]) -> Iterator[None]:
         raise damaged(f"the {kind} archive is damaged or cut short ({error})") from None
 
 
-def tar_members(stream: Stream) -> Iterator[Member]:
+def tar_members(stream: ByteStream) -> Iterator[Member]:
     """Archives that were joined with `cat` are read through."""
     faults = tarfile.TarError, ValueError, RecursionError, IndexError
 
-    def content(file: IO[bytes]) -> Stream:
+    def content(file: IO[bytes]) -> ByteStream:
         def pull(size: int) -> bytes:
             with _faults("tar", faults):
                 return file.read(min(size, BLOCK))
 
-        return Stream(pull, depth=stream.depth + 1)
+        return ByteStream(pull, depth=stream.depth + 1)
 
     with _faults("tar", faults):
         source: Any = _Forward(stream)
@@ -112,7 +112,7 @@ def _tar_content(archive: Any, header: tarfile.TarInfo) -> Any:
     return archive.extractfile(header).detach()
 
 
-def zip_members(stream: Stream) -> Iterator[Member]:
+def zip_members(stream: ByteStream) -> Iterator[Member]:
     with (
         seekable(stream, "zip archive") as file,
         _faults("zip", (*_ZIP_FAULTS, NotImplementedError)),
@@ -125,7 +125,7 @@ def zip_members(stream: Stream) -> Iterator[Member]:
                 yield Member(entry.filename, _zip_content(archive, entry, stream.depth + 1))
 
 
-def _zip_content(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, depth: int) -> Stream:
+def _zip_content(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, depth: int) -> ByteStream:
     """It is opened at the first read, so that a member that is skipped cannot fail."""
     if entry.compress_type in _SELF_DESCRIBING:
         # Taken as stored, for our own decompressors, which bound their output.
@@ -145,4 +145,4 @@ def _zip_content(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, depth: int) -
                 raise Unreadable("unsupported", f"this member {what}. Unzip it first.") from None
             return bytes(file.read1(min(size, most)))
 
-    return Stream(pull, depth=depth)
+    return ByteStream(pull, depth=depth)

@@ -4,11 +4,11 @@ import io
 from typing import Any, BinaryIO
 
 from tokenloom.sources.options import MAX_IN_MEMORY
-from tokenloom.sources.streams import Stream, Unreadable
+from tokenloom.sources.streams import ByteStream, Unreadable
 
 
 class _Sequential(io.RawIOBase):
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: ByteStream) -> None:
         self._stream = stream
 
     def readable(self) -> bool:
@@ -20,16 +20,16 @@ class _Sequential(io.RawIOBase):
         return len(data)
 
 
-def sequential(stream: Stream) -> io.BufferedReader:
+def sequential(stream: ByteStream) -> io.BufferedReader:
     return io.BufferedReader(_Sequential(stream))
 
 
-def seekable(stream: Stream, what: str) -> BinaryIO:
+def seekable(stream: ByteStream, what: str) -> BinaryIO:
     where = stream.in_file
     return where.file.open(where.note_read) if where else in_memory(stream, what)
 
 
-def in_memory(stream: Stream, what: str) -> io.BytesIO:
+def in_memory(stream: ByteStream, what: str) -> io.BytesIO:
     file = io.BytesIO()
     while data := stream.read_some():
         if file.tell() + len(data) > MAX_IN_MEMORY:

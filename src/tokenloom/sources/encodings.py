@@ -3,9 +3,9 @@
 import codecs
 from collections.abc import Iterator
 
-from tokenloom.core.documents import BadRecord, Place
+from tokenloom.core.records import BadRecord, Place
 from tokenloom.sources.options import MAX_DOCUMENT
-from tokenloom.sources.streams import Stream, Unreadable
+from tokenloom.sources.streams import ByteStream, Unreadable
 
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
@@ -32,7 +32,7 @@ def detect(head: bytes, chosen: str | None) -> tuple[str, int]:
     return "utf-8" if chosen in (None, "utf-8-sig") else str(chosen), 0
 
 
-def as_utf8(stream: Stream, chosen: str | None) -> None:
+def as_utf8(stream: ByteStream, chosen: str | None) -> None:
     """Make `stream` give UTF-8 without a byte order mark."""
     if stream.midway:
         return
@@ -53,7 +53,7 @@ def as_utf8(stream: Stream, chosen: str | None) -> None:
         )
 
 
-def invalid(stream: Stream, error: UnicodeDecodeError) -> tuple[str, str]:
+def invalid(stream: ByteStream, error: UnicodeDecodeError) -> tuple[str, str]:
     """The reason and message for bytes that did not decode."""
     if stream.encoding != "UTF-8":
         return "invalid encoding", f"not valid {stream.encoding}. Pass the right --encoding."
@@ -64,7 +64,9 @@ def invalid(stream: Stream, error: UnicodeDecodeError) -> tuple[str, str]:
     )
 
 
-def decoded(data: bytes | bytearray, stream: Stream, place: Place, record: int) -> str | BadRecord:
+def decoded(
+    data: bytes | bytearray, stream: ByteStream, place: Place, record: int
+) -> str | BadRecord:
     try:
         return data.decode()
     except UnicodeDecodeError as error:
@@ -72,7 +74,7 @@ def decoded(data: bytes | bytearray, stream: Stream, place: Place, record: int) 
         return BadRecord(place, record, *invalid(stream, error), stream.noun)
 
 
-def whole_lines(stream: Stream) -> Iterator[bytes | None]:
+def whole_lines(stream: ByteStream) -> Iterator[bytes | None]:
     """Runs of whole lines, each ending in LF, about a block at a time.
 
     None stands for one line past the size limit. It is skipped only if the caller goes on.
@@ -100,7 +102,7 @@ def whole_lines(stream: Stream) -> Iterator[bytes | None]:
         yield lines.pop()
 
 
-def mend_line_ends(stream: Stream) -> None:
+def mend_line_ends(stream: ByteStream) -> None:
     """Read a file whose lines end in CR alone as if they ended in LF."""
     head = stream.peek(1 << 16)
     if not stream.midway and b"\n" not in head and b"\r" in head.rstrip(b"\r"):

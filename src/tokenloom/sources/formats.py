@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import fields
 from typing import NamedTuple
 
-from tokenloom.core.documents import Block, Place
+from tokenloom.core.records import Block, Place
 from tokenloom.sources.options import ReadOptions
-from tokenloom.sources.streams import Stream
+from tokenloom.sources.streams import ByteStream
 
 
 class Format(NamedTuple):
@@ -20,8 +20,8 @@ class Format(NamedTuple):
     expansion: int = 1
     """A guess at its bytes of text for each byte of file."""
 
-    def read(self, stream: Stream, place: Place, options: ReadOptions) -> Iterator[Block]:
-        module = importlib.import_module(f"tokenloom.sources.{self.module}")
+    def read(self, stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Block]:
+        module = importlib.import_module(f"tokenloom.sources.readers.{self.module}")
         blocks: Iterator[Block] = module.read(stream, place, options)
         return blocks
 
@@ -30,15 +30,15 @@ _ALL = tuple(field.name for field in fields(ReadOptions))
 _FIELD = ("encoding", "text_field")
 FORMATS = {
     "text": Format("plain_text", ("txt", "text"), ("encoding", "split_on")),
-    "jsonl": Format("json_lines", ("jsonl", "ndjson", "jsonlines"), (*_FIELD, "whole")),
-    "json": Format("json_lines", ("json",), (*_FIELD, "whole")),
-    "csv": Format("delimited", ("csv",), (*_FIELD, "format")),
-    "tsv": Format("delimited", ("tsv",), (*_FIELD, "format")),
-    "unquoted-tsv": Format("delimited", (), _FIELD),
+    "jsonl": Format("json", ("jsonl", "ndjson", "jsonlines"), (*_FIELD, "whole")),
+    "json": Format("json", ("json",), (*_FIELD, "whole")),
+    "csv": Format("csv", ("csv",), (*_FIELD, "format")),
+    "tsv": Format("csv", ("tsv",), (*_FIELD, "format")),
+    "unquoted-tsv": Format("csv", (), _FIELD),
     "parquet": Format("parquet", ("parquet", "parq"), ("text_field", "whole"), 3),
-    "arrow": Format("columnar", ("arrow", "arrows", "feather"), ("text_field", "whole")),
+    "arrow": Format("arrow", ("arrow", "arrows", "feather"), ("text_field", "whole")),
     "sqlite": Format("sqlite", ("db", "sqlite", "sqlite3"), ("text_field",)),
-    "dat": Format("sized", ("dat",), ()),
+    "dat": Format("dat", ("dat",), ()),
     "dialogpt": Format("dialogpt", (), ("encoding", "turn_weights")),
     "tar": Format("", ("tar", "tgz", "tbz", "tbz2", "txz", "tzst"), _ALL, 2),
     "zip": Format("", ("zip",), _ALL, 3),

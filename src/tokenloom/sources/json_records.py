@@ -8,17 +8,17 @@ from typing import Any
 
 import msgspec
 
-from tokenloom.core.documents import BadRecord, Block, Place
+from tokenloom.core.records import BadRecord, Block, Place
 from tokenloom.sources.encodings import invalid
 from tokenloom.sources.fields import NoText, text_of
-from tokenloom.sources.streams import Stream
+from tokenloom.sources.streams import ByteStream
 
 _REFUSED = (msgspec.DecodeError, ValueError, RecursionError)
 
 
 def parse(
     items: Sequence[Any],
-    stream: Stream,
+    stream: ByteStream,
     place: Place,
     field: str | None,
     first_line: int | None = None,
@@ -76,7 +76,7 @@ def _refuse(_: Any) -> str:
     raise ValueError
 
 
-def _careful(item: bytes, stream: Stream, field: str | None, line: int | None) -> str | None:
+def _careful(item: bytes, stream: ByteStream, field: str | None, line: int | None) -> str | None:
     """The text of any record, or None for a blank one. Python's parser also takes NaN."""
     try:
         source = item.decode().lstrip("\ufeff")  # joined files keep their byte order marks

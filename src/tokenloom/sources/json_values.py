@@ -8,10 +8,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from tokenloom.core.documents import Block, Place
+from tokenloom.core.records import Block, Place
 from tokenloom.sources.json_records import parse
 from tokenloom.sources.options import MAX_DOCUMENT, TOO_LARGE
-from tokenloom.sources.streams import Stream, Unreadable, damaged
+from tokenloom.sources.streams import ByteStream, Unreadable, damaged
 
 _BLANK = b" \t\r\n\x1a"
 _STEPS = np.zeros(256, np.int8)
@@ -48,7 +48,7 @@ class _Scanner:
         return (ends[ends <= closing[0]] if len(closing) else ends).tolist(), bool(len(closing))
 
 
-def read(stream: Stream, place: Place, field: str | None, *, array: bool) -> Iterator[Block]:
+def read(stream: ByteStream, place: Place, field: str | None, *, array: bool) -> Iterator[Block]:
     stream.noun = "item"
     line = 1
     if array:

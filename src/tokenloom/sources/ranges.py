@@ -2,21 +2,21 @@
 
 from itertools import pairwise
 
-from tokenloom.core.errors import naming
+from tokenloom.core.errors import wrap_os_errors
 from tokenloom.core.hashing import checksum_of, digest
-from tokenloom.core.urls import is_url
+from tokenloom.io.urls import is_url
+from tokenloom.sources.discovery import SourceFile
 from tokenloom.sources.encodings import detect
-from tokenloom.sources.finding import SourceFile
-from tokenloom.sources.json_lines import opening
 from tokenloom.sources.options import BLOCK, LINE, ReadOptions
+from tokenloom.sources.readers.json import opening
 from tokenloom.sources.streams import compression_of
 
 
 def cut(file: SourceFile, options: ReadOptions, size: int) -> list[tuple[int, int]]:
     """Ranges of about `size` bytes, or a single one if the file cannot be cut."""
-    with naming(file.path, "read"):
+    with wrap_os_errors(file.path, "read"):
         if file.format == "parquet":
-            from tokenloom.sources import parquet
+            from tokenloom.sources.readers import parquet
 
             starts = parquet.range_starts(file.input, size)
         else:
@@ -46,9 +46,9 @@ def _line_starts(file: SourceFile, options: ReadOptions, size: int) -> list[int]
 
 
 def records_between(file: SourceFile, start: int, stop: int) -> int:
-    with naming(file.path, "read"):
+    with wrap_os_errors(file.path, "read"):
         if file.format == "parquet":
-            from tokenloom.sources import parquet
+            from tokenloom.sources.readers import parquet
 
             return parquet.rows_between(file.input, start, stop)
         count = 0
@@ -73,7 +73,7 @@ def content_checksum(file: SourceFile, start: int, stop: int) -> str:
     checksum = checksum_of(file.input.chunks(start, stop, BLOCK))
     if file.format != "parquet" or stop - start == file.size:
         return checksum
-    from tokenloom.sources import parquet
+    from tokenloom.sources.readers import parquet
 
     footer = file.input.chunks(parquet.footer_start(file.input), file.size, BLOCK)
     return digest(checksum, start, checksum_of(footer))

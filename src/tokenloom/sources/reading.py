@@ -4,9 +4,9 @@ import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
-from tokenloom.core.documents import BadRecord, Block, Place
-from tokenloom.core.errors import naming
-from tokenloom.sources.finding import SourceFile
+from tokenloom.core.errors import wrap_os_errors
+from tokenloom.core.records import BadRecord, Block, Place
+from tokenloom.sources.discovery import SourceFile
 from tokenloom.sources.formats import (
     ARCHIVES,
     FORMATS,
@@ -16,7 +16,7 @@ from tokenloom.sources.formats import (
 )
 from tokenloom.sources.options import BLOCK, ReadOptions
 from tokenloom.sources.selection import reason_to_skip_member
-from tokenloom.sources.streams import InFile, Stream, Unreadable, damaged, decompressed
+from tokenloom.sources.streams import ByteStream, InFile, Unreadable, damaged, decompressed
 
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\s+oid sha256:\w+\s+size \d+\s*")
 
@@ -40,13 +40,13 @@ class Reader:
         `data` is the range's bytes, if they have been fetched already.
         """
         source = file.input.chunks(start, stop, BLOCK) if data is None else (d for d in [data])
-        with naming(file.path, "read"), closing(source) as chunks:
+        with wrap_os_errors(file.path, "read"), closing(source) as chunks:
 
             def pull(_: int) -> bytes:
                 self.bytes += len(chunk := next(chunks, b""))
                 return chunk
 
-            stream = Stream(pull)
+            stream = ByteStream(pull)
             stream.midway = start > 0
             stream.in_file = InFile(file.input, start, stop, self._count)
             if not file.size and without_compression(file.name) != file.name:
@@ -59,7 +59,12 @@ class Reader:
         self.bytes += size
 
     def _read_stream(
-        self, stream: Stream, kind: str, place: Place, number: int = 1, unless: str | None = None
+        self,
+        stream: ByteStream,
+        kind: str,
+        place: Place,
+        number: int = 1,
+        unless: str | None = None,
     ) -> Iterator[Block]:
         """`unless` is the reason to skip it, if it turns out to be no archive."""
         self._fault = ()
@@ -84,7 +89,7 @@ class Reader:
                 yield Block(bad=[bad])
         self.records = stream.records
 
-    def _read_members(self, stream: Stream, kind: str, place: Place) -> Iterator[Block]:
+    def _read_members(self, stream: ByteStream, kind: str, place: Place) -> Iterator[Block]:
         from tokenloom.sources import archives
 
         members = archives.tar_members(stream) if kind == "tar" else archives.zip_members(stream)

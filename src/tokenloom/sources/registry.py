@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tokenloom.core.errors import Error, naming, quoted
-from tokenloom.core.inputs import is_glob
-from tokenloom.core.urls import is_url
+from tokenloom.core.errors import Error, quoted, wrap_os_errors
+from tokenloom.io.inputs import is_glob
+from tokenloom.io.urls import is_url
 
 USUAL_NAME = "corpus_registry.json"
 DRIVE = "https://drive.usercontent.google.com/download?export=download&confirm=t&id="
@@ -35,7 +35,7 @@ def look_up(source: str, registry: str | None) -> Entry | None:
     if registry is None and not os.path.isfile(path):
         return None
     try:
-        with naming(path, "read"):
+        with wrap_os_errors(path, "read"):
             entries = json.loads(Path(path).read_bytes())
         name = source if source in entries else os.path.basename(source)
         if (entry := entries.get(name)) is None:
@@ -59,7 +59,7 @@ def look_up(source: str, registry: str | None) -> Entry | None:
 
 def mismatch(path: Path, checksum: str) -> str | None:
     """The file's checksum, if it is not the expected one."""
-    with naming(path, "read"), open(path, "rb") as file:
+    with wrap_os_errors(path, "read"), open(path, "rb") as file:
         found = hashlib.file_digest(file, _BY_LENGTH[len(checksum)]).hexdigest()
     with suppress(tarfile.TarError, zipfile.BadZipFile, EOFError, OSError):
         if len(checksum) == 40 and found != checksum == _of_members(path):

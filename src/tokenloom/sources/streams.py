@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from isal import igzip_lib
 
-from tokenloom.core.inputs import Input
-from tokenloom.core.zstd import zstd
+from tokenloom.io.inputs import InputFile
+from tokenloom.io.zstd import zstd
 from tokenloom.sources.options import BLOCK, MAX_NESTING
 
 
@@ -28,14 +28,14 @@ def damaged(found: str) -> Unreadable:
 
 
 class InFile(NamedTuple):
-    file: Input
+    file: InputFile
     start: int
     stop: int
     note_read: Callable[[int], None]
     """Takes the size of each read that goes round the stream, for the progress bar."""
 
 
-class Stream:
+class ByteStream:
     """Bytes from `pull`, which returns some bytes, at most about as many as asked, until it ends.
 
     Bytes that came before a fault are handed out before the fault is raised.
@@ -128,14 +128,16 @@ def compression_of(head: bytes) -> str | None:
     return next((name for name, (magic, _) in _COMPRESSIONS.items() if magic.match(head)), None)
 
 
-def decompressed(stream: Stream, *, zlib: bool = False) -> Stream:
+def decompressed(stream: ByteStream, *, zlib: bool = False) -> ByteStream:
     """Ordinary text can begin as `zlib` does, so that is looked for only on request."""
     head = stream.peek(2)
     if zlib and len(head) == 2 and head[0] & 0x8F == 8 and int.from_bytes(head) % 31 == 0:
         make = partial(igzip_lib.IgzipDecompressor, flag=igzip_lib.DECOMP_ZLIB)
-        return Stream(_Frames(stream, "zlib", make).pull)
+        return ByteStream(_Frames(stream, "zlib", make).pull)
     while not stream.midway and (name := compression_of(stream.peek(10))):
-        stream = Stream(_Frames(stream, name, _COMPRESSIONS[name][1]).pull, depth=stream.depth + 1)
+        stream = ByteStream(
+            _Frames(stream, name, _COMPRESSIONS[name][1]).pull, depth=stream.depth + 1
+        )
         if zlib:
             break  # what a TFRecord file begins with may look like anything
     return stream
@@ -147,7 +149,7 @@ class _Frames:
     `bz2.open` and `lzma.open` would do, but they take a damaged later frame for the end.
     """
 
-    def __init__(self, source: Stream, name: str, make: Callable[[], Any]) -> None:
+    def __init__(self, source: ByteStream, name: str, make: Callable[[], Any]) -> None:
         self._source, self._name, self._make = source, name, make
         self._frame = make()
 

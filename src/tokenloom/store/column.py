@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices, borders, unroll
+from tokenloom.core.arrays import Indices, expand_runs, to_offsets
 from tokenloom.core.errors import Error
-from tokenloom.store import paging
-from tokenloom.store.file import REMEDY, StoredFile, descriptor_budget
-from tokenloom.store.mapped import Mapped, can_map
-from tokenloom.store.remote_file import RemoteFile
-from tokenloom.store.scatter import read_many
+from tokenloom.io import pages
+from tokenloom.io.local_file import REMEDY, LocalFile, descriptor_budget
+from tokenloom.io.mapped import Mapped, can_map
+from tokenloom.io.remote_file import RemoteFile
+from tokenloom.io.scatter import read_many
 
 MAP_AFTER = 1 << 15
 """Reads. A column that has served this many is worth mapping."""
@@ -26,7 +26,7 @@ class Extent(NamedTuple):
     If there is no file, item i is `fill + i * step`.
     """
 
-    file: StoredFile | RemoteFile | None
+    file: LocalFile | RemoteFile | None
     items: int
     dtype: np.dtype[Any]
     fill: int = 0
@@ -39,7 +39,7 @@ class Column:
 
     def __init__(self, extents: Iterable[Extent]) -> None:
         self.extents = [extent for extent in extents if extent.items]
-        self.starts = borders([extent.items for extent in self.extents])
+        self.starts = to_offsets([extent.items for extent in self.extents])
         kinds: dict[tuple[np.dtype[Any], type], int] = {}
         self._kind = np.array(
             [
@@ -81,7 +81,7 @@ class Column:
 
     def read_runs(self, starts: Indices, lengths: Indices) -> NDArray[Any]:
         """The runs, one after another."""
-        places = borders(lengths)
+        places = to_offsets(lengths)
         if self._loaded is not None:
             return self._loaded.take(
                 np.repeat(starts - places[:-1], lengths) + np.arange(places[-1])
@@ -93,7 +93,7 @@ class Column:
     def gather(self, starts: Indices, lengths: Indices, out: NDArray[Any], places: Indices) -> None:
         """Copy each run of `length` items at `start` to `out[place:]`. Costs one read a run."""
         if self._loaded is not None:
-            runs, within = unroll(lengths)
+            runs, within = expand_runs(lengths)
             out[places[runs] + within] = self._loaded[starts[runs] + within]
             return
         if not lengths.all():
@@ -101,16 +101,16 @@ class Column:
         if not len(starts):
             return
         extents, starts, lengths, places = self._cut_at_extents(starts, lengths, places)
-        if self._kinds == [(out.dtype, StoredFile)]:
+        if self._kinds == [(out.dtype, LocalFile)]:
             if not self._copy(extents, starts, lengths, out, places):
                 self._read(extents, starts, lengths, out, places)
             return
         for kind, (dtype, way) in enumerate(self._kinds):
             if not len(mine := np.flatnonzero(self._kind[extents] == kind)):
                 continue
-            its, packed = extents[mine], borders(lengths[mine])
+            its, packed = extents[mine], to_offsets(lengths[mine])
             if way is NoneType:
-                runs, within = unroll(lengths[mine])
+                runs, within = expand_runs(lengths[mine])
                 values = (starts[mine][runs] + within) * self._steps[its][runs]
                 values += self._fills[its][runs]
             elif dtype == out.dtype:
@@ -127,7 +127,7 @@ class Column:
         widths = np.array([dtype.itemsize for dtype, _ in self._kinds])[self._kind[extents]]
         offsets, sizes = self._offsets[extents] + starts * widths, lengths * widths
         if (far := self._far[extents]).any():
-            paging.read_ahead(self._files, extents[far], offsets[far], sizes[far])
+            pages.read_ahead(self._files, extents[far], offsets[far], sizes[far])
         near = dict.fromkeys(
             zip(*(a[~far].tolist() for a in (extents, offsets, sizes)), strict=True)
         )
@@ -145,7 +145,7 @@ class Column:
             raise IndexError("a run lies outside its column")
         extents = np.searchsorted(self.starts, starts, "right") - 1
         if (stops > self.starts[extents + 1]).any():
-            runs, further = unroll(np.searchsorted(self.starts, stops) - extents)
+            runs, further = expand_runs(np.searchsorted(self.starts, stops) - extents)
             extents = extents[runs] + further
             cut = np.maximum(starts[runs], self.starts[extents])
             lengths = np.minimum(stops[runs], self.starts[extents + 1]) - cut
@@ -190,7 +190,7 @@ class Column:
         offsets, sizes, places = (a[order] * out.itemsize for a in (starts, lengths, places))
         offsets += self._offsets[extents]
         if self._far[extents[0]]:
-            paging.read_runs(self._files, extents, offsets, sizes, out.view(np.uint8), places)
+            pages.read_runs(self._files, extents, offsets, sizes, out.view(np.uint8), places)
             return
         firsts = np.flatnonzero(np.diff(extents, prepend=-1, append=-1))
         files = [self._files[i] for i in extents[firsts[:-1]].tolist()]
@@ -219,4 +219,4 @@ class Column:
 
 
 def _way(file: object) -> type:
-    return next(way for way in (StoredFile, RemoteFile, NoneType) if isinstance(file, way))
+    return next(way for way in (LocalFile, RemoteFile, NoneType) if isinstance(file, way))

@@ -12,14 +12,14 @@ import numpy as np
 from msgspec import Struct
 
 from tokenloom.core.errors import Error
-from tokenloom.core.inputs import Input
-from tokenloom.store.cache import cache_folder
-from tokenloom.store.claiming import claim
+from tokenloom.io.cache import cache_folder
+from tokenloom.io.inputs import InputFile
+from tokenloom.io.local_file import LocalFile
+from tokenloom.store.checksummed import files_match, parse_checksummed, write_checksummed
 from tokenloom.store.column import Extent
-from tokenloom.store.file import StoredFile
 from tokenloom.store.folder import Folder
+from tokenloom.store.lock import lock_folder
 from tokenloom.store.manifest import Checksum, shard_file
-from tokenloom.store.sealed import sound_files, unsealed, write_sealed
 
 
 class Derived(Struct):
@@ -44,7 +44,7 @@ def extent_of(folder: Path, record: Derived, role: str, dtype: np.dtype[Any]) ->
     """All of the record's one file of that role. It may be deleted while in use."""
     (checksum,) = (value for name, value in record.files.items() if name.endswith(f".{role}"))
     path = folder / shard_file(checksum, role)
-    file = StoredFile.just_checked(str(path), path.stat().st_size, checksum)
+    file = LocalFile.just_checked(str(path), path.stat().st_size, checksum)
     return Extent(file, file.size // dtype.itemsize, dtype)
 
 
@@ -53,22 +53,22 @@ def by_path(checksums: dict[str, str]) -> dict[str, str]:
     return {shard_file(checksum, role): checksum for role, checksum in checksums.items()}
 
 
-def versions(files: list[Input]) -> list[Any]:
+def versions(files: list[InputFile]) -> list[Any]:
     """For a key that changes whenever one of the files does."""
     return [(file.path.encode(errors="backslashreplace").decode(), file.stamp) for file in files]
 
 
 def _in(path: Path, kind: type[D], make: Callable[[Folder], D]) -> tuple[Path, D]:
     if not (record := _read(path, kind)):
-        with claim(path) as folder:
+        with lock_folder(path) as folder:
             if not (record := _read(path, kind)):
-                write_sealed(folder, "index.json", record := make(folder))
+                write_checksummed(folder, "index.json", record := make(folder))
     return path, record
 
 
 def _read(path: Path, kind: type[D]) -> D | None:
-    record = unsealed(Folder(str(path)).read("index.json"), kind)
-    return record if record and sound_files(path, record.files) else None
+    record = parse_checksummed(Folder(str(path)).read("index.json"), kind)
+    return record if record and files_match(path, record.files) else None
 
 
 @cache

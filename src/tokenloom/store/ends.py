@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenloom.core.arrays import Indices, borders, unroll
+from tokenloom.core.arrays import Indices, expand_runs, to_offsets
 from tokenloom.core.errors import Error
+from tokenloom.io.local_file import REMEDY
 from tokenloom.store.column import Column
-from tokenloom.store.file import REMEDY
 
 MAX_LOADED = 1 << 24
 """Documents, at 8 bytes each."""
@@ -24,7 +24,7 @@ class Ends:
     def __init__(self, column: Column, tokens: Sequence[int]) -> None:
         self.column = column
         self._tokens = list(tokens)
-        self._bases = borders(tokens)
+        self._bases = to_offsets(tokens)
         self._loaded: Indices | None = None
         self._look_ups = 0
 
@@ -38,15 +38,15 @@ class Ends:
         tokens = [count for part in parts for count in part._tokens]
         return cls(Column.join([part.column for part in parts]), tokens)
 
-    def borders(self, first: int, last: int) -> Indices:
+    def offsets(self, first: int, last: int) -> Indices:
         """The starts of documents `first` to `last`, both included; `last` may be the count."""
         if (loaded := self._in_memory(1)) is not None:
             return loaded[first : last + 1]
-        return self._read_borders(first, last)
+        return self._read_offsets(first, last)
 
     def ends(self, firsts: Indices, counts: Indices) -> Indices:
         """The ends of runs of consecutive documents, one run after another."""
-        runs, within = unroll(counts)
+        runs, within = expand_runs(counts)
         documents = firsts[runs] + within
         if (loaded := self._in_memory(len(firsts))) is not None:
             return loaded[documents + 1]
@@ -75,10 +75,10 @@ class Ends:
         if self._loaded is None and count <= MAX_LOADED:
             self._look_ups += look_ups
             if self._look_ups >= count // 512 + len(self._tokens):
-                self._loaded = self._read_borders(0, count)
+                self._loaded = self._read_offsets(0, count)
         return self._loaded
 
-    def _read_borders(self, first: int, last: int) -> Indices:
+    def _read_offsets(self, first: int, last: int) -> Indices:
         low = first - 1
         values = np.zeros(last - low, np.int64)
         if last == 0:

@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenloom.core import inputs, remote
-from tokenloom.core.errors import naming
-from tokenloom.core.files import flush_to_disk, scratch_name
+from tokenloom.core.errors import wrap_os_errors
 from tokenloom.core.hashing import checksum_of, file_checksum
-from tokenloom.core.inputs import Stamp
+from tokenloom.io import inputs, remote
+from tokenloom.io.files import flush_to_disk, scratch_name
+from tokenloom.io.inputs import Stamp
 from tokenloom.store.manifest import MANIFEST, Manifest
 
 PARTIAL = ".partial"
@@ -36,7 +36,7 @@ class Folder:
 
     def temporary(self) -> Path:
         """Where to write a file that is to be published."""
-        with naming(folder := Path(self.scratch or self._usual_scratch()), "write"):
+        with wrap_os_errors(folder := Path(self.scratch or self._usual_scratch()), "write"):
             folder.mkdir(parents=True, exist_ok=True)
         return scratch_name(folder)
 
@@ -45,7 +45,7 @@ class Folder:
 
     def publish(self, temporary: Path, name: str, *, durable: bool = False) -> None:
         """Move a whole file to its name, in one step."""
-        with naming(target := self.path / name, "write"):
+        with wrap_os_errors(target := self.path / name, "write"):
             target.parent.mkdir(exist_ok=True)
             if durable:
                 flush_to_disk(temporary)
@@ -66,7 +66,7 @@ class Folder:
             return
         temporary = self.temporary()
         try:
-            with naming(self.where(name), "write"):
+            with wrap_os_errors(self.where(name), "write"):
                 temporary.write_bytes(data)
             self.publish(temporary, name, durable=durable)
         finally:
@@ -78,7 +78,7 @@ class Folder:
             if os.path.samefile(self.where(source), self.where(name)):
                 return
         temporary = Folder(self.location).temporary()
-        with naming(self.where(name), "write"):
+        with wrap_os_errors(self.where(name), "write"):
             try:
                 os.link(self.where(source), temporary)
             except OSError:  # a file system without hard links
@@ -92,11 +92,11 @@ class Folder:
         return None
 
     def stamp(self, name: str) -> Stamp | None:
-        file = inputs.look_up(self.where(name))
+        file = inputs.stat_file(self.where(name))
         return file.stamp if file else None
 
     def names(self, inside: str = "") -> list[str]:
-        with naming(self.where(inside), "list"), suppress(FileNotFoundError):
+        with wrap_os_errors(self.where(inside), "list"), suppress(FileNotFoundError):
             return [f"{inside}/{name}".lstrip("/") for name in os.listdir(self.where(inside))]
         return []
 
@@ -115,7 +115,7 @@ class Folder:
 
     def remove(self, names: Iterable[str]) -> None:
         for name in names:
-            with naming(self.where(name), "remove"), suppress(FileNotFoundError):
+            with wrap_os_errors(self.where(name), "remove"), suppress(FileNotFoundError):
                 os.unlink(self.where(name))
 
     def flush(self, name: str) -> None:
@@ -161,7 +161,7 @@ class Bucket(Folder):
         return {name: found[name] for name in wanted if name in found}
 
     def _listed(self, inside: str) -> dict[str, Stamp]:
-        files = inputs.files_in(self.where(inside).rstrip("/"))
+        files = inputs.list_files(self.where(inside).rstrip("/"))
         return {file.path.removeprefix(self.where("")): file.stamp for file in files}
 
     def versions(self, names: Iterable[str]) -> dict[str, int]:

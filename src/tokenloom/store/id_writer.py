@@ -10,8 +10,8 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices
-from tokenloom.core.documents import Place
 from tokenloom.core.errors import Error
+from tokenloom.core.records import Place
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import (
     COLUMNS,
@@ -26,7 +26,7 @@ from tokenloom.store.manifest import (
 from tokenloom.store.writer import ShardWriter
 
 
-class Documents(NamedTuple):
+class TokenBlock(NamedTuple):
     """Their ids end to end, and likewise their columns."""
 
     ids: NDArray[Any]
@@ -54,7 +54,7 @@ class IdWriter:
     def __exit__(self, *_: object) -> None:
         self._shards.abandon()
 
-    def add(self, documents: Documents, slot: int = 0, file: str | None = None) -> None:
+    def add(self, documents: TokenBlock, slot: int = 0, file: str | None = None) -> None:
         ids, lengths, records, columns = documents
         count, first = len(lengths), self._counts[slot] + 1
         records = range(first, first + count) if records is None else records

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,17 +10,15 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct, field
 
-from tokenloom.core import remote
-from tokenloom.core.errors import Error, naming, quoted
-from tokenloom.core.files import MARKER
+from tokenloom.core.errors import Error, UsageError, quoted, wrap_os_errors
 from tokenloom.core.hashing import digest
-from tokenloom.core.inputs import files_in, look_up
-from tokenloom.core.urls import is_url
+from tokenloom.io import remote
+from tokenloom.io.files import MARKER
+from tokenloom.io.inputs import list_files, stat_file
+from tokenloom.io.urls import is_url
 
 VERSION = 1
 MANIFEST = "manifest.json"
-PAGE = 1 << 16
-"""Bytes. A longer file of a shard has the checksums of its pages in one of the role `*_sums`."""
 MAX_ID = 2**31 - 1  # batches are int32
 ORIGIN = np.dtype([("record", "<u8"), ("slot", "<u4"), ("place", "<u4")])
 _ASIDE = re.compile("origins|places|.*_sums")
@@ -45,6 +44,17 @@ class TokenizerInfo(Struct, frozen=True):
     @property
     def file(self) -> str:
         return f"tokenizer/{self.checksum}.json"
+
+
+def require_same_tokenizer(tokenizers: Iterable[tuple[str, TokenizerInfo | None]]) -> None:
+    """Raise unless all give each id the same meaning. Each comes with its owner's name."""
+    known = [(owner, info) for owner, info in tokenizers if info]
+    for (first, theirs), (second, ours) in pairwise(known):
+        if theirs.fingerprint != ours.fingerprint:
+            raise UsageError(
+                f"{first} and {second} have different tokenizers ({theirs.name} and {ours.name}), "
+                "so their ids mean different things. Use one tokenizer for both."
+            )
 
 
 class ColumnInfo(Struct, frozen=True):
@@ -176,12 +186,12 @@ def is_ours(data: bytes | None) -> bool:
 def read_manifest(folder: str) -> Manifest:
     """Parse and check the manifest, or say why `folder` is no dataset."""
     path = f"{folder}/{MANIFEST}"
-    if not (file := look_up(path)):
+    if not (file := stat_file(path)):
         raise Error(why_no_dataset(folder))
     if is_url(path):  # nothing else vouches for its bytes
         data = remote.read(path, check=lambda data: data == remote.read(path))
     else:
-        with naming(path, "read"):
+        with wrap_os_errors(path, "read"):
             data = Path(file.path).read_bytes()
     data = data.removeprefix(b"\xef\xbb\xbf")
     try:
@@ -220,12 +230,12 @@ def _check_columns(path: str, manifest: Manifest) -> None:
 def why_no_dataset(folder: str) -> str:
     if not is_url(folder) and not Path(folder).exists():
         return f"{folder}: no such dataset. Check the path, or make one with `tokenloom build`."
-    if look_up(f"{folder}/{MARKER}"):
+    if stat_file(f"{folder}/{MARKER}"):
         return (
             f"{folder}: its build has not finished (there is no {MANIFEST}). "
             "Wait for it, or run it again: finished work is kept."
         )
-    if is_url(folder) and not files_in(folder):
+    if is_url(folder) and not list_files(folder):
         return f"{folder}: no such dataset or object. Check the URL."
     return (
         f"{folder}: not a dataset: it has no {MANIFEST}, and no tokens in a known format. "

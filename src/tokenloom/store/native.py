@@ -9,21 +9,21 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tokenloom.core import remote
-from tokenloom.core.documents import Origin
-from tokenloom.core.errors import Error, NoSplit, naming, quoted
+from tokenloom.core.errors import Error, NoSplit, quoted, wrap_os_errors
 from tokenloom.core.hashing import checksum
-from tokenloom.core.inputs import absolute
-from tokenloom.core.urls import is_url
+from tokenloom.core.records import Origin
+from tokenloom.io import remote
+from tokenloom.io.inputs import absolute
+from tokenloom.io.local_file import REMEDY, LocalFile
+from tokenloom.io.remote_file import RemoteFile
+from tokenloom.io.urls import is_url
 from tokenloom.store.column import Column, Extent
 from tokenloom.store.ends import Ends
-from tokenloom.store.file import REMEDY, StoredFile
 from tokenloom.store.manifest import MANIFEST, ORIGIN, Shard, UnitInfo, checksum_in, read_manifest
-from tokenloom.store.remote_file import RemoteFile
-from tokenloom.store.stored import Stored
+from tokenloom.store.storage import Storage
 
 
-class Native(Stored):
+class NativeStorage(Storage):
     def __init__(self, folder: str, split: str) -> None:
         self._opened_at = time.time_ns()
         manifest = read_manifest(folder)
@@ -75,7 +75,7 @@ class Native(Stored):
         path = f"{self.folder}/{name}"
         if is_url(path):
             return remote.read(path, check=lambda data: checksum(data) == expected)
-        with naming(path, "read"), open(path, "rb") as file:
+        with wrap_os_errors(path, "read"), open(path, "rb") as file:
             data = file.read()
         if (found := checksum(data)) != expected:
             raise Error(f"{path}: damaged: its checksum is {found}, not {expected}. {REMEDY}")
@@ -103,10 +103,10 @@ class Native(Stored):
             for shard in self.shards
         )
 
-    def _file(self, shard: Shard, role: str, size: int) -> StoredFile | RemoteFile:
+    def _file(self, shard: Shard, role: str, size: int) -> LocalFile | RemoteFile:
         path, sums = f"{self.folder}/{shard.file(role)}", f"{role}_sums"
         if not self._remote:
-            return StoredFile(path, size, shard.files[role], self._opened_at)
+            return LocalFile(path, size, shard.files[role], self._opened_at)
         pages = (
             (f"{self.folder}/{shard.file(sums)}", shard.files[sums])
             if sums in shard.files

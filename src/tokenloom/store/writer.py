@@ -10,13 +10,14 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices, borders
-from tokenloom.core.documents import Place
-from tokenloom.core.errors import naming
+from tokenloom.core.arrays import Indices, to_offsets
+from tokenloom.core.errors import wrap_os_errors
 from tokenloom.core.hashing import checksum
-from tokenloom.core.inputs import existing
+from tokenloom.core.records import Place
+from tokenloom.io.inputs import require_file
+from tokenloom.io.page_cache import PAGE
 from tokenloom.store.folder import Folder
-from tokenloom.store.manifest import ORIGIN, PAGE, Shard, shard_file
+from tokenloom.store.manifest import ORIGIN, Shard, shard_file
 
 SHARD_TOKENS = 1 << 28
 SHARD_DOCUMENTS = 1 << 22
@@ -31,7 +32,7 @@ class HashedFile:
         self._path = folder.temporary()
         self._hash = xxhash.xxh3_128()
         self._page, self._size, self._sums = xxhash.xxh3_64(), 0, bytearray()
-        with naming(self._path, "write"):
+        with wrap_os_errors(self._path, "write"):
             self._file = open(self._path, "wb")  # noqa: SIM115 - closed by finish or abandon
 
     def write(self, data: bytes | NDArray[Any]) -> None:
@@ -44,13 +45,13 @@ class HashedFile:
             if self._size % PAGE == 0:
                 self._sums += self._page.digest()
                 self._page.reset()
-        with naming(self._path, f"write the {self._role} of a shard"):
+        with wrap_os_errors(self._path, f"write the {self._role} of a shard"):
             self._file.write(view)
 
     def finish(self) -> str:
         """Publish the file, and return its checksum."""
         own = self._hash.hexdigest()
-        with naming(self._folder.where(name := shard_file(own, self._role)), "write"):
+        with wrap_os_errors(self._folder.where(name := shard_file(own, self._role)), "write"):
             self._file.close()
         self._folder.publish(self._path, name)
         return own
@@ -66,7 +67,7 @@ class HashedFile:
 
     def contents(self) -> Path:
         """Where what has been written so far can be read."""
-        with naming(self._path, "write"):
+        with wrap_os_errors(self._path, "write"):
             self._file.flush()
         return self._path
 
@@ -99,7 +100,7 @@ class ShardWriter:
         per_document: Mapping[str, NDArray[Any]] = {},
     ) -> None:
         """Append documents. `tokens` and the columns already have their stored dtypes."""
-        starts = borders(lengths)
+        starts = to_offsets(lengths)
         first = 0
         while first < len(lengths):
             filled = int(np.searchsorted(starts, starts[first] + SHARD_TOKENS - self._tokens))
@@ -136,7 +137,7 @@ class ShardWriter:
             file.abandon()
 
     def _widened(self, path: str) -> HashedFile:
-        wide, narrow = HashedFile(self._folder, "tokens"), existing(path)
+        wide, narrow = HashedFile(self._folder, "tokens"), require_file(path)
         for start in range(0, narrow.size, 1 << 22):
             data = narrow.read(start, start + (1 << 22))
             wide.write(np.frombuffer(data, np.uint16).astype(np.uint32))

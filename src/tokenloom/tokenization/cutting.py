@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from tokenloom.tokenization.reference import Ids
+from tokenloom.tokenization.engines.reference import Ids
 
 Encode = Callable[[Sequence[str]], list[Ids]]
 

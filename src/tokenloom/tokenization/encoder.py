@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenloom.core.errors import Error, one_of, quoted
-from tokenloom.tokenization import cutting, fast
-from tokenloom.tokenization.reference import Ids, Reference
+from tokenloom.tokenization import cutting
+from tokenloom.tokenization.engines import gigatoken
+from tokenloom.tokenization.engines.reference import Ids, Reference
 from tokenloom.tokenization.tokenizer import Tokenizer
 
 _SAMPLE = 256
@@ -26,7 +27,7 @@ def choose_engine(tokenizer: Tokenizer, wish: str = "auto") -> Engine:
         return Engine("tokenizers", "--engine reference was given")
     if tokenizer.kind == "bytes" and not tokenizer.allow_special:
         return Engine("bytes", "each UTF-8 byte is its own id")
-    if reason := fast.obstacle(tokenizer):
+    if reason := gigatoken.obstacle(tokenizer):
         return Engine("tokenizers", f"no fast path for this tokenizer: {reason}")
     return Engine("gigatoken", "byte-level BPE of a shape that is proven equal to tokenizers")
 
@@ -38,7 +39,7 @@ class Encoder:
         self._dtype = tokenizer.dtype
         self._bytes = engine.name == "bytes"
         self._reference = Reference(tokenizer)
-        self._fast = fast.Fast(tokenizer) if engine.name == "gigatoken" else None
+        self._fast = gigatoken.Fast(tokenizer) if engine.name == "gigatoken" else None
         self._before, self._after = (
             np.array([] if id_ is None else [id_], np.uint32)
             for id_ in (tokenizer.bos_id, tokenizer.eos_id)
@@ -98,7 +99,7 @@ class Encoder:
         self.rerouted += len(risky)
         return ids
 
-    def _spot_check(self, engine: fast.Fast, texts: Sequence[str]) -> None:
+    def _spot_check(self, engine: gigatoken.Fast, texts: Sequence[str]) -> None:
         text = texts[len(texts[0]) % len(texts)] or max(texts, key=len)
         start = max(0, (len(text) - _SAMPLE) // 2)
         sample = [text[start : start + _SAMPLE]]

@@ -11,7 +11,7 @@ from typing import Any
 import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, processors
 
-from tokenloom.core.errors import Error, UsageError, naming, quoted
+from tokenloom.core.errors import Error, UsageError, quoted, wrap_os_errors
 
 Find = Callable[[str], Path | None]
 
@@ -164,7 +164,7 @@ def _only_gpt2s_eos(engine: tokenizers.Tokenizer) -> bool:
 
 
 def read_text(path: Path) -> str:
-    with naming(path, "read"):
+    with wrap_os_errors(path, "read"):
         data = path.read_bytes()
     if data.startswith(b"version https://git-lfs"):
         raise Error(f"{path}: a Git LFS pointer, not the file itself. Run `git lfs pull`.")

@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 
 from tokenloom.cleaning.code.lexing import MAX_CODE
-from tokenloom.core.documents import Reject
 from tokenloom.core.errors import Error
+from tokenloom.core.records import Reject
 
 SECONDS = 20
 """Of processor time for one call. It may take three times that on the clock."""

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from tokenloom.cleaning.code.compiler import clang
-from tokenloom.core.documents import Reject
+from tokenloom.core.records import Reject
 
 _COUNTS = ("comp", "rational", "mem", "localmem", "coalesced", "atomic")
 NAMES = (*_COUNTS, "F2:coalesced/mem", "F4:comp/mem")

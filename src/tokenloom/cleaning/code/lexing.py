@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from tokenloom.core.documents import Reject
+from tokenloom.core.records import Reject
 
 MAX_CODE = 4 << 20
 """Bytes in a document that is parsed or compiled."""

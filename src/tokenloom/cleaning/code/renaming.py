@@ -12,7 +12,7 @@ from string import ascii_lowercase
 
 from tokenloom.cleaning.code.lexing import WORD, as_source, edited, skeleton
 from tokenloom.cleaning.code.syntax import Node, declared_name, parse, walk
-from tokenloom.core.documents import Reject
+from tokenloom.core.records import Reject
 
 _SCOPES = re.compile(
     "compound_statement|(for|if|while|switch)_statement|for_range_loop|catch_clause"

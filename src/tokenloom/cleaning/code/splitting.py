@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tokenloom.cleaning.code.lexing import WORD, Item, as_source, items, skeleton
 from tokenloom.cleaning.code.syntax import declared_name, parse, walk
-from tokenloom.core.documents import Reject
+from tokenloom.core.records import Reject
 
 _KERNEL = re.compile(rb"[^{]*?\b(?:__)?kernel\b")
 _NOTHING_INSIDE = re.compile(

@@ -7,8 +7,8 @@ from functools import cache
 from typing import Any
 
 from tokenloom.cleaning.code.lexing import as_source, skeleton
-from tokenloom.core.documents import Reject
 from tokenloom.core.errors import UsageError
+from tokenloom.core.records import Reject
 
 Node = Any
 

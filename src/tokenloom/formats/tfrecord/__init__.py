@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.core.arrays import borders
+from tokenloom.core.arrays import to_offsets
 from tokenloom.core.errors import Error
-from tokenloom.core.files import whole_file
-from tokenloom.core.inputs import existing
-from tokenloom.core.threads import in_threads
-from tokenloom.core.urls import hide
+from tokenloom.core.threads import thread_map
 from tokenloom.formats.tfrecord import framing, varints
 from tokenloom.formats.tfrecord.example import Parser, as_values, serialized
+from tokenloom.io.files import atomic_write
+from tokenloom.io.inputs import require_file
+from tokenloom.io.urls import strip_credentials
 
 __all__ = ["read", "write"]
 
@@ -37,8 +37,8 @@ def read(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
     records before it have been given.
     """
     parser = Parser()
-    blocks = framing.read_records(existing(hide(os.fspath(path))))
-    with closing(in_threads(lambda block: (block, parser.uniform(block)), blocks, 2)) as parsed:
+    blocks = framing.read_records(require_file(strip_credentials(os.fspath(path))))
+    with closing(thread_map(lambda block: (block, parser.uniform(block)), blocks, 2)) as parsed:
         for block, uniform in parsed:
             yield from uniform.examples() if uniform else parser.examples(block)
 
@@ -54,9 +54,9 @@ def write(
     `compression` is None, "gzip" or "zlib". The file appears whole, or not at all.
     """
     count = 0
-    with whole_file(Path(path)) as file:
+    with atomic_write(Path(path)) as file:
         put, end = framing.compressing(file.write, compression)
-        for records, data in in_threads(_encoded, _groups(examples), 2):
+        for records, data in thread_map(_encoded, _groups(examples), 2):
             put(data)
             count += records
         end()
@@ -99,5 +99,5 @@ def _encoded(shaped: tuple[_Shape, list[bytes]]) -> tuple[int, Any]:
     if shape is None:
         return len(group), b"".join(map(framing.framed, group))
     values = np.frombuffer(bytearray().join(group), shape[1])
-    edges = borders(list(map(len, group))) // values.itemsize
+    edges = to_offsets(list(map(len, group))) // values.itemsize
     return len(group), framing.sealed(*varints.examples(shape[0].encode(), values, edges))

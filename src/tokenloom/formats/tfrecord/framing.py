@@ -12,8 +12,8 @@ from google_crc32c import value as crc32c
 
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import Error, one_of
-from tokenloom.core.inputs import Input
-from tokenloom.sources.streams import Stream, Unreadable, decompressed
+from tokenloom.io.inputs import InputFile
+from tokenloom.sources.streams import ByteStream, Unreadable, decompressed
 
 MAX_RECORD = 2**31 - 1
 """Bytes: the limit of Protocol Buffers."""
@@ -47,10 +47,10 @@ def starts_with_record(head: bytes) -> bool:
     return len(head) >= 12 and _masked(crc32c(head[:8])) == _HEADER.unpack_from(head)[1]
 
 
-def read_records(file: Input) -> Generator[Records, None, None]:
+def read_records(file: InputFile) -> Generator[Records, None, None]:
     """About a MB at a time. Offsets count in the file's bytes once decompressed."""
     with closing(file.chunks(0, file.size, _BLOCK)) as chunks:
-        stream = Stream(lambda _: next(chunks, b""))
+        stream = ByteStream(lambda _: next(chunks, b""))
         if not starts_with_record(stream.peek(12)):
             stream = decompressed(stream, zlib=True)
         found, data = Records(file.path, 1, 0, []), b""
@@ -83,8 +83,8 @@ def _cut(data: bytes, payloads: list[bytes]) -> tuple[int, str | None]:
         starts.append(at := stop)
     if payloads:
         edges = np.array(starts)
-        stored = np.frombuffer(data, np.uint8)[_crc_places(edges)].view("<u4")
-        if len(wrong := np.flatnonzero(stored != _crcs(data, starts, payloads))):
+        storage = np.frombuffer(data, np.uint8)[_crc_places(edges)].view("<u4")
+        if len(wrong := np.flatnonzero(storage != _crcs(data, starts, payloads))):
             del payloads[wrong[0] // 2 :]
             part = "bytes do not match their" if wrong[0] % 2 else "length does not match its"
             return starts[len(payloads)], f"the record's {part} CRC"

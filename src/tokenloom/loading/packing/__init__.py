@@ -18,7 +18,7 @@ def choose_packing(choice: str | Packing | None, corpus: Corpus) -> Packing:
     if isinstance(choice, type) and issubclass(choice, Packing):
         return choice()
     if choice is None:
-        kinds = sorted({stored.manifest.kind for stored in corpus.present.values()})
+        kinds = sorted({storage.manifest.kind for storage in corpus.present.values()})
         if len(kinds) > 1 or kinds[0] not in _BY_KIND:
             raise UsageError(
                 f"The data is of the kinds {quoted(kinds)}, which have no one packing. "

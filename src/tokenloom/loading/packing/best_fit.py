@@ -10,7 +10,7 @@ from bisect import bisect_left, insort
 
 import numpy as np
 
-from tokenloom.core.arrays import Indices, unroll
+from tokenloom.core.arrays import Indices, expand_runs
 
 
 def best_fit(lengths: Indices, capacity: int) -> tuple[Indices, Indices]:
@@ -23,7 +23,7 @@ def best_fit(lengths: Indices, capacity: int) -> tuple[Indices, Indices]:
     for length, count in histogram:
         shelf.add(length, count)
     first_bin, items, each, held = np.array(shelf.moves, np.int64).reshape(-1, 4).T
-    move, number = unroll(items)
+    move, number = expand_runs(items)
     further, place = np.divmod(number, each[move])
     bins, places = np.empty_like(order), np.empty_like(order)
     bins[order], places[order] = first_bin[move] + further, held[move] + place

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tokenloom.core.arrays import Indices, borders
+from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.errors import UsageError, one_of, whole_number
 from tokenloom.core.wording import count
 from tokenloom.loading.blocks import BlockShuffle
@@ -14,7 +14,7 @@ from tokenloom.loading.packing.planning import Rules, Tally
 from tokenloom.loading.packing.rows import Packing, Rows, Spans
 from tokenloom.store.column import Column
 from tokenloom.store.ends import Ends
-from tokenloom.store.stored import Stored
+from tokenloom.store.storage import Storage
 
 OVERFLOWS = ("split", "truncate", "truncate_left", "drop", "error")
 MAX_IN_MEMORY = 1 << 21
@@ -30,8 +30,8 @@ class _Whole(Packing):
         if self.overflow is not None:
             one_of("overflow", self.overflow, OVERFLOWS)
 
-    def _overflow(self, stored: Stored) -> str:
-        return self.overflow or ("split" if stored.manifest.kind == "text" else "error")
+    def _overflow(self, storage: Storage) -> str:
+        return self.overflow or ("split" if storage.manifest.kind == "text" else "error")
 
     def _rows(self, corpus: Corpus, seq_len: int, shift: int, blocks: BlockShuffle | None) -> Rows:
         return _Planned(self, corpus, seq_len, shift, blocks)
@@ -88,23 +88,23 @@ class _Planned(Rows):
 
         self._corpus, self._seq_len = corpus, seq_len
         plans: list[Plan | None] = []
-        for stored in corpus.sources:
-            if stored is None:
+        for storage in corpus.sources:
+            if storage is None:
                 plans.append(None)
                 continue
-            rules = Rules(seq_len, not packing._one_document, packing._overflow(stored), shift)
+            rules = Rules(seq_len, not packing._one_document, packing._overflow(storage), shift)
             if blocks and rules.share_rows:  # so that a row's pieces lie near each other
-                tokens = blocks._tokens(stored.num_tokens) // 16
-                together = max(tokens * stored.documents // max(stored.num_tokens, 1), 16)
+                tokens = blocks._tokens(storage.num_tokens) // 16
+                together = max(tokens * storage.documents // max(storage.num_tokens, 1), 16)
                 rules = replace(rules, together=together)
-            plans.append(plan := Plan(stored, rules))
+            plans.append(plan := Plan(storage, rules))
             if rules.overflow == "error" and plan.tally.too_long:
-                raise _too_long(stored, plan.tally, rules, packing)
+                raise _too_long(storage, plan.tally, rules, packing)
         self.tallies = [plan.tally if plan else Tally() for plan in plans]
         self._groups = [plan.groups if plan else [(0, 0, 0)] for plan in plans]
         self.counts, bins, pieces = np.array([groups[-1] for groups in self._groups]).T
-        self._row_bases, self._bin_bases = borders(self.counts), borders(bins)
-        self._piece_bases = borders(pieces)
+        self._row_bases, self._bin_bases = to_offsets(self.counts), to_offsets(bins)
+        self._piece_bases = to_offsets(pieces)
         rows, self._bins, self._pieces = (
             Column.join([plan.tables[role] for plan in plans if plan])
             for role in ("rows", "bins", "pieces")
@@ -136,12 +136,12 @@ class _Planned(Rows):
         ours = np.flatnonzero((start <= pieces["first"]) & (pieces["first"] < stop)) + low[1]
         holders = np.searchsorted(bins["first"], ours, "right") - 1
         holders = np.unique(holders + low[0] + self._bin_bases[source]).tolist()
-        return [range(*self._row_ends.borders(i, i + 1) - self._row_bases[source]) for i in holders]
+        return [range(*self._row_ends.offsets(i, i + 1) - self._row_bases[source]) for i in holders]
 
 
-def _too_long(stored: Stored, tally: Tally, rules: Rules, packing: _Whole) -> UsageError:
+def _too_long(storage: Storage, tally: Tally, rules: Rules, packing: _Whole) -> UsageError:
     return UsageError(
-        f"{stored.location}: {tally.too_long:,} of its {count(stored.documents, 'document')} would "
+        f"{storage.location}: {tally.too_long:,} of its {count(storage.documents, 'document')} would "
         f"not fit in seq_len={rules.seq_len}; the longest needs {tally.longest:,}. Raise seq_len, "
         f'or choose: packing=tl.{type(packing).__name__}(overflow="drop"), or "truncate", '
         '"truncate_left" or "split".'

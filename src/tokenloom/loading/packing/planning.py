@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from tokenloom.core.arrays import Indices, borders, unroll
+from tokenloom.core.arrays import Indices, expand_runs, to_offsets
 from tokenloom.loading.packing.best_fit import best_fit
-from tokenloom.store.stored import Stored
+from tokenloom.store.storage import Storage
 
 GROUP = 1 << 20
 """Documents that are packed together. Loader states depend on it."""
@@ -55,12 +55,12 @@ class Group(NamedTuple):
     """A start and a number of positions for each, bin after bin."""
 
 
-def plan_groups(stored: Stored, rules: Rules, tally: Tally) -> Iterator[Group]:
-    for first in range(0, stored.documents, GROUP):
-        edges = stored.ends.borders(first, min(first + GROUP, stored.documents))
-        starts, lengths = _kept(stored, edges[:-1], np.diff(edges) - rules.shift, rules, tally)
-        if "weights" in stored.columns and rules.shift:
-            starts, lengths = _with_something_to_learn(stored, starts, lengths, rules, tally)
+def plan_groups(storage: Storage, rules: Rules, tally: Tally) -> Iterator[Group]:
+    for first in range(0, storage.documents, GROUP):
+        edges = storage.ends.offsets(first, min(first + GROUP, storage.documents))
+        starts, lengths = _kept(storage, edges[:-1], np.diff(edges) - rules.shift, rules, tally)
+        if "weights" in storage.columns and rules.shift:
+            starts, lengths = _with_something_to_learn(storage, starts, lengths, rules, tally)
         tally.positions += int(lengths.sum())
         if rules.share_rows:
             step = rules.together or len(starts) or 1
@@ -73,7 +73,7 @@ def plan_groups(stored: Stored, rules: Rules, tally: Tally) -> Iterator[Group]:
 
 
 def _kept(
-    stored: Stored, starts: Indices, lengths: Indices, rules: Rules, tally: Tally
+    storage: Storage, starts: Indices, lengths: Indices, rules: Rules, tally: Tally
 ) -> tuple[Indices, Indices]:
     keep, long = lengths > 0, np.flatnonzero(lengths > rules.seq_len)
     tally.longest = max(tally.longest, int(lengths.max()))
@@ -81,39 +81,39 @@ def _kept(
     tally.drop("nothing to predict", len(keep) - int(keep.sum()), 0)
     if rules.overflow == "drop":
         tally.drop(
-            "too long", len(long), _targets(stored, starts[long], lengths[long], rules).sum()
+            "too long", len(long), _targets(storage, starts[long], lengths[long], rules).sum()
         )
         keep[long] = False
     elif rules.overflow in ("truncate", "truncate_left"):
         left, excess = rules.overflow == "truncate_left", lengths[long] - rules.seq_len
-        lost = _targets(stored, starts[long] + rules.seq_len * (not left), excess, rules)
+        lost = _targets(storage, starts[long] + rules.seq_len * (not left), excess, rules)
         tally.drop("truncated", len(long), lost.sum())
         starts, lengths = starts.copy(), np.minimum(lengths, rules.seq_len)
         starts[long] += excess * left
     return (starts, lengths) if keep.all() else (starts[keep], lengths[keep])
 
 
-def _targets(stored: Stored, starts: Indices, lengths: Indices, rules: Rules) -> Indices:
+def _targets(storage: Storage, starts: Indices, lengths: Indices, rules: Rules) -> Indices:
     """How many of each run's positions have a weight above 0."""
-    if "weights" not in stored.columns or not rules.shift:
+    if "weights" not in storage.columns or not rules.shift:
         return lengths
     counts, first = np.zeros_like(lengths), 0
     while first < len(starts):
         part = slice(first, int(np.searchsorted(starts, starts[first] + _CHUNK)))
         low, stops = starts[first], starts[part] + lengths[part]
-        before = borders(stored.columns["weights"].read(low + 1, stops[-1] + 1) != 0)
+        before = to_offsets(storage.columns["weights"].read(low + 1, stops[-1] + 1) != 0)
         counts[part], first = before[stops - low] - before[starts[part] - low], part.stop
     return counts
 
 
 def _with_something_to_learn(
-    stored: Stored, starts: Indices, lengths: Indices, rules: Rules, tally: Tally
+    storage: Storage, starts: Indices, lengths: Indices, rules: Rules, tally: Tally
 ) -> tuple[Indices, Indices]:
     """Cut into rows' lengths, without the pieces whose targets all have weight 0."""
-    document, number = unroll(-(-lengths // rules.seq_len))
+    document, number = expand_runs(-(-lengths // rules.seq_len))
     starts = starts[document] + number * rules.seq_len
     lengths = np.minimum(lengths[document] - number * rules.seq_len, rules.seq_len)
-    keep = _targets(stored, starts, lengths, rules) > 0
+    keep = _targets(storage, starts, lengths, rules) > 0
     tally.drop("nothing to learn", len(np.unique(document[~keep])), 0)
     return starts[keep], lengths[keep]
 
@@ -136,7 +136,7 @@ def _shared(starts: Indices, lengths: Indices, seq_len: int) -> Group:
     renumbered[bins[places == 0]] = numbers[short[places == 0]]
     numbers[short] = renumbered[bins]
     sizes = np.bincount(numbers)
-    targets = borders(sizes)[numbers]
+    targets = to_offsets(sizes)[numbers]
     targets[short] += places
     ordered = np.empty_like(pieces)
     ordered[targets] = pieces

@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from tokenloom.core.arrays import borders
+from tokenloom.core.arrays import to_offsets
 from tokenloom.core.hashing import digest
 from tokenloom.loading.packing import planning
 from tokenloom.loading.packing.planning import Rules, Tally
 from tokenloom.store.column import Column
 from tokenloom.store.derived import Derived, by_path, derive, extent_of
 from tokenloom.store.folder import Folder
-from tokenloom.store.stored import Stored
+from tokenloom.store.storage import Storage
 from tokenloom.store.writer import HashedFile
 
 PAIR = np.dtype([("first", "<i8"), ("count", "<i8")])
@@ -28,28 +28,28 @@ class Index(Derived):
 
 
 class Plan:
-    def __init__(self, stored: Stored, rules: Rules) -> None:
-        key = digest(stored.identity, astuple(rules), planning.GROUP)
-        path, index = derive("plans", key, Index, partial(_make, stored, rules))
+    def __init__(self, storage: Storage, rules: Rules) -> None:
+        key = digest(storage.identity, astuple(rules), planning.GROUP)
+        path, index = derive("plans", key, Index, partial(_make, storage, rules))
         self.tally, self.groups = index.tally, index.groups
         self.tables = {
             role: Column([extent_of(path, index, role, dtype)]) for role, dtype in _TABLES.items()
         }
 
 
-def _make(stored: Stored, rules: Rules, folder: Folder) -> Index:
-    stored.ends.verify()  # a plan from damaged data would outlive the repair
+def _make(storage: Storage, rules: Rules, folder: Folder) -> Index:
+    storage.ends.verify()  # a plan from damaged data would outlive the repair
     tally, groups = Tally(), [(0, 0, 0)]
     with ExitStack() as stack:
         files = {role: HashedFile(folder, role) for role in _TABLES}
         for file in files.values():
             stack.callback(file.abandon)
-        for group in planning.plan_groups(stored, rules, tally):
+        for group in planning.plan_groups(storage, rules, tally):
             rows, bins, pieces = groups[-1]
-            ends = rows + borders(group.rows)
+            ends = rows + to_offsets(group.rows)
             files["rows"].write(ends[1:])
             files["bins"].write(
-                np.stack([pieces + borders(group.sizes)[:-1], group.sizes], 1).ravel()
+                np.stack([pieces + to_offsets(group.sizes)[:-1], group.sizes], 1).ravel()
             )
             files["pieces"].write(group.pieces.ravel())
             groups.append((int(ends[-1]), bins + len(group.sizes), pieces + len(group.pieces)))

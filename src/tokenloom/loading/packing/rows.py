@@ -7,7 +7,7 @@ from tokenloom.core.arrays import Indices
 from tokenloom.loading.blocks import BlockShuffle
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.packing.planning import Tally
-from tokenloom.store.stored import Stored
+from tokenloom.store.storage import Storage
 
 
 class Spans(NamedTuple):
@@ -58,5 +58,5 @@ class Packing(ABC):
         self, corpus: Corpus, seq_len: int, shift: int, blocks: BlockShuffle | None
     ) -> Rows: ...
 
-    def _overflow(self, stored: Stored) -> str | None:
+    def _overflow(self, storage: Storage) -> str | None:
         return None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenloom.core.arrays import Indices, unroll
+from tokenloom.core.arrays import Indices, expand_runs
 from tokenloom.loading.blocks import BlockShuffle
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.packing.planning import Tally
@@ -59,7 +59,7 @@ class _Windows(Rows):
         stops = starts + np.minimum(self._targets[sources] - offsets, self._seq_len)
         first, last = np.split(self._corpus.ends.find(np.concatenate([starts, stops - 1])), 2)
         counts = last - first + 1
-        row, within = unroll(counts)
+        row, within = expand_runs(counts)
         ends = np.minimum(self._corpus.ends.ends(first, counts), stops[row])
         begins = np.where(within, np.roll(ends, 1), starts[row])
         spans = Spans(row, begins, ends - begins)

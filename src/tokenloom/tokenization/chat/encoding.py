@@ -18,8 +18,8 @@ import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices, borders, unroll
-from tokenloom.tokenization.chat.records import Conversation, Message, Refused
+from tokenloom.core.arrays import Indices, expand_runs, to_offsets
+from tokenloom.tokenization.chat.records import BadConversation, Conversation, Message
 from tokenloom.tokenization.chat.replies import Replies
 from tokenloom.tokenization.chat.template import Renderer, Template
 from tokenloom.tokenization.cutting import MAX_UNCUT
@@ -50,7 +50,9 @@ class ChatEncoder:
         self._reference.post_processor = None  # it trims offsets
         self._added = self._reference.get_added_tokens_decoder()
         self._render, usual = Renderer(template), ""
-        with suppress(Refused):  # some tokenizers do not call the tokens of their roles special
+        with suppress(
+            BadConversation
+        ):  # some tokenizers do not call the tokens of their roles special
             turns = [{"role": role, "content": "a"} for role in ("user", "assistant", "user")]
             usual = self._render(turns, None)
         self._ids = {
@@ -76,11 +78,13 @@ class ChatEncoder:
         )
         text, replies, dropped = self._replies.find(safe, safe_tools, needed=needed)
         if len(text) > MAX_UNCUT:
-            raise Refused("too large", "over 4 Mi characters, which is the limit. Cut it up.")
+            raise BadConversation(
+                "too large", "over 4 Mi characters, which is the limit. Cut it up."
+            )
         if uniform:
             given = [1.0] * len(replies)
         elif len(given) != len(replies):
-            raise Refused(
+            raise BadConversation(
                 "unclear markers",
                 f"the template marks {len(replies)} blocks for {len(given)} replies, so they "
                 "cannot have their own weights. Mark each reply once.",
@@ -104,7 +108,7 @@ class ChatEncoder:
     def _shielded(self, value: Any) -> Any:
         if type(value) is str:
             if not value.isascii() and (found := _RESERVED.search(value)):
-                raise Refused(
+                raise BadConversation(
                     "invalid text", f"a message has {found[0]!a}, which is no character. Remove it."
                 )
             if self._special.search(value):
@@ -125,14 +129,14 @@ class ChatEncoder:
         texts = [marked.text if self._fast and not marked.shielded else "" for marked in renderings]
         documents: list[Any] = self._encoder.encode(texts)
         documents = [np.zeros(0, np.uint32) if ids is None else ids for ids in documents]
-        firsts = borders(list(map(len, documents)))
-        offsets = borders(self._sizes[np.concatenate(documents)])
+        firsts = to_offsets(list(map(len, documents)))
+        offsets = to_offsets(self._sizes[np.concatenate(documents)])
         bases, edges, slow = offsets[firsts].tolist(), [], {}
         for number, marked in enumerate(renderings):
             its = [edge for span in marked.spans for edge in span[:2]] + [len(marked.text)]
             if not marked.text.isascii():
                 parts = (marked.text[low:high] for low, high in pairwise([0, *its]))
-                its = borders([len(part.encode()) for part in parts])[1:].tolist()
+                its = to_offsets([len(part.encode()) for part in parts])[1:].tolist()
             if its[-1] != bases[number + 1] - bases[number]:  # tokens do not add up to the text
                 documents[number], slow[number] = self._with_offsets(marked)
             edges += [bases[number] + edge for edge in its[:-1]]
@@ -148,9 +152,9 @@ class ChatEncoder:
             runs[span_firsts[number] : span_firsts[number + 1]] = its_runs
         lengths = np.array(list(map(len, documents)))
         weights = np.repeat(np.array([m.elsewhere for m in renderings], np.float32), lengths)
-        span, within = unroll(np.maximum(runs[:, 1] - runs[:, 0], 0))
+        span, within = expand_runs(np.maximum(runs[:, 1] - runs[:, 0], 0))
         values = np.array([span[2] for marked in renderings for span in marked.spans], np.float32)
-        weights[(borders(lengths)[owners] + runs[:, 0])[span] + within] = values[span]
+        weights[(to_offsets(lengths)[owners] + runs[:, 0])[span] + within] = values[span]
         ids = np.concatenate(documents, dtype=self._tokenizer.dtype, casting="unsafe")
         return ids, lengths, weights
 
@@ -174,7 +178,7 @@ class ChatEncoder:
                 for low, high in pairwise([0, *edges, len(text)])
             ]
             parts = [part.replace(SHIELD, "") for part in parts]
-            text, edges = "".join(parts), borders(list(map(len, parts)))[1:-1].tolist()
+            text, edges = "".join(parts), to_offsets(list(map(len, parts)))[1:-1].tolist()
         encoding = engine.encode(text, add_special_tokens=False)
         ids = np.array(encoding.ids, np.int64)
         begins, ends = np.array(encoding.offsets, np.int64).reshape(-1, 2).T

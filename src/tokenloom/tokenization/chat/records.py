@@ -41,7 +41,7 @@ _USED = {"role", "from", "content", "value", "function_call", *_WEIGHTS}
 Message = dict[str, Any]
 
 
-class Refused(Exception):
+class BadConversation(Exception):
     """A conversation that cannot be used. Takes the ledger's reason, and the message."""
 
 
@@ -73,12 +73,12 @@ def conversation_of(record: Any, field: str | None = None) -> Conversation:
         found = f"it has {quoted(record)}" if isinstance(record, dict) else "it is no object"
         usual = '"messages", "conversations", "prompt" and "completion", or Alpaca\'s fields'
         wanted = f'messages in "{field}"' if field else usual
-        raise Refused("not a conversation", f"no {wanted} ({found}). Mend the record.")
+        raise BadConversation("not a conversation", f"no {wanted} ({found}). Mend the record.")
     names = [field] if field else LISTS
     listed = next((record[name] for name in names if isinstance(record.get(name), list)), None)
     items = _unlisted(record) if listed is None else listed
     if len(items) > MAX_MESSAGES:
-        raise Refused(
+        raise BadConversation(
             "too large", f"over {MAX_MESSAGES:,} messages, which is the limit. Cut it up."
         )
     messages, weights = list(map(_message, items)), list(map(_weight, items))
@@ -135,7 +135,7 @@ def _message(item: Any) -> Message:
     if name is None:
         raise _malformed('a message has no "role"')
     if not (role := _ROLES.get(name.lower()) if isinstance(name, str) else None):
-        raise Refused(
+        raise BadConversation(
             "unknown role",
             f"the role {quoted([name])} is not system, user, assistant or tool. Rename it.",
         )
@@ -171,7 +171,9 @@ def _flatten(parts: list[Any], message: Message) -> None:
             made = [{"type": "function", "function": c} for c in _as_list(calls)]
             message["tool_calls"] = [*message.get("tool_calls", ()), *made]
         elif kind not in ("text", "input_text", "output_text", "reasoning", "thinking"):
-            raise Refused("not text", f"a message has a part of type {quoted([kind])}. Remove it.")
+            raise BadConversation(
+                "not text", f"a message has a part of type {quoted([kind])}. Remove it."
+            )
         elif not isinstance(value, str):
             raise _malformed("a part of a message has no text")
         else:
@@ -202,5 +204,5 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _malformed(problem: str) -> Refused:
-    return Refused("malformed conversation", f"{problem}. Mend the record.")
+def _malformed(problem: str) -> BadConversation:
+    return BadConversation("malformed conversation", f"{problem}. Mend the record.")

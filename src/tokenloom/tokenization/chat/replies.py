@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from tokenloom.tokenization.chat.records import Message, Refused
+from tokenloom.tokenization.chat.records import BadConversation, Message
 from tokenloom.tokenization.chat.template import CLOSE, OPEN, Renderer
 
 Span = tuple[int, int]
@@ -53,9 +53,9 @@ class Replies:
         try:
             if needed != "none" and not self._render.marked:
                 replies = self._by_prefixes(messages, tools, text, only_last=needed == "last")
-        except Refused as fault:
+        except BadConversation as fault:
             also = f" It also drops {' and '.join(dropped)}." if dropped else ""
-            raise Refused(fault.args[0], fault.args[1] + also) from None
+            raise BadConversation(fault.args[0], fault.args[1] + also) from None
         return Rendered(text, replies, dropped)
 
     def _make_outline(self, roles: tuple[str, ...]) -> _Outline | None:
@@ -63,7 +63,7 @@ class Replies:
         try:
             text, _ = _unmarked(self._render(messages, None), self._render.marked)
             replies = [] if self._render.marked else self._by_prefixes(messages, None, text)
-        except Refused:
+        except BadConversation:
             return None
         parts = _STAND_IN.split(text)
         if set(slots := list(map(int, parts[1::2]))) != set(range(len(roles))):
@@ -111,7 +111,7 @@ class Replies:
             earlier = next((m["content"].strip() for m in messages[:number][-1:]), "")
             moved = so_far.count(earlier, 0, start) < 1 <= so_far.count(earlier)
             if moved or not text.startswith(so_far[:stop]) or (replies and start < replies[-1][1]):
-                raise Refused(
+                raise BadConversation(
                     "template rewrites turns",
                     "the chat template changes earlier turns when it adds one, so the replies "
                     "cannot be found. Pass --train-on last, or a --chat-template with "
@@ -126,7 +126,7 @@ class Replies:
         def same(changed: list[Message], tools: Any = tools) -> bool:
             try:
                 return _MARKS.sub("", self._render(changed, tools)) == text
-            except Refused:
+            except BadConversation:
                 return False
 
         def lacks(part: Any) -> bool:

@@ -12,7 +12,7 @@ import jinja2
 from jinja2 import ext, nodes, sandbox
 
 from tokenloom.core.errors import Error, UsageError
-from tokenloom.tokenization.chat.records import Message, Refused
+from tokenloom.tokenization.chat.records import BadConversation, Message
 from tokenloom.tokenization.files import TokenizerFiles, read_json, read_text
 
 OPEN, CLOSE = "\ufdd2", "\ufdd3"
@@ -125,7 +125,7 @@ class Renderer:
         except MemoryError:
             raise
         except Exception as error:
-            raise Refused(
+            raise BadConversation(
                 "refused by the template",
                 f"the chat template refuses it: {str(error)[:300].rstrip('.')}. "
                 "Mend the record, or pass another --chat-template.",

@@ -1,0 +1,1 @@
+"""Executors run a build's units: on this machine's cores, or on a Ray cluster."""

@@ -1,0 +1,103 @@
+"""The local executor: maps `run_unit` over units on this machine's cores."""
+
+import os
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager
+from functools import partial
+
+from tokenloom.building.executors.pool import Pool
+from tokenloom.building.job import Job
+from tokenloom.building.outputs.text import TOP_SPEED
+from tokenloom.building.plan import Unit
+from tokenloom.building.worker import Outcome, run_unit
+from tokenloom.core.progress import Progress
+
+_WORTH_A_PROCESS = 1.0
+"""Seconds of work. Starting a worker and loading its tokenizer takes half of that."""
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    try:
+        with open("/sys/fs/cgroup/cpu.max", encoding="ascii") as file:
+            quota, period = map(int, file.read().split())
+    except (OSError, ValueError):
+        return cores or 1
+    return min(cores or 1, -(-quota // period))
+
+
+def warm_up(pool: Pool, units: Sequence[Unit], workers: int | None) -> None:
+    """Start the workers that these units will need even at the best of speeds."""
+    sure = int(2 * sum(unit.weight for unit in units) / TOP_SPEED / _WORTH_A_PROCESS)
+    if (size := min(workers or usable_cores(), len(units), sure)) > 1:
+        pool.warm_up(size)
+
+
+def run_locally(
+    pool: Pool, workers: int | None, job: Job, units: Sequence[Unit], progress: Progress
+) -> Generator[tuple[int, Outcome], None, None]:
+    """Each unit's index and outcome, as they finish.
+
+    The largest go first. One that would still be running long after the others gets more cores.
+    """
+    seconds = [unit.weight / job.speed for unit in units]
+    if workers is None:
+        workers = max(1, min(usable_cores(), int(2 * sum(seconds) / _WORTH_A_PROCESS)))
+
+    def cores_for(index: int, work_left: float) -> int:
+        fair = round(workers * seconds[index] / work_left) if work_left else 1
+        return max(1, min(fair, workers, int(seconds[index] / _WORTH_A_PROCESS * 2)))
+
+    if workers == 1 or len(units) <= 1:
+        for index, unit in enumerate(units):
+            report = partial(progress.advance, index)
+            with _one_thread():
+                outcome = run_unit(job, report, unit, cores_for(index, seconds[index]))
+            yield index, outcome
+        return
+
+    waiting = sorted(range(len(units)), key=lambda index: (seconds[index], -index))
+    waiting_work = sum(seconds)
+    running: dict[Future[Outcome], tuple[int, int]] = {}
+
+    def next_takes_all() -> bool:
+        return bool(waiting) and cores_for(waiting[-1], waiting_work) == workers
+
+    pool.start(job, workers if next_takes_all() else min(workers, len(units)))
+
+    def start_more() -> None:
+        nonlocal waiting_work
+        while waiting and sum(cores for _, cores in running.values()) < workers:
+            begun = sum(seconds[i] * progress.share_left(i) for i, _ in running.values())
+            index = waiting.pop()
+            cores = cores_for(index, waiting_work + begun)
+            waiting_work -= seconds[index]
+            unit, report = units[index], partial(progress.advance, index)
+            future = pool.submit(run_unit, unit, cores, about=str(unit), report=report)
+            running[future] = index, cores
+
+    with pool:  # it ends here, so that no worker outlives the claim on the folder
+        while next_takes_all():  # read here, so that the workers load the tokenizer only once
+            waiting_work -= seconds[index := waiting.pop()]
+            yield index, run_unit(job, partial(progress.advance, index), units[index], pool)
+        start_more()
+        while running:
+            finished = wait(running, return_when=FIRST_COMPLETED).done
+            outcomes = [(running.pop(future)[0], future.result()) for future in finished]
+            start_more()
+            yield from outcomes
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Left alone, `tokenizers` takes every core, and warns in each process forked later."""
+    if "TOKENIZERS_PARALLELISM" in os.environ:
+        yield
+        return
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    try:
+        yield
+    finally:
+        os.environ.pop("TOKENIZERS_PARALLELISM", None)

@@ -1,0 +1,150 @@
+"""The Ray executor: maps `run_unit` over units on a cluster."""
+
+import os
+import pickle
+import site
+import sys
+import tempfile
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from tokenloom.building.job import Job
+from tokenloom.building.plan import Unit
+from tokenloom.building.worker import Outcome, run_unit
+from tokenloom.core.errors import Error, UsageError, one_line
+from tokenloom.core.progress import Progress
+from tokenloom.io.inputs import absolute
+
+_OWN_HOME = "TOKENLOOM_OWN_HOME"
+RETRIES = 4
+"""Of a unit whose worker or node dies."""
+
+
+def _address(chosen: str | None) -> str:
+    return chosen or os.environ.get("RAY_ADDRESS") or "local"
+
+
+def load_ray(address: str | None) -> Any:
+    """A cluster of our own stays on loopback, which Ray decides when it is imported."""
+    if _address(address) == "local" and "ray" not in sys.modules:
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    try:
+        import ray
+    except ImportError:
+        raise UsageError("--executor ray needs Ray: pip install ray") from None
+    return ray
+
+
+@contextmanager
+def without_reporting() -> Iterator[None]:
+    """For starting a cluster that reports no usage, and asks no metadata service where it runs.
+
+    Ray asks even with reporting off, unless it finds a cluster's configuration in the home folder.
+    """
+    with tempfile.TemporaryDirectory(prefix="tokenloom-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        settings = {"HOME": home, _OWN_HOME: str(Path.home()), "RAY_USAGE_STATS_ENABLED": "0"}
+        settings["PYTHONUSERBASE"] = site.getuserbase()
+        before = {name: os.environ.get(name) for name in settings}
+        os.environ.update(settings)
+        try:
+            yield
+        finally:
+            for name, value in before.items():
+                del os.environ[name]
+                os.environ.update({} if value is None else {name: value})
+
+
+@contextmanager
+def _connected(chosen: str | None, workers: int | None) -> Iterator[Any]:
+    """A connection that the caller has made stays open."""
+    if (ray := load_ray(chosen)).is_initialized():
+        yield ray
+        return
+    options: dict[str, Any] = {"logging_level": "ERROR", "log_to_driver": False}
+    with ExitStack() as stack:
+        if (address := _address(chosen)) == "local":
+            stack.enter_context(without_reporting())
+            options |= {"num_cpus": workers, "include_dashboard": False}
+            options["object_store_memory"] = 1 << 28
+        try:
+            ray.init(address, **options)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise Error(f"Cannot reach Ray at {address}: {error} Check --ray-address.") from None
+        stack.callback(ray.shutdown)
+        _go_home()
+        yield ray
+
+
+def _go_home() -> None:
+    """Credentials and caches are looked for in the real home folder."""
+    if _OWN_HOME in os.environ:
+        os.environ["HOME"] = os.environ[_OWN_HOME]
+
+
+def run_on_ray(
+    address: str | None, workers: int | None, job: Job, units: Sequence[Unit], progress: Progress
+) -> Generator[tuple[int, Outcome], None, None]:
+    """Each unit's index and outcome, as they finish. The largest go first."""
+    import cloudpickle
+
+    job = replace(job, folder=replace(job.folder, location=absolute(job.folder.location)))
+    waiting = sorted(range(len(units)), key=lambda index: (units[index].weight, -index))
+    running: dict[Any, int] = {}
+    with _connected(address, workers) as ray:
+        task = ray.remote(num_cpus=1, max_retries=RETRIES)(_run)
+        packed, versions = ray.put(cloudpickle.dumps(job)), job.versions()
+        try:
+            while waiting or running:
+                most = workers or 2 * int(ray.cluster_resources().get("CPU", 1)) or 1
+                while waiting and len(running) < most:
+                    unit = units[index := waiting.pop()]
+                    files = tuple(file._replace(path=absolute(file.path)) for file in unit.files)
+                    running[task.remote(packed, versions, replace(unit, files=files))] = index
+                for ready in ray.wait(list(running), timeout=5)[0]:
+                    outcome, tokens = _result(ray, ready, units[index := running.pop(ready)])
+                    progress.advance(index, 0, tokens)
+                    yield index, outcome
+        finally:
+            for unfinished in running:
+                ray.cancel(unfinished, force=True)
+
+
+def _result(ray: Any, ready: Any, unit: Unit) -> tuple[Outcome, int]:
+    try:
+        result: tuple[Outcome, int] | Error = ray.get(ready)
+    except ray.exceptions.RayError as error:
+        found = one_line(str(error).strip().splitlines()[-1][:300])
+        raise Error(
+            f"{unit}: its Ray task failed ({found}). Every node needs tokenloom, and the same "
+            "paths to the sources and --out. Run it again; finished work is kept."
+        ) from error
+    if isinstance(result, Error):
+        raise result
+    return result
+
+
+@lru_cache(1)
+def _job(packed: bytes) -> Job:
+    """A worker keeps it from task to task, and with it the tokenizer's engines."""
+    _go_home()
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    job: Job = pickle.loads(packed)
+    return job
+
+
+def _run(packed: bytes, versions: dict[str, str], unit: Unit) -> tuple[Outcome, int] | Error:
+    counts: list[int] = []
+    try:
+        if (own := (job := _job(packed)).versions()) != versions:
+            raise Error(
+                f"The node {os.uname().nodename} has {own}, but the build began with {versions}. "
+                "Install the same versions on every node."
+            )
+        return run_unit(job, lambda _, tokens: counts.append(tokens), unit), sum(counts)
+    except Error as error:
+        return type(error)(*error.args)

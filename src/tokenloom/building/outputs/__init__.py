@@ -1,0 +1,1 @@
+"""Outputs turn blocks of records into files: text, chat, DialoGPT's dialogues or cleaned text."""

@@ -1,0 +1,93 @@
+"""The output of `clean`: a `.jsonl.zst` for each unit, in which every record has its origin."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from tokenloom.building.commit import Joined
+from tokenloom.building.outputs.base import Committed, Processed
+from tokenloom.building.plan import Unit
+from tokenloom.cleaning.cleaner import Cleaner
+from tokenloom.core.records import Block
+from tokenloom.core.wording import count
+from tokenloom.io.zstd import zstd
+from tokenloom.sources.formats import CLEANED_SUFFIX
+from tokenloom.sources.readers import cleaned
+from tokenloom.store import describe
+from tokenloom.store.folder import Folder
+from tokenloom.store.manifest import Shard
+from tokenloom.store.writer import HashedFile
+
+
+class CleanedText:
+    """Its units need their `first_record`, since origins stand in the files themselves."""
+
+    splits = ("train",)
+    speed = 100e6
+
+    @property
+    def libraries(self) -> dict[str, str]:
+        return {"zstd": zstd.zstd_version}
+
+    def identity(self, unit: Unit) -> Any:
+        return "cleaned", zstd.zstd_version, [file.name for file in unit.files], unit.first_record
+
+    def process(self, block: Block, cleaner: Cleaner) -> Processed:
+        block = cleaner.clean(block)
+        parts = {"train": (Block(block.texts, block.records, block.places),)} if block.texts else {}
+        return Processed(block.keeping([]), parts, len(block.texts))
+
+    def writer(self, folder: Folder, unit: Unit) -> "_Writer":
+        return _Writer(folder, unit)
+
+    def commit(
+        self, folder: Folder, joined: Joined, settings: dict[str, Any], libraries: Mapping[str, str]
+    ) -> Committed:
+        """The files get names that sort in order, for other tools. Those of earlier runs go."""
+        shards = joined.splits["train"].shards
+        parts = [f"{i:06}-{s.files['text'][:8]}{CLEANED_SUFFIX}" for i, s in enumerate(shards)]
+        for shard, part in zip(shards, parts, strict=True):
+            folder.link(shard.file("text"), part)
+        listing = {
+            "format": "tokenloom-cleaned",
+            "version": cleaned.VERSION,
+            "settings": settings,
+            "libraries": {**libraries, **self.libraries},
+            "ledger": msgspec.to_builtins(joined.ledger),
+            "files": msgspec.to_builtins(joined.files),
+            "parts": parts,
+        }
+        encoded = msgspec.json.format(msgspec.json.encode(listing), indent=1) + b"\n"
+        folder.write(cleaned.LISTING, encoded, durable=True)
+        folder.remove(filter(cleaned.PART.match, set(folder.names()) - set(parts)))
+        rows = {"text": f"{count(joined.ledger.kept, 'document')} in {count(len(parts), 'file')}"}
+        return Committed(listing, rows | describe.ledger_rows(joined.ledger, joined.files), [])
+
+
+class _Writer:
+    def __init__(self, folder: Folder, unit: Unit) -> None:
+        self._unit = unit
+        self._file = HashedFile(folder, "text")
+        self._compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
+        self._documents = 0
+
+    def add(self, block: Block) -> None:
+        files, earlier = self._unit.files, self._unit.first_record - 1
+        records = [
+            cleaned.Record(text, file or files[slot].name, record + earlier, member)
+            for text, record, (slot, member, file) in zip(
+                block.texts, block.records, block.places, strict=True
+            )
+        ]
+        self._file.write(self._compressor.compress(msgspec.json.Encoder().encode_lines(records)))
+        self._documents += len(records)
+
+    def finish(self) -> list[Shard]:
+        if not self._documents:
+            return []
+        self._file.write(self._compressor.flush())
+        return [Shard(self._documents, 0, {"text": self._file.finish()})]
+
+    def abandon(self) -> None:
+        self._file.abandon()

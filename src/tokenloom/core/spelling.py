@@ -1,0 +1,51 @@
+"""Name an option in a message as its caller spelled it: `text_field=` or `--text-field`.
+
+The code that words a message seldom knows who called it, and may run in a worker. So `option` puts
+both spellings in the message, between Unicode noncharacters, and `spell` later keeps one. `Error`
+and `warn` call `spell`; any other text that names an option must do so before it is shown.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_BOTH = re.compile("\ufdd8([^\ufdd8-\ufdda]*)\ufdd9([^\ufdd8-\ufdda]*)\ufdda")
+_in_shell = False
+
+
+def option(name: str, value: object = ..., *, flag: str | None = None) -> str:
+    """Return the text for an option, with a value if one is given.
+
+    `option("on_error", "skip")` reads `on_error="skip"` in Python and `--on-error skip` in a shell.
+    `flag` is for an option whose flag is not its name with hyphens.
+    """
+    flag = flag or f"--{name.replace('_', '-')}"
+    if value is ...:
+        return either(f"{name}=", flag)
+    if isinstance(value, bool):
+        return either(f"{name}={value}", flag if value else f"--no-{flag[2:]}")
+    literal = json.dumps(value, ensure_ascii=False)
+    typed = f"'{value}'" if re.search(r"[\s*?|<>]", str(value)) else value
+    return either(f"{name}={literal}", f"{flag} {typed}")
+
+
+def either(python: str, shell: str) -> str:
+    """Return text that reads one way in Python and another in a shell."""
+    return f"\ufdd8{python}\ufdd9{shell}\ufdda"
+
+
+def spell(message: str, *, shell: bool | None = None) -> str:
+    """Keep one spelling of each option: by default, that of this process's caller."""
+    return _BOTH.sub(r"\2" if (_in_shell if shell is None else shell) else r"\1", message)
+
+
+@contextmanager
+def shell_spelling() -> Iterator[None]:
+    """Spell options as flags while the command line runs."""
+    global _in_shell
+    before, _in_shell = _in_shell, True
+    try:
+        yield
+    finally:
+        _in_shell = before

@@ -1,0 +1,1 @@
+"""Local and remote bytes: safe writes, URLs, retries, listings, pages and their cache."""

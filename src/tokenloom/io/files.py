@@ -1,0 +1,43 @@
+"""Writing a file so that readers see all of it or none of it."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tokenloom.core.errors import wrap_os_errors
+
+MARKER = ".tokenloom"
+"""An empty file that claims a folder for tokenloom, and is locked while something writes there."""
+
+
+def scratch_name(folder: Path) -> Path:
+    """A path in `folder` that no other process or machine will pick."""
+    return folder / f"{secrets.token_hex(12)}.tmp"
+
+
+def flush_to_disk(path: Path) -> None:
+    """Make a file's bytes, or a folder's entries, survive a power cut."""
+    with wrap_os_errors(path, "write"):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """A file to write to, which replaces `path` in one step if no error comes first."""
+    temporary = path.with_name(f".{scratch_name(path.parent).name}")
+    try:
+        with wrap_os_errors(path, "write"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(temporary, "wb") as file:
+                yield file
+            os.replace(temporary, path)
+    finally:
+        with suppress(OSError):
+            temporary.unlink()

@@ -1,0 +1,156 @@
+"""Files to read, on a disk or behind a URL."""
+
+import glob
+import io
+import os
+import stat
+from collections.abc import Callable, Generator, Sequence
+from itertools import takewhile
+from typing import Any, BinaryIO, NamedTuple, TypeVar
+
+from tokenloom.core.errors import Error, wrap_os_errors
+from tokenloom.core.hashing import key_of
+from tokenloom.core.threads import thread_map
+from tokenloom.io import remote
+from tokenloom.io.urls import is_url, is_web
+
+T = TypeVar("T")
+Stamp = tuple[int, int, int]
+"""Size, time of modification and time of change; the last cannot be set back. For an object in
+remote storage it is the size, a hash of its version, and 0."""
+
+_VERSIONS = ("ETag", "md5Hash", "etag", "blob_id", "generation", "mtime", "LastModified", "created")
+
+
+class InputFile(NamedTuple):
+    path: str
+    stamp: Stamp
+
+    @property
+    def size(self) -> int:
+        return self.stamp[0]
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Fewer bytes if the file ends before `stop`."""
+        start, stop = min(start, self.size), min(stop, self.size)
+        if is_url(self.path):
+            return remote.confirmed(remote.read, self.path, start, stop)
+        with wrap_os_errors(self.path, "read"), open(self.path, "rb") as file:
+            file.seek(start)
+            return file.read(stop - start)
+
+    def chunks(self, start: int, stop: int, size: int) -> Generator[bytes, None, None]:
+        if is_url(self.path):
+            yield from remote.confirmed_chunks(self.path, start, stop)
+            return
+        with wrap_os_errors(self.path, "read"), open(self.path, "rb", buffering=0) as file:
+            file.seek(start)
+            while start < stop and (data := file.read(min(size, stop - start))):
+                start += len(data)
+                yield data
+
+    def open(self, note_read: Callable[[int], None] = lambda _: None) -> BinaryIO:
+        """For a library that seeks."""
+        buffer = 1 << 20 if is_url(self.path) else io.DEFAULT_BUFFER_SIZE
+        return io.BufferedReader(_Seekable(self, note_read), buffer)
+
+
+class _Seekable(io.RawIOBase):
+    def __init__(self, file: InputFile, note_read: Callable[[int], None]) -> None:
+        self._file, self._note_read, self._at = file, note_read, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        if (at := offset + (0, self._at, self._file.size)[whence]) < 0:
+            raise OSError("a seek before the start")
+        self._at = at
+        return at
+
+    def readall(self) -> bytes:
+        data = self._file.read(self._at, self._file.size)
+        self._at += len(data)
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(self._at, self._at + len(buffer))
+        buffer[: len(data)] = data
+        self._at += len(data)
+        self._note_read(len(data))
+        return len(data)
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def remote_stamp(entry: dict[str, Any]) -> Stamp:
+    """A version of 0 means that the storage tells none."""
+    version = next((str(entry[key]).strip('"') for key in _VERSIONS if entry.get(key)), None)
+    return int(entry["size"]), key_of(version) >> 1 if version else 0, 0
+
+
+def stat_file(path: str) -> InputFile | None:
+    """None unless it is a file."""
+    if is_url(path):
+        entry = remote.info(path)
+        return InputFile(path, remote_stamp(entry)) if entry and entry["type"] == "file" else None
+    with wrap_os_errors(path, "read"):
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+    return InputFile(path, stamp_of(status)) if stat.S_ISREG(status.st_mode) else None
+
+
+def require_file(path: str) -> InputFile:
+    if file := stat_file(path):
+        return file
+    raise Error(f"{path}: no such file. Check the path.")
+
+
+def is_glob(path: str) -> bool:
+    return not is_web(path) and any(sign in path for sign in "*?[")
+
+
+def glob_files(pattern: str) -> list[str]:
+    if is_url(pattern):
+        return list(remote.listing(pattern, "glob"))
+    return glob.glob(pattern, recursive=True)
+
+
+def list_files(folder: str) -> list[InputFile]:
+    """Those directly inside. There are none if it is no folder."""
+    if is_url(folder):
+        found = {} if is_web(folder) else remote.listing(folder, maxdepth=1)
+        return [
+            InputFile(url, remote_stamp(entry)) for url, entry in found.items() if url != folder
+        ]
+    with wrap_os_errors(folder, "list"):
+        names = os.listdir(folder) if os.path.isdir(folder) else []
+    return [file for name in names if (file := stat_file(os.path.join(folder, name)))]
+
+
+def absolute(path: str) -> str:
+    return path if is_url(path) else os.path.abspath(path)
+
+
+def common_root(paths: Sequence[str]) -> str:
+    """The folder that holds them all, with its closing slash."""
+    first, last = (path.split("/")[:-1] for path in (min(paths), max(paths)))
+    shared = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
+    return "".join(f"{name}/" for name, _ in shared)
+
+
+def map_files(function: Callable[[Any], T], files: Sequence[Any]) -> list[T]:
+    """As `map`, but remote files are all asked at once."""
+    far = len(files) > 1 and is_url(getattr(files[0], "path", files[0]))
+    return list(thread_map(function, files, remote.THREADS) if far else map(function, files))

@@ -1,0 +1,166 @@
+"""From the files, folders and globs that a user names to a sorted list of files."""
+
+import glob
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tokenloom.core.errors import Error, UsageError, one_of, quoted, wrap_os_errors
+from tokenloom.io.files import MARKER
+from tokenloom.io.inputs import InputFile, Stamp, is_glob, stamp_of
+from tokenloom.io.urls import is_url
+from tokenloom.sources import selection
+from tokenloom.sources.formats import CHOICES, format_of
+from tokenloom.sources.options import ReadOptions
+from tokenloom.sources.readers import cleaned
+from tokenloom.sources.remote_discovery import remote_files
+
+
+class SourceFile(NamedTuple):
+    path: str
+    """As the user would write it, for opening and for messages."""
+    name: str
+    """Relative to the folder that holds all sources, for the manifest."""
+    format: str
+    stamp: Stamp
+
+    @property
+    def input(self) -> InputFile:
+        return InputFile(self.path, self.stamp)
+
+    @property
+    def size(self) -> int:
+        return self.stamp[0]
+
+
+@dataclass
+class Discovery:
+    files: list[SourceFile] = field(default_factory=list)
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+    """Names, each with the reason."""
+
+
+def find_files(sources: Sequence[str], options: ReadOptions, *, avoid: str) -> Discovery:
+    """Every file once, in the order of its path's bytes, whatever the order of `sources`.
+
+    A file that is named, or matched by a glob, is taken whatever its name, unless it is
+    excluded. `avoid` is the output folder.
+    """
+    if not sources:
+        raise UsageError("No sources were given. Name some files, folders or globs.")
+    if options.format is not None:
+        one_of("--format", options.format, CHOICES)
+    found, urls = Discovery(), [source for source in sources if is_url(source)]
+    entries: dict[str, tuple[InputFile | str, str | None]] = {}
+    if len(urls) < len(sources):
+        entries |= _on_disk([source for source in sources if not is_url(source)], options, avoid)
+    for name, file, reason in remote_files(urls, options, avoid) if urls else ():
+        entries[file.path if name in entries else name] = file, reason
+    for name in sorted(entries, key=lambda name: os.fsencode(name).replace(b"/", b"\0")):
+        path, reason = entries[name]
+        if not name.isascii():
+            name = os.fsencode(name).decode(errors="backslashreplace")
+        if selection.is_excluded(name, options):
+            reason = "excluded"
+        if reason:
+            found.skipped.append((name, reason))
+        else:
+            found.files.append(_source_file(path, name, format_of(name, options.format)))
+    if not found.files:
+        passed = f" Skipped: {quoted(name for name, _ in found.skipped)}." if found.skipped else ""
+        raise Error(
+            f"No files to read in {quoted(sources)}.{passed} A folder gives its data files and "
+            "its .txt; take others as plain text with --include, as in --include '*.md'."
+        )
+    return found
+
+
+def _on_disk(
+    sources: Sequence[str], options: ReadOptions, avoid: str
+) -> dict[str, tuple[str, str | None]]:
+    """By name, each file's path and any reason to skip it."""
+    named = {os.path.abspath(path): path for source in sources for path in _expand(source)}
+    avoid = os.path.realpath(avoid)
+    for full, path in list(named.items()):
+        if (os.path.realpath(full) + os.sep).startswith(avoid + os.sep):
+            if path in sources:
+                raise UsageError(f"The source {path} is inside --out. Give --out another folder.")
+            del named[full]
+    folders = {full for full in named if os.path.isdir(full)}
+    homes = [full if full in folders else os.path.dirname(full) for full in named]
+    root = os.path.join(os.path.commonpath(homes or ["/"]), "")
+
+    entries: dict[str, tuple[str, str | None]] = {}
+    for full in sorted(folders):
+        if _is_other_output(full):
+            raise Error(
+                f"{named[full]} is a dataset, or the output of a run that has not finished. "
+                "Name the text that it came from, or finish that run."
+            )
+        walk = _walk(named[full], os.path.join(full, "").removeprefix(root), {avoid})
+        for name, path, reason in walk:
+            entries[name] = path, reason or selection.reason_to_skip_file(name, options)
+    entries |= {f.removeprefix(root): (p, None) for f, p in named.items() if f not in folders}
+    return entries
+
+
+def _expand(source: str) -> list[str]:
+    path = os.path.expanduser(source)
+    if os.path.lexists(path):
+        return [path]
+    if not is_glob(path):
+        raise Error(f"{source or repr('')}: no such file or folder. Check the path.")
+    if matches := glob.glob(path, recursive=True):
+        return matches
+    raise Error(f"No files match {source}. Check the pattern; ** reaches into folders.")
+
+
+def _walk(folder: str, prefix: str, barred: set[str]) -> Iterator[tuple[str, str, str | None]]:
+    """Names, paths and reasons to skip. Links are followed, except back into `barred` folders."""
+    barred = barred | {os.path.realpath(folder)}
+    if (parts := cleaned.listed_parts(folder)) is not None:
+        yield from ((prefix + part, os.path.join(folder, part), None) for part in parts)
+        others = set(os.listdir(folder)) - {*parts, *cleaned.BESIDE}
+        yield from ((prefix + name, name, "not cleaned") for name in others if name[0] != ".")
+        return
+    with wrap_os_errors(folder, "list"):
+        entries = list(os.scandir(folder))
+    names = {entry.name for entry in entries}
+    saved_by_datasets = "dataset_info.json" in names or "dataset_dict.json" in names
+    for entry in entries:
+        name = prefix + entry.name
+        with wrap_os_errors(entry.path, "read"):
+            is_folder = entry.is_dir()
+        if is_folder and os.path.realpath(entry.path) in barred:
+            continue
+        if selection.is_hidden(entry.name):
+            yield name + "/" * is_folder, entry.path, "hidden"
+        elif not is_folder:
+            about_data = saved_by_datasets and entry.name in selection.DATASETS_METADATA
+            yield name, entry.path, "metadata" if about_data else None
+        elif _is_other_output(entry.path):
+            yield name + "/", entry.path, "tokenloom's output"
+        else:
+            yield from _walk(entry.path, name + "/", barred)
+
+
+def _is_other_output(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, MARKER)) and cleaned.listed_parts(folder) is None
+
+
+def _source_file(path: InputFile | str, name: str, kind: str) -> SourceFile:
+    if isinstance(path, InputFile):
+        return SourceFile(path.path, name, kind, path.stamp)
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        raise Error(f"{path}: cannot read: {error.strerror}. Mend it, or --exclude it.") from error
+    if not stat.S_ISREG(status.st_mode):
+        raise Error(f"{path}: a pipe or device, which cannot be read twice. Save it to a file.")
+    if kind == "sqlite":
+        from tokenloom.sources.readers.sqlite import refuse_unfinished
+
+        refuse_unfinished(path)
+    return SourceFile(path, name, kind, stamp_of(status))

@@ -1,0 +1,1 @@
+"""One module for each record format. `sources.formats` has the table of them."""

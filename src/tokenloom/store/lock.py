@@ -1,0 +1,89 @@
+"""Claiming an output folder."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tokenloom.core.errors import Error, UsageError, quoted, wrap_os_errors
+from tokenloom.io import remote
+from tokenloom.io.files import MARKER
+from tokenloom.io.urls import is_url
+from tokenloom.store.folder import PARTIAL, Bucket, Folder
+from tokenloom.store.manifest import MANIFEST, is_ours
+
+_LEFT_BY_THE_SYSTEM = {"lost+found", ".DS_Store"}
+
+
+@contextmanager
+def lock_folder(
+    out: Path | str,
+    *,
+    shared: bool = False,
+    scratch: str | None = None,
+    notify: Callable[[str], None] = lambda _: None,
+) -> Iterator[Folder]:
+    """Hold `out` as its only writer, or `shared` with other parts. Refuse one that is not ours.
+
+    The lock belongs to an open file, so a killed writer leaves nothing to clean up by hand. It only
+    guards tidying up: a bucket has none, and is as safe to write to.
+    """
+    if is_url(out):
+        yield _bucket(Bucket(str(out), scratch))
+        return
+    folder, path = Folder(str(out), scratch), Path(out)
+    with wrap_os_errors(path, "write"):
+        if path.exists() and not path.is_dir():
+            raise UsageError(f"{path} is a file. Give --out a new or empty folder.")
+        _refuse_foreign(folder, folder.names())
+        path.mkdir(parents=True, exist_ok=True)
+        lock = os.open(path / MARKER, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        _lock(lock, path, shared, notify)
+        try:
+            if not shared:
+                shutil.rmtree(path / PARTIAL, ignore_errors=True)
+            yield folder
+        finally:
+            if not shared:
+                shutil.rmtree(path / PARTIAL, ignore_errors=True)
+    finally:
+        os.close(lock)
+
+
+def _bucket(folder: Bucket) -> Bucket:
+    if not folder.stamp(MARKER):
+        try:
+            listed = remote.call(folder.location, "list", "ls", detail=False)
+        except remote.Missing:
+            listed = []
+        own = remote.connect(folder.location)[1].rstrip("/")
+        _refuse_foreign(folder, [os.path.basename(n) for n in listed if n != f"{own}/"])
+        folder.write(MARKER, b"")
+    return folder
+
+
+def _lock(descriptor: int, path: Path, shared: bool, notify: Callable[[str], None]) -> None:
+    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        notify(f"{path}: another build is writing here. Waiting for it to end.")
+        fcntl.flock(descriptor, kind)
+    except OSError as error:
+        if not shared:
+            raise Error(
+                f"{path}: this file system cannot lock files ({error.strerror}). "
+                "Pass --part 0/1, which needs no lock, or build on another disk."
+            ) from error
+
+
+def _refuse_foreign(folder: Folder, found: Sequence[str]) -> None:
+    names = sorted(set(found) - _LEFT_BY_THE_SYSTEM)
+    if names and MARKER not in names and not is_ours(folder.read(MANIFEST)):
+        raise UsageError(
+            f"{folder.location} holds other things ({quoted(names, limit=3)}) and was left as it "
+            "is. Give --out a new or empty folder."
+        )

@@ -1,0 +1,179 @@
+"""`Storage`: the inside of a `Dataset`, whatever format its files have."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tokenloom.core.arrays import Indices, to_offsets
+from tokenloom.core.errors import OutOfRange, UsageError, whole_number
+from tokenloom.core.hashing import digest
+from tokenloom.core.records import Origin
+from tokenloom.core.spelling import option
+from tokenloom.io import urls
+from tokenloom.store.column import Column
+from tokenloom.store.ends import Ends
+from tokenloom.store.manifest import Ledger, Manifest, Split, TokenizerInfo, require_same_tokenizer
+
+_RUN = 1 << 21
+_PIECE = 1 << 23
+
+
+class Storage(ABC):
+    """Data of other formats has a manifest too, which is made up when it is opened."""
+
+    has_boundaries = True
+    from_rows = False
+    """Whether it is rows that were cut at an EOS, so that some documents are in pieces."""
+
+    def __init__(self, location: str, manifest: Manifest, split: str = "train") -> None:
+        self.location, self.manifest, self.split = location, manifest, split
+        self.shards = [shard for shard in manifest.splits[split].shards if shard.documents]
+        self.documents = sum(shard.documents for shard in self.shards)
+        self.num_tokens = sum(shard.tokens for shard in self.shards)
+        self.opened_with: dict[str, Any] = {}
+        """What `tl.open` needs besides the location, as far as JSON can say it."""
+        self._definition: str | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            **self.__dict__,
+            "manifest": self.manifest.encode(),
+            "_secrets": urls.CredentialCarrier(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, manifest=msgspec.json.decode(state["manifest"], type=Manifest))
+
+    @property
+    @abstractmethod
+    def tokens(self) -> Column: ...
+
+    @property
+    @abstractmethod
+    def ends(self) -> Ends: ...
+
+    @property
+    @abstractmethod
+    def columns(self) -> dict[str, Column]:
+        """The optional columns. A per-document one has `width` items for each document."""
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Of the content, wherever it lies. Loader states depend on it."""
+
+    @abstractmethod
+    def origin(self, document: int) -> Origin: ...
+
+    @property
+    def identity(self) -> str:
+        """A key for the cache: it changes whenever the content does."""
+        return self.fingerprint
+
+    @property
+    def eos_id(self) -> int | None:
+        own = self.manifest.tokenizer.eos_id if self.manifest.tokenizer else None
+        found: int | None = self.opened_with.get("eos_id", own)
+        return found
+
+    def definition(self) -> str | None:
+        """The text of its `tokenizer.json`."""
+        return self._definition
+
+    def adopt(self, tokenizer: TokenizerInfo, definition: str) -> None:
+        own = self.manifest.tokenizer
+        require_same_tokenizer([(self.location, own), (option("tokenizer"), tokenizer)])
+        if own is None:
+            self.manifest.tokenizer, self._definition = tokenizer, definition
+
+    def checked_index(self, index: int) -> int:
+        index = whole_number("A document's index", index)
+        if not -self.documents <= index < self.documents:
+            raise OutOfRange(
+                f"There is no document {index:,}: {self.location} has {self.documents:,}, "
+                "counted from 0."
+            )
+        return index % self.documents
+
+    def checksums(self) -> dict[str, str]:
+        """By path, of every file that has one."""
+        return {}
+
+    def pieces(self, edges: Indices) -> Iterator[tuple[int, Any]]:
+        """The tokens of a run, with where they start. Only a huge document takes several."""
+        for start in range(edges[0], edges[-1], _PIECE):
+            yield start, self.tokens.read(start, min(start + _PIECE, edges[-1]))
+
+    def runs(self) -> Iterator[tuple[int, Indices]]:
+        """Runs of whole documents, of a few MB: each one's first, and borders."""
+        first, stop = 0, self.documents
+        while first < stop:
+            edges = self.ends.offsets(first, min(first + (1 << 16), stop))
+            while len(edges) > 1:
+                count = max(1, int(np.searchsorted(edges, edges[0] + _RUN)) - 1)
+                yield first, edges[: count + 1]
+                first, edges = first + count, edges[count:]
+
+
+def synthetic_manifest(split: Split, **fields: Any) -> Manifest:
+    count = sum(shard.documents for shard in split.shards)
+    fields.setdefault("ledger", Ledger(read=count, kept=count))
+    return Manifest(splits={"train": split}, **fields)
+
+
+class JoinedStorage(Storage):
+    """Several of them, end to end."""
+
+    def __init__(self, location: str, parts: Sequence[Storage]) -> None:
+        self._parts, first = parts, parts[0].manifest
+        self._firsts = to_offsets([part.documents for part in parts])
+        ledger = Ledger()
+        for part in parts:
+            ledger.add(part.manifest.ledger)
+            if (part.manifest.kind, part.manifest.columns) != (first.kind, first.columns):
+                raise UsageError(
+                    f"{parts[0].location} and {part.location} hold different kinds of data, or "
+                    "different columns. Open each by itself, and give them to a tl.Mix."
+                )
+        split = Split("", [shard for part in parts for shard in part.shards])
+        dtype = max(part.manifest.dtype for part in parts)
+        manifest = synthetic_manifest(
+            split, kind=first.kind, dtype=dtype, columns=first.columns, ledger=ledger
+        )
+        super().__init__(location, manifest)
+        known = [(part, info) for part in parts if (info := part.manifest.tokenizer)]
+        require_same_tokenizer((part.location, info) for part, info in known)
+        if known:
+            self.adopt(known[0][1], known[0][0].definition() or "")
+
+    @cached_property
+    def tokens(self) -> Column:
+        return Column.join([part.tokens for part in self._parts])
+
+    @cached_property
+    def ends(self) -> Ends:
+        return Ends.join([part.ends for part in self._parts])
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        names = self.manifest.columns
+        return {name: Column.join([part.columns[name] for part in self._parts]) for name in names}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest([part.fingerprint for part in self._parts])
+
+    @property
+    def identity(self) -> str:
+        return digest([part.identity for part in self._parts])
+
+    def checksums(self) -> dict[str, str]:
+        return {path: sum_ for part in self._parts for path, sum_ in part.checksums().items()}
+
+    def origin(self, document: int) -> Origin:
+        number = int(np.searchsorted(self._firsts, document, "right")) - 1
+        return self._parts[number].origin(document - int(self._firsts[number]))

@@ -1,0 +1,49 @@
+"""The only place where tests change the product's internal constants.
+
+Lower limits let a few kB of input reach the code that otherwise needs gigabytes.
+"""
+
+from contextlib import contextmanager
+
+import pytest
+
+CONSTANTS = {
+    "group_bytes": ["building.plan.GROUP_BYTES"],
+    "range_bytes": ["building.plan.RANGE_BYTES"],
+    "worker_seconds": ["building.executors.local._WORTH_A_PROCESS"],
+    "document_bytes": ["sources.readers.plain_text.MAX_DOCUMENT", "sources.encodings.MAX_DOCUMENT"],
+    "compiler_seconds": ["cleaning.code.compiler.SECONDS"],
+    "uncut_text": ["tokenization.cutting.LONG"],
+    "text_piece": ["tokenization.cutting._PIECE"],
+    "engine_cache_bytes": ["tokenization.engines.gigatoken._MAX_GROWTH"],
+    "shard_tokens": ["store.writer.SHARD_TOKENS"],
+    "shard_documents": ["store.writer.SHARD_DOCUMENTS"],
+    "ends_in_memory": ["store.ends.MAX_LOADED"],
+    "reads_before_mapping": ["store.column.MAP_AFTER"],
+    "tokens_read_at_once": ["store.storage._PIECE"],
+    "plan_group": ["loading.packing.planning.GROUP"],
+    "plan_in_memory": ["loading.packing.documents.MAX_IN_MEMORY"],
+    "hashes_sorted_at_once": ["reporting.duplicates.BUCKET"],
+}
+
+
+def set_limits(patch, **values):
+    for name, value in values.items():
+        for constant in CONSTANTS[name]:
+            patch.setattr(f"tokenloom.{constant}", value)
+
+
+def age_files(patch):
+    """Treat every file as written long ago, so that its size and time are trusted."""
+    for module in ("cache", "local_file"):
+        patch.setattr(f"tokenloom.io.{module}.settled", lambda *_: True)
+
+
+@contextmanager
+def limited(*, old_files=False, **values):
+    """The `limits` and `old_files` fixtures, for Hypothesis and for fixtures of a wider scope."""
+    with pytest.MonkeyPatch.context() as patch:
+        set_limits(patch, **values)
+        if old_files:
+            age_files(patch)
+        yield
