@@ -4,11 +4,21 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Self
 
+from tokenloom.core.errors import printable
+from tokenloom.core.spelling import spell
 from tokenloom.core.wording import amount, duration, size
 
 _LOG_EVERY = 30.0
+
+
+def notify(message: str) -> None:
+    """Print a message to stderr, or drop it if stderr is closed, full or missing."""
+    if sys.stderr is not None:
+        with suppress(OSError, ValueError):
+            print(printable(spell(message)), file=sys.stderr, flush=True)
 
 
 class Progress:
