@@ -73,7 +73,7 @@ def _shell_type(hint: object) -> Any:
 def _typer_info(name: str, info: OptionInfo, default: object) -> object:
     if info.metavar and (info.metavar == "DATA" or info.metavar.endswith("...")):
         return Argument(metavar=info.metavar, help=info.help)
-    flag = f"--{name.replace('_', '-')}"
+    flag = info.flag or f"--{name.replace('_', '-')}"
     can_be_turned_off = info.metavar is None and default is not False
     names = f"{flag}/--no-{flag[2:]}" if can_be_turned_off else flag
     return Option(names, metavar=info.metavar, help=info.help)

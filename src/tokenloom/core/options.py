@@ -28,6 +28,8 @@ class OptionInfo(NamedTuple):
     """What `--help` shows for the value, such as "N"."""
     changes_output: bool
     """False keeps the option out of a unit's key, as for the number of workers."""
+    flag: str | None = None
+    """The command-line flag, if it is not the field's name with hyphens."""
 
 
 def option_field(
@@ -37,9 +39,10 @@ def option_field(
     help: str,
     changes_output: bool = True,
     kw_only: bool = True,
+    flag: str | None = None,
 ) -> Any:
     """Declare an option, as `dataclasses.field` declares a field."""
-    metadata = {"option": OptionInfo(help, metavar, changes_output)}
+    metadata = {"option": OptionInfo(help, metavar, changes_output, flag)}
     return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
 
 
