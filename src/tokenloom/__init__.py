@@ -12,18 +12,49 @@ of `formats.tfrecord`. The rest is internal, and may change.
 
 __version__ = "0.1.0"
 
-from tokenloom.api import build, check, clean, convert, open, report, train_tokenizer, write
-from tokenloom.core.errors import Error
-from tokenloom.core.records import Origin, Reject
-from tokenloom.loading.blocks import BlockShuffle
-from tokenloom.loading.features import FeatureTokens
-from tokenloom.loading.loader import Loader
-from tokenloom.loading.mix import Mix
-from tokenloom.loading.objectives import Causal, Holes, Masked
-from tokenloom.loading.packing.documents import BestFit, Bucketed, Padded
-from tokenloom.loading.packing.windows import Concat, RandomWindows
-from tokenloom.loading.tracing import Span
-from tokenloom.store.dataset import Dataset
+# Names are imported on first use, so that the command line can take charge of Ctrl-C before
+# anything slow is imported. Even `typing` is slow enough to avoid.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tokenloom.api import build, check, clean, convert, open, report, train_tokenizer, write
+    from tokenloom.core.errors import Error
+    from tokenloom.core.records import Origin, Reject
+    from tokenloom.loading.blocks import BlockShuffle
+    from tokenloom.loading.features import FeatureTokens
+    from tokenloom.loading.loader import Loader
+    from tokenloom.loading.mix import Mix
+    from tokenloom.loading.objectives import Causal, Holes, Masked
+    from tokenloom.loading.packing.documents import BestFit, Bucketed, Padded
+    from tokenloom.loading.packing.windows import Concat, RandomWindows
+    from tokenloom.loading.tracing import Span
+    from tokenloom.store.dataset import Dataset
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _EXPORTS.items():
+            if name in names.split():
+                globals()[name] = getattr(__import__(f"tokenloom.{module}", fromlist=[name]), name)
+                return globals()[name]
+        raise AttributeError(f"module 'tokenloom' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+_EXPORTS = {
+    "api": "build check clean convert open report train_tokenizer write",
+    "core.errors": "Error",
+    "core.records": "Origin Reject",
+    "loading.blocks": "BlockShuffle",
+    "loading.features": "FeatureTokens",
+    "loading.loader": "Loader",
+    "loading.mix": "Mix",
+    "loading.objectives": "Causal Holes Masked",
+    "loading.packing.documents": "BestFit Bucketed Padded",
+    "loading.packing.windows": "Concat RandomWindows",
+    "loading.tracing": "Span",
+    "store.dataset": "Dataset",
+}
 
 __all__ = [
     "BestFit",

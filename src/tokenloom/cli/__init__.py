@@ -1,9 +1,9 @@
-"""The command line: parsing and printing only.
+"""The command line, which only parses options and prints.
 
-Results go to stdout, and progress and warnings to stderr. Exit 1 is bad data and 2 is bad usage.
+Results go to stdout, and progress and warnings to stderr. The exit status is 1 for bad data or
+a result that cannot be written, 2 for bad usage, and 130 after Ctrl-C.
 """
 
-import io
 import sys
 import warnings
 from typing import Annotated
@@ -13,6 +13,7 @@ import typer
 from tokenloom import __version__
 from tokenloom.cli import building, converting, examining, inspecting
 from tokenloom.core.errors import Error, OutOfRange, UsageError, printable
+from tokenloom.core.progress import guard_streams, notify
 from tokenloom.core.spelling import shell_spelling
 
 app = typer.Typer(
@@ -52,13 +53,21 @@ def _tokenloom(
     """Turn raw text into training batches for language models."""
 
 
+def _exit_for_lost_result(error: OSError) -> None:
+    if not isinstance(error, BrokenPipeError):  # a reader such as `head` leaves on purpose
+        notify(f"error: cannot write to stdout: {error.strerror}.")
+    sys.exit(1)
+
+
 def main(arguments: list[str] | None = None) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    """Run a command and exit. `tokenloom.__main__` adds the handling of Ctrl-C."""
+    guard_streams(_exit_for_lost_result)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
     try:
         with shell_spelling():
             app(arguments, prog_name="tokenloom")
     except Error as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        notify(f"error: {error}")
         sys.exit(2 if isinstance(error, UsageError | OutOfRange) else 1)
+    finally:
+        sys.stdout.flush()

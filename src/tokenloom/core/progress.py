@@ -1,15 +1,23 @@
-"""The progress bar: live in a terminal or notebook, and a line now and then in a log."""
+"""Progress and notices on stderr, and guards for output streams that are closed or full."""
 
+import atexit
+import io
+import os
+import select
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 from tokenloom.core.errors import printable
 from tokenloom.core.spelling import spell
 from tokenloom.core.wording import amount, duration, size
+
+if TYPE_CHECKING:
+    import rich.progress
+    from _typeshed import ReadableBuffer
 
 _LOG_EVERY = 30.0
 
@@ -21,8 +29,58 @@ def notify(message: str) -> None:
             print(printable(spell(message)), file=sys.stderr, flush=True)
 
 
+@atexit.register
+def _drop_unwritable_stderr() -> None:
+    """Keep a lost notice or warning from turning the exit status into 120 at the last flush."""
+    try:
+        sys.stderr.flush()
+    except (AttributeError, OSError, ValueError):
+        sys.stderr = None
+
+
+def reserve_standard_descriptors() -> None:
+    """Keep files and sockets off descriptors 0 to 2. Writing to a closed one still fails."""
+    while (descriptor := os.open(os.devnull, os.O_RDONLY)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
+def guard_streams(on_stdout_error: Callable[[OSError], None] | None = None) -> None:
+    """Make stdout and stderr drop what they cannot write. Use it only in a process of our own."""
+    reserve_standard_descriptors()
+    for descriptor, name, on_error in ((1, "stdout", on_stdout_error), (2, "stderr", None)):
+        if (old := getattr(sys, name)) is getattr(sys, f"__{name}__"):  # not if it is redirected
+            file = _LossyFile(descriptor, "w", closefd=False)
+            file.on_error = on_error
+            new = io.TextIOWrapper(
+                io.BufferedWriter(file), old and old.encoding, "backslashreplace"
+            )
+            new.reconfigure(line_buffering=not old or old.line_buffering or old.write_through)
+            setattr(sys, name, new)
+
+
+class _LossyFile(io.FileIO):
+    """A file that drops what it cannot write, and passes its first error to `on_error`."""
+
+    on_error: Callable[[OSError], None] | None = None
+
+    def write(self, data: "ReadableBuffer") -> int:
+        try:
+            while (written := super().write(data)) is None:  # a non-blocking pipe is full
+                select.select([], [self], [])
+            return written
+        except OSError as error:
+            on_error, self.on_error = self.on_error, None
+            if on_error:
+                on_error(error)
+            return memoryview(data).nbytes
+
+
 class Progress:
-    """Counts the bytes and tokens of units of the given `sizes`. Any thread may call it."""
+    """Shows how many bytes of units with the given `sizes` are done. Any thread may call it.
+
+    A terminal or notebook gets a live bar, and a log gets a line now and then.
+    """
 
     def __init__(self, sizes: Sequence[int], *, quiet: bool) -> None:
         self._sizes = sizes
@@ -32,13 +90,13 @@ class Progress:
         self._quiet = quiet or not sizes
         self._lock = threading.Lock()
         self._started = self._logged = time.monotonic()
-        self._bar: Any = None
+        self._bar: rich.progress.Progress | None = None
 
     def __enter__(self) -> Self:
-        if not self._quiet and (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        if not self._quiet and _is_interactive():
             from rich import console, progress
 
-            # A notebook shows a bar on stderr well enough, and rich's own way needs ipywidgets.
+            # rich's notebook mode needs ipywidgets, and a notebook shows a terminal's bar well.
             screen = console.Console(stderr=True, force_terminal=True, force_jupyter=False)
             self._bar = progress.Progress(
                 progress.BarColumn(bar_width=24),
@@ -50,12 +108,14 @@ class Progress:
                 refresh_per_second=4,
             )
             self._task = self._bar.add_task(self._line(), total=self._total)
-            self._bar.start()
+            with suppress(OSError):
+                self._bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._bar:
-            self._bar.stop()
+            with suppress(OSError):  # the terminal may have gone
+                self._bar.stop()
 
     def advance(self, unit: int, bytes_: int, tokens: int) -> None:
         with self._lock:
@@ -67,11 +127,12 @@ class Progress:
                 self._bar.update(self._task, completed=self._bytes, description=self._line())
             elif not self._quiet and time.monotonic() - self._logged > _LOG_EVERY:
                 self._logged = time.monotonic()
-                print(self._line(), file=sys.stderr, flush=True)
+                notify(self._line())
 
     def finish(self, unit: int, *, reused: bool) -> None:
         left = self._sizes[unit] - self._done[unit]
-        self._skipped += left * reused
+        if reused:
+            self._skipped += left
         self.advance(unit, left, 0)
 
     def share_left(self, unit: int) -> float:
@@ -85,3 +146,9 @@ class Progress:
         if (worked := self._bytes - self._skipped) > 0:
             line += f", {duration(seconds * (self._total - self._bytes) / worked)} left"
         return line
+
+
+def _is_interactive() -> bool:
+    with suppress(AttributeError, ValueError):  # stderr is None or closed
+        return sys.stderr.isatty() or "ipykernel" in sys.modules
+    return False

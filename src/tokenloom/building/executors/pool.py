@@ -5,6 +5,7 @@ These workers are fresh interpreters that import only what their tasks need. Eac
 thread, so a dead worker is simply the end of its socket.
 """
 
+import copy
 import os
 import pickle
 import queue
@@ -17,18 +18,23 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
 
 from tokenloom.core.errors import Error, UsageError
+from tokenloom.core.progress import guard_streams, reserve_standard_descriptors
+from tokenloom.core.spelling import either, option
 
 T = TypeVar("T")
 
-# Ctrl-C reaches the whole process group, and is the parent's to handle.
+# Ctrl-C reaches the whole process group, but only the parent should handle it.
 _START = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[2:];"
-    f"import tokenloom.building.worker; from {__name__} import serve; serve(int(sys.argv[1]))"
+    f"from {__name__} import serve; serve(int(sys.argv[1]))"
 )
+_FEWER = either("a lower workers=", "fewer --workers")
 _ONE_THREAD = {
     "TOKENIZERS_PARALLELISM": "false",
     "RAYON_NUM_THREADS": "1",
@@ -39,25 +45,55 @@ _ONE_THREAD = {
 
 class _Worker:
     def __init__(self) -> None:
+        # What a task prints goes to stderr, so that it cannot mix with the command's result.
+        # If Python started without stderr, descriptor 2 may be some file of the user's.
+        output = subprocess.DEVNULL if sys.__stderr__ is None else 2
         ours, theirs = socket.socketpair()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
         with ours, theirs:
             for end in (ours, theirs):
                 end.setblocking(True)  # whatever socket.setdefaulttimeout says
-            self.process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
-                stdin=subprocess.PIPE,
-                stdout=2,  # what a task prints must not mix with the command's result
-                pass_fds=[theirs.fileno()],
-                env=os.environ | _ONE_THREAD,
-            )
+            try:
+                # The worker inherits the mask, which protects it until it ignores the signal.
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+                self.process = subprocess.Popen(
+                    [sys.executable, "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
+                    stdin=subprocess.PIPE,
+                    stdout=output,
+                    stderr=output,
+                    pass_fds=[theirs.fileno()],
+                    env=os.environ | _ONE_THREAD,
+                )
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             self.connection = Connection(ours.detach())
         self.has_context = False
+
+    def receive(self, about: str) -> tuple[str, Any]:
+        with self.detect_death(about):
+            while not self.connection.poll(1):
+                if self.process.poll() is not None:  # it died, but its child holds the socket
+                    raise EOFError
+            kind, value = self.connection.recv()
+        return kind, value
+
+    @contextmanager
+    def detect_death(self, about: str) -> Iterator[None]:
+        """Turn a broken socket into an `Error` that says how the worker died."""
+        try:
+            yield
+        except (EOFError, OSError):
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(5)
+            self.process.kill()  # a task may have closed the socket and carried on
+            raise Error(_death_notice(self.process.wait(), about)) from None
 
 
 class Pool:
     """Calls `function(context, report, *arguments)` in worker processes."""
 
     def __init__(self) -> None:
+        reserve_standard_descriptors()
         self._context = b""
         self._size = 0
         self._threads = ThreadPoolExecutor(1)
@@ -74,10 +110,10 @@ class Pool:
                 self._workers.append(_Worker())
                 self._idle.put(self._workers[-1])
         except OSError as error:
-            raise Error(f"Cannot start a worker: {error.strerror}. Use fewer --workers.") from error
+            raise Error(f"Cannot start a worker: {error.strerror}. Use {_FEWER}.") from error
 
     def start(self, context: object, size: int) -> Self:
-        """Call it once, before any task."""
+        """Start `size` workers that share `context`. Call this once, before any task."""
         import cloudpickle
 
         self.warm_up(size)
@@ -86,7 +122,7 @@ class Pool:
         except Exception as error:
             raise UsageError(
                 f"A cleaning step cannot be sent to worker processes ({error}). Make what it holds "
-                "inside the step, or pass workers=1."
+                f"inside the step, or pass {option('workers', 1)}."
             ) from error
         self._threads = ThreadPoolExecutor(size, "tokenloom-pool")
         return self
@@ -104,15 +140,17 @@ class Pool:
     def submit(
         self,
         function: Callable[..., T],
-        *arguments: Any,
+        *arguments: object,
         about: str,
         report: Callable[..., None] = lambda *_: None,
     ) -> Future[T]:
-        """`about` names the task if its worker dies. `report` is called from another thread."""
+        """Queue a task. `about` names it if its worker dies; `report` runs in another thread."""
         return self._threads.submit(self._call, (function, arguments), about, report)
 
-    def map(self, function: Callable[..., T], items: Iterable[Any], *, about: str) -> Iterator[T]:
-        """Results in order, taking only a few items ahead."""
+    def map(
+        self, function: Callable[..., T], items: Iterable[object], *, about: str
+    ) -> Iterator[T]:
+        """Yield the results in order, reading only a few items ahead."""
         pending: deque[Future[T]] = deque()
         for item in items:
             pending.append(self.submit(function, item, about=about))
@@ -124,20 +162,18 @@ class Pool:
     def _call(self, task: object, about: str, report: Callable[..., None]) -> Any:
         worker = self._idle.get()
         try:
-            if not worker.has_context:
-                worker.connection.send_bytes(self._context)
-                worker.has_context = True
-            worker.connection.send(task)
-            while True:
-                while not worker.connection.poll(1):
-                    if worker.process.poll() is not None:  # a child of its own holds the socket
-                        raise EOFError
-                kind, value = worker.connection.recv()
-                if kind != "report":
-                    break
+            with worker.detect_death(about):
+                if not worker.has_context:
+                    worker.connection.send_bytes(self._context)
+                    worker.has_context = True
+                worker.connection.send(task)
+            kind, value = worker.receive(about)
+            while kind == "report":
                 report(*value)
-        except (EOFError, OSError):
-            raise Error(_death_notice(worker.process, about)) from None
+                kind, value = worker.receive(about)
+        except BaseException:
+            worker.process.kill()  # or the next task would get this one's reply
+            raise
         finally:
             self._idle.put(worker)
         if kind == "error":
@@ -145,16 +181,17 @@ class Pool:
         return value
 
 
-def _death_notice(process: subprocess.Popen[bytes], about: str) -> str:
-    status = process.wait()
+def _death_notice(status: int, about: str) -> str:
     how = f"signal {-status}, {signal.strsignal(-status)}" if status < 0 else f"exit code {status}"
-    hint = " If memory ran out, use fewer --workers." if status == -signal.SIGKILL else ""
+    hint = f" If memory ran out, use {_FEWER}." if status == -signal.SIGKILL else ""
     return f"{about}: a worker died ({how}).{hint} Run the build again; finished work is kept."
 
 
 def serve(descriptor: int) -> None:
-    """A worker's whole life."""
-    threading.Thread(target=_follow_parent, daemon=True).start()
+    """Run the tasks that arrive on a socket, until the parent closes it or dies."""
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    guard_streams()
+    import_module("tokenloom.building.worker")  # while the parent is still making the context
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)
     try:
@@ -166,7 +203,7 @@ def serve(descriptor: int) -> None:
                 function, arguments = pickle.loads(task)
                 del task
                 result = function(context, lambda *v: connection.send(("report", v)), *arguments)
-                reply: Any = "result", result
+                reply: object = "result", result
             except BaseException as error:
                 reply = "error", _portable(error)
             sys.stdout.flush()
@@ -176,19 +213,20 @@ def serve(descriptor: int) -> None:
         os._exit(1)
 
 
-def _follow_parent() -> None:
-    """The parent holds the other end of standard input, so its death ends this read."""
+def _exit_with_parent() -> None:
+    """Exit when stdin ends, which it does when the parent dies."""
     os.read(0, 1)
     os._exit(1)
 
 
 def _portable(error: BaseException) -> BaseException:
-    """The error, in a form that is sure to arrive. A bug keeps the worker's traceback."""
+    """Return the error in a form that can be pickled, with the worker's traceback for a bug."""
     if isinstance(error, Error) and error.__cause__ is None:
         return error
     trace = "In a worker:\n" + "".join(traceback.format_exception(error))
     if isinstance(error, MemoryError):
-        error = Error("A worker ran out of memory. Use fewer --workers; finished work is kept.")
-    portable = type(error)(*error.args) if isinstance(error, Error) else RuntimeError(repr(error))
+        error = Error(f"A worker ran out of memory. Use {_FEWER}; finished work is kept.")
+    # A copy has no cause, and keeps both spellings of the options in its message.
+    portable = copy.copy(error) if isinstance(error, Error) else RuntimeError(repr(error))
     portable.add_note(trace)
     return portable
