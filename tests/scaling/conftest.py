@@ -8,7 +8,8 @@ from botocore.exceptions import ClientError
 
 from tests.scaling import servers
 from tests.support import require
-from tokenloom.io import remote, urls
+from tokenloom.core import redaction
+from tokenloom.io import remote
 
 _numbers = itertools.count()
 
@@ -45,7 +46,7 @@ def bucket(server, monkeypatch, tmp_path):
     server.reset()
     remote._file_system.cache_clear()
     yield f"s3://bucket/{next(_numbers)}"
-    urls.SECRETS.clear()
+    redaction.SECRETS.clear()
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import pytest
 import tokenloom as tl
 from tests.scaling.servers import Proxy
 from tests.support import build, put, texts_of
-from tokenloom.io import urls
+from tokenloom.core import redaction
+from tokenloom.io import remote, urls
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def web(tmp_path):
         yield proxy
         proxy.shutdown()
         files.shutdown()
-    urls.SECRETS.clear()
+    redaction.SECRETS.clear()
 
 
 def test_wrong_bytes_without_tls_are_fetched_again(web, tmp_path):
@@ -34,6 +35,18 @@ def test_wrong_bytes_without_tls_are_fetched_again(web, tmp_path):
 def test_the_page_that_lists_a_folder_is_no_corpus(web, tmp_path):
     with pytest.raises(tl.Error, match="gave a web page"):
         build(f"{web.url}/in/", tmp_path / "d")
+
+
+@pytest.mark.parametrize(("tls", "reads"), [(False, 2), (True, 1)])
+def test_a_manifest_is_read_twice_only_without_tls(web, tmp_path, monkeypatch, tls, reads):
+    tl.write([[1, 2]], tmp_path / "www/d")
+    if tls:
+        monkeypatch.setattr(remote, "_lacks_tls", lambda _: False)
+    whole = []
+    chunks = remote.web.chunks
+    monkeypatch.setattr(remote.web, "chunks", lambda *given: whole.append(given) or chunks(*given))
+    assert len(tl.open(f"{web.url}/d")) == 1
+    assert whole == [(f"{web.url}/d/manifest.json", 0, None)] * reads
 
 
 @pytest.mark.parametrize("password", ["secret", "sec/ret", "sec#ret", "s?c@ret"])

@@ -14,6 +14,7 @@ from tokenloom.sources import registry
 
 MEMBERS = {"a.cl": b"first", "b.cl": b"second"}
 ARCHIVE = gzip.compress(tar(MEMBERS))
+PAGES = {"quota": b"<!DOCTYPE html>Quota", "login": b"\n<html>Sign in"}
 
 
 @pytest.fixture
@@ -24,8 +25,10 @@ def server(tmp_path, monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             requests.append(self.path)
-            body = b"<!DOCTYPE html>Quota" if "quota" in self.path else ARCHIVE
+            body = PAGES.get(self.path[1:], ARCHIVE)
             self.send_response(200)
+            if self.path == "/login":
+                self.send_header("Content-Type", "text/html; charset=utf-8")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             time.sleep(0.1)
@@ -72,3 +75,11 @@ def test_a_wrong_download_is_not_kept(server, tmp_path, end, message):
     with pytest.raises(tl.Error, match=message):
         build(tmp_path / "kernels.tar.gz", tmp_path / "d")
     assert not list(tmp_path.glob("cache/corpora/*/download"))
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_web_page_is_refused_whether_it_is_named_or_given_by_url(server, tmp_path, page):
+    listing(tmp_path, url=(url := f"{server[0]}/{page}"))
+    for source in (url, tmp_path / "kernels.tar.gz"):
+        with pytest.raises(tl.Error, match="gave a web page"):
+            build(source, tmp_path / "d")

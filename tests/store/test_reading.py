@@ -89,7 +89,7 @@ def test_unknown_fields_and_optional_columns_are_ignored(folder):
 
 
 def test_missing_and_half_built_datasets_and_missing_splits_say_so(folder, tmp_path):
-    with pytest.raises(tl.Error, match=r'no "val" split.*--val-fraction'):
+    with pytest.raises(tl.Error, match=r'no "val" split.*val_fraction='):
         tl.open(folder, split="val")
     with pytest.raises(tl.Error, match="no such dataset"):
         tl.open(tmp_path / "nowhere")
@@ -152,7 +152,7 @@ def test_touching_a_shard_or_writing_the_dataset_again_does_not_disturb_a_reader
 
 @pytest.mark.parametrize("in_memory", [True, False])
 def test_ends_that_are_out_of_order_are_an_error(folder, limits, old_files, in_memory):
-    limits(ends_in_memory=1000 * in_memory)
+    limits(ends_in_memory=1000 if in_memory else 0)
     path = shard_file(folder, "ends")
     np.fromfile(path, "<u8")[::-1].tofile(path)
     with pytest.raises(tl.Error, match="out of order"):
@@ -174,7 +174,7 @@ def test_the_search_on_disk_finds_what_bisect_finds(tmp_path, limits, lengths):
 @pytest.mark.parametrize("kernel", [True, False])
 def test_scattered_reads_give_the_bytes_and_report_short_ones(tmp_path, monkeypatch, kernel):
     if not kernel:
-        monkeypatch.setattr(scatter._kernel, "_context", 0)
+        monkeypatch.setattr(scatter._queue, "_context", 0)
     rng = np.random.default_rng(0)
     data = rng.bytes(5000)
     offsets, sizes = rng.integers(0, 5000, 1500), rng.integers(0, 40, 1500)

@@ -1,13 +1,12 @@
 """Downloading a named corpus into the cache, once for all processes."""
 
-import warnings
 from contextlib import suppress
 from functools import partial
 
-from tokenloom.core.errors import Error, wrap_os_errors
+from tokenloom.core.errors import Error, warn, wrap_os_errors
 from tokenloom.core.hashing import digest, file_checksum
 from tokenloom.core.progress import Progress
-from tokenloom.io import inputs, remote
+from tokenloom.io import inputs, remote, web
 from tokenloom.io.urls import is_web, strip_credentials
 from tokenloom.sources import registry
 from tokenloom.store.derived import Derived, derive
@@ -15,7 +14,7 @@ from tokenloom.store.folder import Folder
 
 
 def fetched(source: str, registry_file: str | None, *, quiet: bool) -> str:
-    """The source as it is, or the path of the download that it names."""
+    """Return the path of the download that `source` names in a registry, or else `source`."""
     if (entry := registry.look_up(source, registry_file)) is None:
         return source
     key = digest(entry.name, entry.checksum or entry.url)
@@ -24,34 +23,25 @@ def fetched(source: str, registry_file: str | None, *, quiet: bool) -> str:
 
 
 def _download(entry: registry.Entry, quiet: bool, folder: Folder) -> Derived:
-    url, temporary, name = (
-        strip_credentials(entry.url),
-        folder.temporary(),
-        f"download/{entry.name}",
-    )
-    size = 0
-    if not is_web(url) or not quiet:
-        with suppress(Error):  # the download itself will tell
-            size = inputs.require_file(url).size
+    url, temporary, size = strip_credentials(entry.url), folder.temporary(), 0
     if is_web(url):
-        chunks = remote.chunks(url, 0, None)
+        with suppress(Error):  # only the progress bar needs the size; the download reports faults
+            size = 0 if quiet else inputs.require_file(url).size
+        chunks = remote.stream(url, name=entry.name)
     else:
-        chunks = inputs.require_file(url).chunks(0, size, 1 << 20)
+        source = inputs.require_file(url)
+        web.refuse_page(url, entry.name, source.read(0, len(web.DOCTYPE)))
+        size, chunks = source.size, source.chunks(0, source.size, 1 << 20)
     bar = Progress([size], quiet=quiet or not size)
     with wrap_os_errors(temporary, "write"), open(temporary, "wb") as file, bar:
         for data in chunks:
             bar.advance(0, file.write(data), 0)
-    with open(temporary, "rb") as written:
-        if written.read(15).lower() == b"<!doctype html>" and not entry.name.endswith("html"):
-            raise Error(
-                f"{entry.name}: {url} gave a web page. Is the file shared, and within quota?"
-            )
     if not entry.checksum:
-        warnings.warn(f"{entry.name} has no checksum, so it is not verified.", stacklevel=2)
+        warn(f"{entry.name} has no checksum, so it is not verified.")
     elif found := registry.mismatch(temporary, entry.checksum):
         raise Error(
             f"{entry.name}: the download from {url} has the checksum {found}, but the registry "
             f"says {entry.checksum}. It was not kept. Try again, or correct the registry."
         )
-    folder.publish(temporary, name)
+    folder.publish(temporary, name := f"download/{entry.name}")
     return Derived({name: file_checksum(folder.path / name)})

@@ -1,4 +1,4 @@
-"""The local cache folder. Anything in it can be deleted at any time, at the cost of time only."""
+"""The local cache folder. Anything in it may be deleted at any time, which only costs time."""
 
 import os
 import time
@@ -23,7 +23,7 @@ def cache_folder() -> Path:
 
 
 def settled(stamp: Stamp, when: int) -> bool:
-    """Whether any write after the time `when` would be sure to change the stamp.
+    """Tell whether every write after the time `when` is sure to change the stamp.
 
     File clocks tick every few milliseconds, and on some file systems every second or two.
     """
@@ -35,11 +35,8 @@ class ChecksumCache:
     """Remembers files' checksums for as long as their stamps stay the same."""
 
     def __init__(self, subject: Path | str) -> None:
-        self._path = (
-            cache_folder()
-            / "checksums"
-            / digest(str(subject) if is_url(subject) else os.path.realpath(subject))
-        )
+        location = str(subject) if is_url(subject) else os.path.realpath(subject)
+        self._path = cache_folder() / "checksums" / digest(location)
         self._old: dict[bytes, tuple[Stamp, str]] = {}
         self._new: dict[bytes, tuple[Stamp, str]] = {}
         with suppress(OSError, ValueError, msgspec.DecodeError):
@@ -59,7 +56,7 @@ class ChecksumCache:
             self._new[os.fsencode(name)] = stamp, checksum
 
     def save(self) -> None:
-        """Keep the entries that were used. A cache that cannot be written is no fault."""
+        """Keep only the entries that were used. A failure to write the cache is ignored."""
         if self._new != self._old:
             with suppress(OSError, Error), atomic_write(self._path) as file:
                 file.write(msgspec.msgpack.encode(self._new))

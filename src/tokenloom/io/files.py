@@ -14,7 +14,7 @@ MARKER = ".tokenloom"
 
 
 def scratch_name(folder: Path) -> Path:
-    """A path in `folder` that no other process or machine will pick."""
+    """Return a path in `folder` that no other process or machine will pick."""
     return folder / f"{secrets.token_hex(12)}.tmp"
 
 
@@ -30,7 +30,7 @@ def flush_to_disk(path: Path) -> None:
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """A file to write to, which replaces `path` in one step if no error comes first."""
+    """Yield a file to write to, which atomically replaces `path` if the block succeeds."""
     temporary = path.with_name(f".{scratch_name(path.parent).name}")
     try:
         with wrap_os_errors(path, "write"):

@@ -15,9 +15,9 @@ from tokenloom.io import remote
 from tokenloom.io.urls import is_url, is_web
 
 T = TypeVar("T")
+F = TypeVar("F")
 Stamp = tuple[int, int, int]
-"""Size, time of modification and time of change; the last cannot be set back. For an object in
-remote storage it is the size, a hash of its version, and 0."""
+"""Size, mtime and ctime (which cannot be set back). A remote object has size, version hash, 0."""
 
 _VERSIONS = ("ETag", "md5Hash", "etag", "blob_id", "generation", "mtime", "LastModified", "created")
 
@@ -35,7 +35,7 @@ class InputFile(NamedTuple):
         return os.path.basename(self.path)
 
     def read(self, start: int, stop: int) -> bytes:
-        """Fewer bytes if the file ends before `stop`."""
+        """Read a range, which is shorter if the file ends before `stop`."""
         start, stop = min(start, self.size), min(stop, self.size)
         if is_url(self.path):
             return remote.confirmed(remote.read, self.path, start, stop)
@@ -54,12 +54,12 @@ class InputFile(NamedTuple):
                 yield data
 
     def open(self, note_read: Callable[[int], None] = lambda _: None) -> BinaryIO:
-        """For a library that seeks."""
+        """Open as a seekable file object, which reports the size of its reads to `note_read`."""
         buffer = 1 << 20 if is_url(self.path) else io.DEFAULT_BUFFER_SIZE
-        return io.BufferedReader(_Seekable(self, note_read), buffer)
+        return io.BufferedReader(_SeekableInput(self, note_read), buffer)
 
 
-class _Seekable(io.RawIOBase):
+class _SeekableInput(io.RawIOBase):
     def __init__(self, file: InputFile, note_read: Callable[[int], None]) -> None:
         self._file, self._note_read, self._at = file, note_read, 0
 
@@ -93,13 +93,13 @@ def stamp_of(status: os.stat_result) -> Stamp:
 
 
 def remote_stamp(entry: dict[str, Any]) -> Stamp:
-    """A version of 0 means that the storage tells none."""
+    """Make a stamp from an fsspec entry. The version hash is 0 if the storage gives no version."""
     version = next((str(entry[key]).strip('"') for key in _VERSIONS if entry.get(key)), None)
     return int(entry["size"]), key_of(version) >> 1 if version else 0, 0
 
 
 def stat_file(path: str) -> InputFile | None:
-    """None unless it is a file."""
+    """Return the file at `path`, or None if there is no regular file."""
     if is_url(path):
         entry = remote.info(path)
         return InputFile(path, remote_stamp(entry)) if entry and entry["type"] == "file" else None
@@ -128,12 +128,10 @@ def glob_files(pattern: str) -> list[str]:
 
 
 def list_files(folder: str) -> list[InputFile]:
-    """Those directly inside. There are none if it is no folder."""
+    """List the files directly inside `folder`. Anything other than a folder has none."""
     if is_url(folder):
         found = {} if is_web(folder) else remote.listing(folder, maxdepth=1)
-        return [
-            InputFile(url, remote_stamp(entry)) for url, entry in found.items() if url != folder
-        ]
+        return [InputFile(url, remote_stamp(info)) for url, info in found.items() if url != folder]
     with wrap_os_errors(folder, "list"):
         names = os.listdir(folder) if os.path.isdir(folder) else []
     return [file for name in names if (file := stat_file(os.path.join(folder, name)))]
@@ -144,13 +142,13 @@ def absolute(path: str) -> str:
 
 
 def common_root(paths: Sequence[str]) -> str:
-    """The folder that holds them all, with its closing slash."""
+    """Return the deepest folder that holds all the paths, with its trailing slash."""
     first, last = (path.split("/")[:-1] for path in (min(paths), max(paths)))
     shared = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
     return "".join(f"{name}/" for name, _ in shared)
 
 
-def map_files(function: Callable[[Any], T], files: Sequence[Any]) -> list[T]:
-    """As `map`, but remote files are all asked at once."""
-    far = len(files) > 1 and is_url(getattr(files[0], "path", files[0]))
-    return list(thread_map(function, files, remote.THREADS) if far else map(function, files))
+def map_files(function: Callable[[F], T], files: Sequence[F]) -> list[T]:
+    """Apply `function` to each path or file, in parallel threads if they are remote."""
+    is_remote = len(files) > 1 and is_url(getattr(files[0], "path", files[0]))
+    return list(thread_map(function, files, remote.THREADS) if is_remote else map(function, files))

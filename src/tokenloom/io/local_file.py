@@ -6,7 +6,6 @@ import threading
 import time
 import weakref
 from contextlib import suppress
-from typing import Any
 
 from tokenloom.core.errors import Error, wrap_os_errors
 from tokenloom.core.hashing import file_checksum
@@ -14,29 +13,28 @@ from tokenloom.io.cache import settled
 from tokenloom.io.inputs import InputFile, stamp_of
 
 REMEDY = "Copy the dataset again, or rerun its build."
-_ADVICE = 1 << 18
-"""Bytes. Linux heeds advice only up to the largest request that the disk takes."""
+_ADVICE_BYTES = 1 << 18  # Linux follows read-ahead advice only up to the disk's largest request
 
-_kept: set[int] = set()
-_keeping = threading.Lock()
+_kept_open: set[int] = set()
+_lock = threading.Lock()
 
 
 def _reset_lock() -> None:
-    global _keeping
-    _keeping = threading.Lock()
+    global _lock
+    _lock = threading.Lock()
 
 
 os.register_at_fork(after_in_child=_reset_lock)
 
 
 def descriptor_budget() -> int:
-    """How many files may stay open: a quarter of what the process is allowed."""
+    """Return how many files may stay open: a quarter of the process's limit."""
     soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return 8192 if soft == resource.RLIM_INFINITY else min(soft // 4, 8192)
 
 
 def _close_kept(descriptor: int) -> None:
-    _kept.discard(descriptor)
+    _kept_open.discard(descriptor)
     os.close(descriptor)
 
 
@@ -44,7 +42,7 @@ class LocalFile:
     """A file of known size and checksum.
 
     The first files that a process reads stay open, and the rest are opened for each use. Under
-    shuffled reads, evicting would gain nothing, and would need locks around every read.
+    shuffled reads, eviction would gain nothing and would need a lock around every read.
     """
 
     __slots__ = ("__weakref__", "_descriptor", "_trusted", "checksum", "path", "since", "size")
@@ -58,17 +56,17 @@ class LocalFile:
 
     @classmethod
     def just_checked(cls, path: str, size: int, checksum: str) -> "LocalFile":
-        """Opened at once if there is room, so that it may be deleted while in use."""
+        """Trust a verified file, and keep it open if possible so that it survives deletion."""
         file = cls(path, size, checksum, time.time_ns())
         file.release(file.open(descriptor_budget()))
         file._trusted = file.stamp() or (0, 0)
         return file
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return LocalFile, (self.path, self.size, self.checksum, self.since)
 
     def open(self, budget: int) -> int:
-        """A descriptor, to be given back to `release`."""
+        """Return a descriptor, which the caller must pass to `release`."""
         if self._descriptor >= 0:
             return self._descriptor
         try:
@@ -76,11 +74,11 @@ class LocalFile:
         except OSError as error:
             remedy = f" {REMEDY}" if isinstance(error, FileNotFoundError) else ""
             raise Error(f"{self.path}: cannot read: {error.strerror}.{remedy}") from error
-        if len(_kept) < budget:
-            with _keeping:
+        if len(_kept_open) < budget:
+            with _lock:
                 if self._descriptor < 0:
                     self._descriptor = descriptor
-                    _kept.add(descriptor)
+                    _kept_open.add(descriptor)
                     weakref.finalize(self, _close_kept, descriptor).atexit = False
         return descriptor
 
@@ -91,26 +89,26 @@ class LocalFile:
     def read_ahead(self, offset: int, size: int) -> None:
         descriptor = self.open(descriptor_budget())
         with suppress(OSError, AttributeError):  # macOS has no such call
-            for at in range(offset, offset + size, _ADVICE):
-                length = min(_ADVICE, offset + size - at)
+            for at in range(offset, offset + size, _ADVICE_BYTES):
+                length = min(_ADVICE_BYTES, offset + size - at)
                 os.posix_fadvise(descriptor, at, length, os.POSIX_FADV_WILLNEED)
         self.release(descriptor)
 
     def check(self, descriptor: int) -> tuple[int, int] | None:
-        """Raise if the file is not what it was. Call it after reading, to cover the read.
+        """Raise if the file has changed. Call this after a read, so that it covers the read.
 
-        Returns its `stamp`, if any later write is sure to change that.
+        Return the file's `stamp` if every later write is sure to change it, and otherwise None.
         """
         try:
             status = os.fstat(descriptor)
             if (stamp := (status.st_ctime_ns, status.st_size)) != self._trusted:
-                self._examine(status)
+                self._recheck(status)
         except OSError as error:
             raise Error(f"{self.path}: cannot read: {error.strerror}. {REMEDY}") from error
         return stamp if stamp == self._trusted else None
 
     def verify(self, fault: str = "damaged") -> None:
-        """Hash all of it."""
+        """Hash the whole file, and raise if the checksum is wrong."""
         with wrap_os_errors(self.path, "read"):
             found = file_checksum(self.path)
         if found != self.checksum:
@@ -120,21 +118,21 @@ class LocalFile:
             )
 
     def stamp(self) -> tuple[int, int] | None:
-        """The time of change and the size, without opening the file."""
+        """Return the ctime and the size, without opening the file."""
         try:
             status = os.stat(self.path if self._descriptor < 0 else self._descriptor)
         except OSError:
             return None
         return status.st_ctime_ns, status.st_size
 
-    def _examine(self, status: os.stat_result) -> None:
+    def _recheck(self, status: os.stat_result) -> None:
         if status.st_size != self.size:
             raise Error(
                 f"{self.path}: has {status.st_size:,} bytes, but should have {self.size:,}. "
                 + REMEDY
             )
         stamp, now = stamp_of(status), time.time_ns()
-        # An unlinked file shows a new time, but nobody can have written to it by name.
+        # Unlinking changes the ctime, but nobody can write to an unlinked file by name.
         if status.st_nlink and not settled(stamp, self.since):
             self.verify("changed while in use")
             if abs(now - status.st_ctime_ns) < 3_000_000_000 and not settled(stamp, now):
@@ -151,13 +149,13 @@ class ForeignFile(LocalFile):
         super().__init__(file.path, file.size, "", 0)
         self._input = file
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return ForeignFile, (self._input,)
 
     def verify(self, fault: str = "damaged") -> None:
         pass
 
-    def _examine(self, status: os.stat_result) -> None:
+    def _recheck(self, status: os.stat_result) -> None:
         if stamp_of(status)[:2] != self._input.stamp[:2]:
             raise Error(f"{self.path}: changed while in use. Open it again once it is complete.")
         self._trusted = status.st_ctime_ns, status.st_size

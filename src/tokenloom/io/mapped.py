@@ -1,7 +1,7 @@
-"""A shortcut for data that fits in memory: the kernel copies rows out of mappings of its files.
+"""A fast path for data that fits in memory: the kernel copies rows out of memory-mapped files.
 
 That takes half the time of a read, and needs no open file. This process never touches the
-mappings itself, so a file that is cut short gives a failed copy, and never a SIGBUS.
+mappings itself, so a truncated file gives a failed copy and never a SIGBUS.
 """
 
 import ctypes
@@ -11,7 +11,6 @@ import sys
 import weakref
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +24,7 @@ _MAX_PIECES = 1024  # IOV_MAX
 
 
 @cache
-def _libc() -> Any:
+def _libc() -> ctypes.CDLL:
     libc = ctypes.CDLL(None)
     for name, arguments in (("mmap", 6), ("munmap", 2), ("madvise", 3), ("process_vm_writev", 6)):
         function = getattr(libc, name)
@@ -34,15 +33,15 @@ def _libc() -> Any:
 
 
 def can_map(files: Sequence[LocalFile]) -> bool:
-    """Larger data is mostly cold, and there many reads at once beat one page fault at a time."""
+    """Tell whether mapping pays. Large data is mostly on disk, where batched reads are faster."""
     if sys.platform != "linux" or sys.maxsize < 1 << 32 or len(files) > _MAX_FILES:
         return False
     memory = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
     return sum(file.size for file in files) <= min(memory // 4, _MAX_BYTES)
 
 
-class Mapped:
-    """It serves only while all is well. On any doubt the caller reads the files, with checks."""
+class MappedFiles:
+    """Files that are mapped on first use. If a copy fails, the caller must do a checked read."""
 
     def __init__(self, files: Sequence[LocalFile]) -> None:
         self._files = files
@@ -53,14 +52,14 @@ class Mapped:
     def copy(
         self, files: Indices, offsets: Indices, sizes: Indices, out: NDArray[np.uint8], to: Indices
     ) -> bool:
-        """Copy each `size` bytes at `offset` of the numbered file to `out[to:]`, if all is well."""
+        """Copy byte ranges of the numbered files to `out[to[i]:]`, and tell whether that worked."""
         if to.min() < 0 or sizes.min() < 0 or (to + sizes).max() > len(out):
             raise ValueError("a read lies outside its buffer")
         used = np.flatnonzero(np.bincount(files))
         if not all(map(self._map, used[self._addresses[used] == 0].tolist())):
             return False
         sources = np.stack([self._addresses[files] + offsets, sizes], axis=1)
-        # Each separate target costs the kernel a look-up, so those that touch are joined.
+        # Each separate target costs the kernel a look-up, so adjacent targets are merged.
         begins = np.append(True, to[1:] != (to + sizes)[:-1])
         begins[::_MAX_PIECES] = True
         firsts, filled = np.flatnonzero(begins), to_offsets(sizes)
@@ -69,9 +68,9 @@ class Mapped:
         edges = [*range(0, len(sizes), _MAX_PIECES), len(sizes)]
         target_edges, process = np.searchsorted(firsts, edges).tolist(), os.getpid()
         for i, wanted in enumerate(np.diff(filled[edges]).tolist()):
-            ours = sources[edges[i] : edges[i + 1]]
-            theirs = targets[target_edges[i] : target_edges[i + 1]]
-            vectors = ours.ctypes.data, len(ours), theirs.ctypes.data, len(theirs)
+            reads = sources[edges[i] : edges[i + 1]]
+            writes = targets[target_edges[i] : target_edges[i + 1]]
+            vectors = reads.ctypes.data, len(reads), writes.ctypes.data, len(writes)
             if _libc().process_vm_writev(process, *vectors, 0) != wanted:
                 return False
         return all(self._files[i].stamp() == self._stamps[i] for i in used.tolist())

@@ -1,9 +1,9 @@
-"""Pages of remote files, kept on disk for all processes of a machine, within a limit.
+"""A size-limited disk cache of remote files' pages, shared by all processes of a machine.
 
-The cache is one file: a count of the pages ever written, an index, and a ring in which each new
-page replaces the oldest. A page's key selects a set of the index. Its entry there has a hash of it
-that is seeded by the key, so a torn, replaced or damaged one is simply a miss, and readers need no
-lock. Consecutive pages of a file have consecutive keys.
+The cache is one file: a count of the pages ever written, a set-associative index, and a ring in
+which each new page replaces the oldest. A page's index entry holds a hash of its bytes, seeded by
+its key. So a torn, replaced or damaged page is simply a miss, and readers need no lock.
+Consecutive pages of a file have consecutive keys.
 """
 
 import errno
@@ -31,11 +31,12 @@ from tokenloom.io.scatter import read_many
 PAGE = 1 << 16
 """Bytes in a page. Stored datasets have a checksum for each page, so it can never change."""
 KEYS = 1 << 62
-"""A file's first key is below this."""
+"""The key of a file's first page is below this."""
+_WRITE_LOCK = KEYS + (KEYS >> 1)  # above every page's key
 
 _WAYS = 8
 _ENTRY = np.dtype([("key", "<i8"), ("sum", "<u8"), ("turn", "<i8")])
-"""`turn` is the count after the page was written."""
+"""`turn` is the number of pages ever written, up to and including this one."""
 _SET = _WAYS * _ENTRY.itemsize
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
@@ -53,7 +54,7 @@ def _opened(folder: Path, size: int, process: int) -> "PageCache":
 
 
 class CacheLookup(NamedTuple):
-    """For each page its key, its slot in the ring or -1, and the sum that it should have."""
+    """Each page's key, its slot in the ring (-1 for a miss), and its expected hash."""
 
     keys: Indices
     slots: Indices
@@ -64,19 +65,17 @@ class CacheLookup(NamedTuple):
 
 
 class PageCache:
-    """If the disk is full or cannot be written, it holds nothing."""
+    """The cache file. If the disk is full or read-only, every look-up is a miss."""
 
     def __init__(self, folder: Path, size: int) -> None:
-        self.pages = 0
-        """How many it has room for."""
+        self.pages = 0  # the capacity
         pages = (size - PAGE) // (PAGE + _SET)
         self._ring = -(-(pages + 1) * _SET // 4096) * 4096
-        self._writing, self._turns = threading.Lock(), threading.Condition()
-        self._taken: set[int] = set()
+        self._writing = threading.Lock()
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
             path = folder / f"{pages}.ring"
-            for other in set(folder.glob("*.ring")) - {path}:  # made under another limit
+            for other in set(folder.glob("*.ring")) - {path}:  # made with another size limit
                 other.unlink(missing_ok=True)
             if pages > 0:
                 self._file, self.pages = os.open(path, os.O_RDWR | os.O_CREAT, 0o600), pages
@@ -90,26 +89,25 @@ class PageCache:
         self._read(offsets, np.full_like(keys, _SET), sets.reshape(-1).view(np.uint8), _SET)
         turns = np.where(sets["key"] == keys[:, None], sets["turn"], 0)
         ways = np.arange(len(keys)), turns.argmax(axis=1)
-        there = turns[ways] > max(self._count() - self.pages, 0)
-        return CacheLookup(
-            keys, np.where(there, (turns[ways] - 1) % self.pages, -1), sets["sum"][ways]
-        )
+        hits = turns[ways] > max(self._count() - self.pages, 0)
+        slots = np.where(hits, (turns[ways] - 1) % self.pages, -1)
+        return CacheLookup(keys, slots, sets["sum"][ways])
 
     def read(self, found: CacheLookup, sizes: Indices, out: NDArray[np.uint8]) -> NDArray[np.bool_]:
-        """Put a page at every `PAGE` bytes of `out`. Returns which of them are right."""
-        if not (right := found.slots >= 0).any():
-            return right
-        sizes = sizes * right
-        self._read(self._ring + found.slots * right * PAGE, sizes, out, PAGE)
-        right &= _sums(found.keys, sizes, out.data) == found.sums
-        return right
+        """Copy page i to `out[i * PAGE:]` if it is cached. Return which pages were intact."""
+        if not (hits := found.slots >= 0).any():
+            return hits
+        sizes = np.where(hits, sizes, 0)
+        self._read(self._ring + np.maximum(found.slots, 0) * PAGE, sizes, out, PAGE)
+        hits &= _sums(found.keys, sizes, out.data) == found.sums
+        return hits
 
     def put(self, keys: Indices, data: memoryview) -> None:
-        """`keys` are consecutive, and `data` has their pages."""
+        """Store the pages in `data` under consecutive `keys`."""
         if not self.pages:
             return
         sums, done = _sums(keys, np.full_like(keys, PAGE), data), 0
-        with suppress(OSError), self._writing, self._locked(KEYS + (KEYS >> 1), 1):
+        with suppress(OSError), self._writing, self.locked(_WRITE_LOCK, 1):
             while done < len(keys):
                 count = self._count()
                 slot, first = count % self.pages, int(keys[done]) % self.pages
@@ -119,7 +117,7 @@ class PageCache:
                 os.pwrite(self._file, data[done * PAGE :][: size * PAGE], self._ring + slot * PAGE)
                 sets, rows = np.zeros((size, _WAYS), _ENTRY), np.arange(size)
                 os.preadv(self._file, [sets.view(np.uint8).data], place)
-                sets["turn"] *= sets["turn"] <= count  # any later one is damage
+                sets["turn"][sets["turn"] > count] = 0  # only a damaged entry is that new
                 oldest = rows, sets["turn"].argmin(axis=1)
                 sets["key"][oldest], sets["sum"][oldest] = keys[part], sums[part]
                 sets["turn"][oldest] = count + 1 + rows
@@ -127,23 +125,11 @@ class PageCache:
                 done += size
 
     @contextmanager
-    def fetching(self, keys: Indices) -> Iterator[None]:
-        """Keeps other threads and processes from fetching these consecutive pages meanwhile."""
-        own = set(keys.tolist())
-        with self._turns:
-            self._turns.wait_for(lambda: own.isdisjoint(self._taken))
-            self._taken |= own
-        try:
-            with self._locked(int(keys[0]), len(keys)):
-                yield
-        finally:
-            with self._turns:
-                self._taken -= own
-                self._turns.notify_all()
+    def locked(self, start: int, size: int) -> Iterator[None]:
+        """Lock a range of keys against other processes, but not against this one's threads.
 
-    @contextmanager
-    def _locked(self, start: int, size: int) -> Iterator[None]:
-        """A lock ends with its process. Without one, the worst is a page fetched twice."""
+        A lock ends with its process. If locking fails, the worst result is a page fetched twice.
+        """
 
         def lock(how: int) -> None:
             while self.pages:
@@ -153,7 +139,7 @@ class PageCache:
                 except OSError as error:
                     if error.errno != errno.EDEADLK:
                         return
-                time.sleep(0.005)  # the system takes all threads of a process for one
+                time.sleep(0.005)  # a false deadlock: the kernel does not tell threads apart
 
         lock(fcntl.LOCK_EX)
         try:

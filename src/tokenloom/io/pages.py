@@ -1,13 +1,15 @@
-"""Runs of bytes from remote files, by way of pages: many requests at once, and the cache.
+"""Reading runs of bytes from remote files, as cached pages and with many requests at once.
 
-A page is named by one number, with its file's in the high half and its own in the low.
+No page is fetched twice at once. Within a process, `_in_flight` gives each page to one request;
+only callers wait for a request, never the pool's threads. Between processes, the cache has locks.
 """
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,45 +19,48 @@ from tokenloom.io import remote
 from tokenloom.io.page_cache import PAGE, page_cache
 from tokenloom.io.remote_file import RemoteFile
 
-_REQUEST = 64
-"""The most pages in one."""
-_AT_ONCE = 1024
-"""Pages that a read holds in memory, unless one run is longer."""
-_FROM_CACHE = 64
-"""Pages at a time if none has to be waited for. They then stay in the processor's cache."""
+_REQUEST_PAGES = 64
+_BUFFER_PAGES = 1024  # a read holds no more in memory, unless one run is longer
+_CACHED_BUFFER_PAGES = 64  # when nothing has to be fetched, so that the buffer fits the CPU cache
 
-_coming: dict[int, Future[None]] = {}
-"""By key, the pages that this process is reading ahead."""
+
+class _PageRequest(NamedTuple):
+    future: Future[None]
+    is_read_ahead: bool
+
+
+_in_flight: dict[int, _PageRequest] = {}
+"""This process's queued and running requests, by the cache key of each of their pages."""
 _lock = threading.Lock()
 
 
 def _after_fork() -> None:
-    global _coming, _lock
-    _coming, _lock = {}, threading.Lock()
+    global _in_flight, _lock
+    _in_flight, _lock = {}, threading.Lock()
 
 
 os.register_at_fork(after_in_child=_after_fork)
 
 
-class _Pages:
-    """Those that some runs lie in, sorted."""
+class _PageList:
+    """The sorted pages that some runs touch. A page's id is `file number << 32 | page number`."""
 
     def __init__(
         self, files: Sequence[RemoteFile], numbers: Indices, offsets: Indices, sizes: Indices
     ) -> None:
         runs, further = expand_runs((offsets + sizes - 1) // PAGE - offsets // PAGE + 1)
-        self.names = np.unique((numbers << 32 | offsets // PAGE)[runs] + further)
-        used, which = np.unique(self.names >> 32, return_inverse=True)
-        own, self._files = self.names & 0xFFFFFFFF, files
-        self.keys = np.array([files[n].key for n in used.tolist()])[which] + own
+        self.ids = np.unique((numbers << 32 | offsets // PAGE)[runs] + further)
+        used, which = np.unique(self.ids >> 32, return_inverse=True)
+        in_file, self._files = self.ids & 0xFFFFFFFF, files
+        self.keys = np.array([files[n].key for n in used.tolist()])[which] + in_file
         ends = np.array([files[n].size for n in used.tolist()])[which]
-        self.sizes = np.minimum(ends - own * PAGE, PAGE)
+        self.sizes = np.minimum(ends - in_file * PAGE, PAGE)
 
     def requests(self, wanted: Indices) -> Iterator[tuple[RemoteFile, int, slice]]:
-        """For these of the pages: a file, its first page, and which of the pages follow."""
-        for low, high in _stretches(self.names[wanted], _REQUEST):
+        """Group pages into requests: a file, the first page in it, and a slice of this list."""
+        for low, high in _stretches(self.ids[wanted], _REQUEST_PAGES):
             first = int(wanted[low])
-            number, page = divmod(int(self.names[first]), 1 << 32)
+            number, page = divmod(int(self.ids[first]), 1 << 32)
             yield self._files[number], page, slice(first, first + high - low)
 
 
@@ -67,16 +72,14 @@ def read_runs(
     out: NDArray[np.uint8],
     places: Indices,
 ) -> None:
-    """Copy each `size` bytes at `offset` of the numbered file to `out[place:]`."""
+    """Copy `sizes[i]` bytes at `offsets[i]` of `files[numbers[i]]` to `out[places[i]:]`."""
     order, target, cache = np.lexsort((offsets, numbers)), out.data, page_cache()
     numbers, offsets, sizes, places = (a[order] for a in (numbers, offsets, sizes, places))
-    pages = _Pages(files, numbers, offsets, sizes)
-    for future in set(map(_coming.get, pages.keys.tolist())):
-        with suppress(Exception):  # its pages are then asked for again
-            future and future.result()
+    pages = _PageList(files, numbers, offsets, sizes)
+    _wait(request for request in _pending(pages.keys) if request.is_read_ahead)
     found = cache.find(pages.keys)
-    slots = np.searchsorted(pages.names, numbers << 32 | offsets // PAGE)
-    at_once = _FROM_CACHE if found.slots.min() >= 0 else _AT_ONCE
+    slots = np.searchsorted(pages.ids, numbers << 32 | offsets // PAGE)
+    at_once = _CACHED_BUFFER_PAGES if found.slots.min() >= 0 else _BUFFER_PAGES
     buffer = np.empty(0, np.uint8)
     for low, high in _stretches(slots // at_once, len(slots), step=0):
         part, first = slice(low, high), int(slots[low])
@@ -84,9 +87,9 @@ def read_runs(
         count = -(-int((starts + sizes[part]).max()) // PAGE)
         if len(buffer) < count * PAGE:
             buffer = np.empty((count + 1) * PAGE, np.uint8)
-        own = found.part(first, first + count)
-        if not (right := cache.read(own, pages.sizes[first : first + count], buffer)).all():
-            _complete(pages, first, np.flatnonzero(~right), buffer)
+        cached = found.part(first, first + count)
+        if not (filled := cache.read(cached, pages.sizes[first : first + count], buffer)).all():
+            _fill_gaps(pages, first, ~filled, buffer)
         source = buffer.data
         runs = zip(starts.tolist(), sizes[part].tolist(), places[part].tolist(), strict=True)
         for start, size, place in runs:
@@ -96,60 +99,97 @@ def read_runs(
 def read_ahead(
     files: Sequence[RemoteFile], numbers: Indices, offsets: Indices, sizes: Indices
 ) -> None:
-    """Begin to fetch these runs into the cache. A fault is left for the read itself to meet."""
-    cache, pages = page_cache(), _Pages(files, numbers, offsets, sizes)
-    if len(pages.keys) > cache.pages:  # they would push each other out
+    """Start fetching these runs into the cache. Only the later read reports a failure."""
+    cache, pages = page_cache(), _PageList(files, numbers, offsets, sizes)
+    if len(pages.keys) > cache.pages:  # they would evict each other
         return
-    coming = np.array([key in _coming for key in pages.keys.tolist()])
+    coming = np.array([key in _in_flight for key in pages.keys.tolist()])
     wanted = np.flatnonzero(~coming & (cache.find(pages.keys).slots < 0))
     for file, page, part in pages.requests(wanted):
-        with _lock:
-            future = remote.threads().submit(_fetch_ahead, file, page, pages.keys[part])
-            _coming.update(dict.fromkeys(pages.keys[part].tolist(), future))
+        _submit(file, page, pages.keys[part], None)
 
 
 def _stretches(values: Indices, longest: int, step: int = 1) -> Iterator[tuple[int, int]]:
-    """Starts and stops of the stretches in which each value is `step` above the last."""
+    """Yield the start and stop of each stretch in which every value is `step` above the last."""
     cuts = (np.flatnonzero(np.diff(values) != step) + 1).tolist()
     for start, stop in zip([0, *cuts], [*cuts, len(values)], strict=True):
         for low in range(start, stop, longest):
             yield low, min(low + longest, stop)
 
 
-def _complete(pages: _Pages, first: int, missing: Indices, buffer: NDArray[np.uint8]) -> None:
-    """Fill the gaps in a buffer that begins with the `first` of the pages."""
-    waiting: list[Future[None]] = []
-    try:
-        for file, page, part in pages.requests(missing + first):
-            into = buffer[(part.start - first) * PAGE :]
-            waiting.append(remote.threads().submit(_fetch, file, page, pages.keys[part], into))
-        for future in waiting:
-            future.result()
-    finally:
-        for future in waiting:
-            future.cancel()
+def _fill_gaps(
+    pages: _PageList, first: int, missing: NDArray[np.bool_], buffer: NDArray[np.uint8]
+) -> None:
+    """Fetch the `missing` pages of a buffer that starts at `pages[first]`."""
+    keys, sizes = (a[first : first + len(missing)] for a in (pages.keys, pages.sizes))
+    while missing.any():
+        wanted = np.flatnonzero(missing)
+        wanted = wanted[[not _is_pending(key) for key in keys[wanted].tolist()]]
+        futures = []
+        try:
+            for file, page, part in pages.requests(wanted + first):
+                low, high = part.start - first, part.stop - first
+                if future := _submit(file, page, keys[low:high], buffer[low * PAGE :]):
+                    futures.append(future)
+                    missing[low:high] = False
+            for future in futures:
+                future.result()
+        finally:
+            for future in futures:
+                future.cancel()
+        if missing.any():  # other requests have the rest, and leave it in the cache if they can
+            _wait(_pending(keys[missing]))
+            found = page_cache().find(keys)
+            found.slots[~missing] = -1
+            missing &= ~page_cache().read(found, sizes, buffer)
 
 
-def _fetch_ahead(file: RemoteFile, first: int, keys: Indices) -> None:
-    try:
-        _fetch(file, first, keys, None)
-    finally:
+def _is_pending(key: int) -> bool:
+    return (request := _in_flight.get(key)) is not None and not request.future.done()
+
+
+def _pending(keys: Indices) -> set[_PageRequest]:
+    return set(filter(None, map(_in_flight.get, keys.tolist())))
+
+
+def _wait(requests: Iterable[_PageRequest]) -> None:
+    for request in requests:
+        with suppress(Exception):  # the caller then requests those pages itself
+            request.future.result()
+
+
+def _submit(
+    file: RemoteFile, first: int, keys: Indices, into: NDArray[np.uint8] | None
+) -> Future[None] | None:
+    """Queue a request for consecutive pages, or return None if any of them is in flight."""
+    claimed = keys.tolist()
+
+    def release(_: object) -> None:
         with _lock:
-            for key in keys.tolist():
-                _coming.pop(key, None)
+            for key in claimed:
+                if not _is_pending(key):  # a new request may have claimed it already
+                    _in_flight.pop(key, None)
+
+    with _lock:
+        if any(map(_is_pending, claimed)):
+            return None
+        future = remote.threads().submit(_fetch, file, first, keys, into)
+        _in_flight.update(dict.fromkeys(claimed, _PageRequest(future, into is None)))
+    future.add_done_callback(release)
+    return future
 
 
 def _fetch(file: RemoteFile, first: int, keys: Indices, into: NDArray[np.uint8] | None) -> None:
-    """Those pages from `first` on that nobody else has fetched in the meantime."""
+    """Download pages from `first` on, except those that have reached the cache meanwhile."""
     cache = page_cache()
-    with cache.fetching(keys):
+    with cache.locked(int(keys[0]), len(keys)):
         found = cache.find(keys)
-        there = found.slots >= 0
+        cached = found.slots >= 0
         if into is not None:
             sizes = np.minimum(file.size - (first + np.arange(len(keys))) * PAGE, PAGE)
-            there = cache.read(found, sizes, into)
-        missing = np.flatnonzero(~there)
-        for low, high in _stretches(missing, _REQUEST):
+            cached = cache.read(found, sizes, into)
+        missing = np.flatnonzero(~cached)
+        for low, high in _stretches(missing, _REQUEST_PAGES):
             low, high = int(missing[low]), int(missing[high - 1]) + 1
             data = file.download((first + low) * PAGE, min((first + high) * PAGE, file.size))
             cache.put(keys[low:high], data)

@@ -1,31 +1,32 @@
-"""A shortcut for ranges of S3 objects: obstore needs a fifth of s3fs's CPU time, and no GIL.
+"""A fast path for ranges of S3 objects: obstore needs a fifth of s3fs's CPU time, and no GIL.
 
-It borrows the endpoint, region and credentials that s3fs has found. It never reports a fault:
-the caller asks s3fs instead, which knows every setting and what to say.
+It borrows the endpoint, region and credentials that s3fs has found. It never raises: the caller
+falls back to s3fs, which supports every setting and gives the better error.
 """
 
 import os
 import sys
 import threading
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-_RENEW_AFTER = 300
-"""Seconds. botocore renews passing credentials at least ten minutes before they end."""
-_PATIENCE = 8
-"""Faults in a row, after which the shortcut is closed until it is renewed."""
+if TYPE_CHECKING:
+    from obstore.store import S3Store
+
+_RENEW_SECONDS = 300  # botocore renews temporary credentials at least ten minutes before expiry
+_MAX_FAULTS = 8  # after this many in a row, the fast path is off until the client is renewed
 
 
-class _Bucket:
+class _BucketClient:
     def __init__(self, system: Any, name: str) -> None:
         self.made, self.faults = time.monotonic(), 0
         try:
             self.store = _store(system, name)
         except Exception:
-            self.faults = _PATIENCE
+            self.faults = _MAX_FAULTS
 
 
-def _store(system: Any, bucket: str) -> Any:
+def _store(system: Any, bucket: str) -> "S3Store":
     from fsspec.asyn import sync
     from obstore.store import S3Store
 
@@ -41,29 +42,29 @@ def _store(system: Any, bucket: str) -> Any:
     )
 
 
-_buckets: dict[tuple[int, str], _Bucket] = {}
+_clients: dict[tuple[int, str], _BucketClient] = {}
 _lock = threading.Lock()
-_inherited = False
+_forked_after_use = False
 
 
 def _after_fork() -> None:
-    """obstore's threads do not survive a fork, and a child that used them would hang."""
-    global _lock, _inherited
-    _lock, _inherited = threading.Lock(), "obstore" in sys.modules
+    """Turn the fast path off if obstore is loaded: its threads do not survive a fork."""
+    global _lock, _forked_after_use
+    _lock, _forked_after_use = threading.Lock(), "obstore" in sys.modules
 
 
 os.register_at_fork(after_in_child=_after_fork)
 
 
 def try_range(system: Any, path: str, start: int, stop: int) -> memoryview | None:
-    if _inherited:
+    if _forked_after_use:
         return None
     name, _, key = path.partition("/")
     with _lock:
-        bucket = _buckets.get((id(system), name))
-        if bucket is None or time.monotonic() - bucket.made > _RENEW_AFTER:
-            bucket = _buckets[id(system), name] = _Bucket(system, name)
-    if bucket.faults >= _PATIENCE:
+        bucket = _clients.get((id(system), name))
+        if bucket is None or time.monotonic() - bucket.made > _RENEW_SECONDS:
+            bucket = _clients[id(system), name] = _BucketClient(system, name)
+    if bucket.faults >= _MAX_FAULTS:
         return None
     try:
         data = memoryview(bucket.store.get_range(key, start=start, end=stop))

@@ -1,9 +1,9 @@
 """Many small reads at once.
 
-On Linux a thousand reads go to the kernel in one `io_submit`, without the GIL: two to three
-times the speed of a `preadv` loop, which is what runs elsewhere or where the call is forbidden.
-They take only what is in the page cache. The rest is announced to the kernel all at once, so that
-the disk works on many of them together, and is then read by the loop.
+On Linux, hundreds of reads go to the kernel in one `io_submit`, without the GIL. That is two to
+three times as fast as the `preadv` loop that runs elsewhere, or where the call is forbidden.
+These reads only succeed for data in the kernel's page cache. The other ranges are announced
+together, so that the disk works on many at once, and are then read by the loop.
 """
 
 import ctypes
@@ -34,8 +34,8 @@ _REQUEST = np.dtype(
 _EVENT = np.dtype([("tag", "<u8"), ("request", "<u8"), ("result", "<i8"), ("spare", "<i8")])
 
 
-class _Kernel:
-    """This process's queue of reads. One thread uses it at a time."""
+class _AioQueue:
+    """This process's queue of asynchronous reads. One thread uses it at a time."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -54,7 +54,7 @@ class _Kernel:
         return context.value if self._call(setup, _DEPTH, ctypes.addressof(context)) == 0 else 0
 
     def read(self, requests: NDArray[np.void], counts: Indices) -> None:
-        """Do as many requests as the kernel takes, and note in `counts` the bytes each got."""
+        """Run as many requests as the kernel accepts, and put each one's result in `counts`."""
         pointers = requests.ctypes.data + _REQUEST.itemsize * np.arange(len(requests))
         events = np.empty(_DEPTH, _EVENT)
         with self._lock:
@@ -81,17 +81,16 @@ class _Kernel:
             self._context = context
 
 
-_kernel = _Kernel()
-os.register_at_fork(after_in_child=lambda: _Kernel.__init__(_kernel))
+_queue = _AioQueue()
+os.register_at_fork(after_in_child=lambda: _AioQueue.__init__(_queue))
 
 
 def read_many(
     descriptors: Indices, offsets: Indices, sizes: Indices, out: NDArray[np.uint8], places: Indices
 ) -> Indices:
-    """Read each `size` bytes at `offset` into `out[place:]`.
+    """Read `sizes[i]` bytes at `offsets[i]` of `descriptors[i]` into `out[places[i]:]`.
 
-    Returns the bytes that each read got, which is fewer only at the end of a file, or minus its
-    error number.
+    Return each read's byte count, which is short only at the end of a file, or its negated errno.
     """
     counts = np.zeros(len(sizes), np.int64)
     if len(sizes) and (places.min() < 0 or sizes.min() < 0 or (places + sizes).max() > len(out)):
@@ -105,7 +104,7 @@ def read_many(
         requests["address"] = out.ctypes.data + places
         requests["size"] = sizes
         requests["offset"] = offsets
-        _kernel.read(requests, counts)
+        _queue.read(requests, counts)
     left = np.flatnonzero(counts != sizes)
     if len(left):
         view = out.data

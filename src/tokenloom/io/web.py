@@ -1,54 +1,69 @@
-"""Reading over HTTP with the standard library, so that `https://` needs no extra."""
+"""Reading over HTTP with the standard library, so that `https://` needs no extra package."""
 
 import base64
 import errno
-import urllib.error
-import urllib.request
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, cast
 from urllib.parse import quote, unquote
 
-from tokenloom.io.urls import secret_for
+from tokenloom.core.errors import Error
+from tokenloom.core.redaction import secret_for
 
+if TYPE_CHECKING:
+    from http.client import HTTPResponse
+
+DOCTYPE = b"<!doctype html>"
+_FIRST_BYTES = {"Range": f"bytes=0-{len(DOCTYPE) - 1}"}
 _TIMEOUT = 60
-_LASTING = {404: FileNotFoundError, 410: FileNotFoundError}
 
 
-def _request(url: str, headers: dict[str, str]) -> Any:
-    user, query = secret_for(url)
-    address = quote(url, safe="%/:=&@+,;~[]!$'()*") + f"?{query}" * bool(query)
+def refuse_page(url: str, name: str, head: bytes, content_type: str = "") -> None:
+    """Raise if the file `name`, whose first bytes are `head`, is an unexpected web page."""
+    declared = content_type == "text/html" and head.startswith((b"<", b"\n"))
+    is_page = declared or head[: len(DOCTYPE)].lower() == DOCTYPE
+    if is_page and not name.lower().endswith((".html", ".htm", ".xhtml")):
+        raise Error(
+            f'{url} gave a web page, such as a login or a folder listing, instead of "{name}". '
+            "Check the URL and the credentials, and that the file is shared and within its quota."
+        )
+
+
+def _request(url: str, headers: dict[str, str]) -> "HTTPResponse":
+    import urllib.error
+    import urllib.request  # slow to import
+
+    login, query = secret_for(url)
+    address = quote(url, safe="%/:=&@+,;~[]!$'()*") + (f"?{query}" if query else "")
     request = urllib.request.Request(address, headers={"User-Agent": "tokenloom", **headers})
-    if user:
-        login = base64.b64encode(unquote(user if ":" in user else f"{user}:").encode()).decode()
-        request.add_unredirected_header("Authorization", f"Basic {login}")
+    if login:
+        basic = base64.b64encode(unquote(login if ":" in login else f"{login}:").encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {basic}")
     try:
-        return urllib.request.urlopen(request, timeout=_TIMEOUT)
+        return cast("HTTPResponse", urllib.request.urlopen(request, timeout=_TIMEOUT))
     except urllib.error.HTTPError as error:
         error.close()
-        if error.code == 416 and headers.get("Range") == "bytes=0-0":  # an empty file
+        if error.code == 416 and headers is _FIRST_BYTES:  # the file is empty
             return _request(url, {})
         if error.code >= 500 or error.code in (408, 429):
             raise
-        kind = _LASTING.get(error.code, PermissionError)
+        kind = FileNotFoundError if error.code in (404, 410) else PermissionError
         raise kind(errno.EACCES, f"HTTP {error.code} {error.reason}") from None
 
 
-def info(url: str) -> dict[str, Any]:
-    """As fsspec gives it. It asks for one byte, since a signed URL does not allow HEAD."""
-    with _request(url, {"Range": "bytes=0-0"}) as response:
-        headers = response.headers
-        size = headers.get("Content-Range", "").rpartition("/")[2] or headers["Content-Length"]
-        if not (size or "").isdecimal():
-            raise PermissionError(errno.EACCES, "the server tells no size. Download it first")
-        page = headers.get_content_type() == "text/html" and response.read(1) in (b"<", b"\n")
-        if page and not url.lower().endswith((".html", ".htm")):
-            raise PermissionError(errno.EACCES, "it gave a web page, such as a folder's or a login")
-        version = headers["ETag"] or headers["Last-Modified"]
-        return {"name": url, "type": "file", "size": int(size), "ETag": version}
+def info(url: str) -> dict[str, object]:
+    """Describe a file as fsspec does. This uses a short GET, because signed URLs forbid HEAD."""
+    with _request(url, _FIRST_BYTES) as response:
+        headers, head = response.headers, response.read(len(DOCTYPE))
+    refuse_page(url, url.rpartition("/")[2], head, headers.get_content_type())
+    size = headers.get("Content-Range", "").rpartition("/")[2] or headers["Content-Length"]
+    if not (size or "").isdecimal():
+        raise PermissionError(errno.EACCES, "the server tells no size. Download it first")
+    version = headers["ETag"] or headers["Last-Modified"]
+    return {"name": url, "type": "file", "size": int(size), "ETag": version}
 
 
-def chunks(url: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
-    """It also serves where ranges are not supported, by reading past the start."""
+def chunks(url: str, start: int, stop: int | None, name: str = "") -> Iterator[bytes]:
+    """Yield a range, even if the server ignores ranges. With a file `name`, refuse a web page."""
     wanted = f"bytes={start}-{'' if stop is None else stop - 1}"
     with _request(url, {"Range": wanted} if start or stop else {}) as response:
         at = start if response.status == 206 else 0
@@ -58,6 +73,8 @@ def chunks(url: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]
                 if stop is not None or response.length:
                     raise ConnectionError("the connection was cut")
                 return
+            if name and at == 0:
+                refuse_page(url, name, data, response.headers.get_content_type())
             if at >= start:
                 yield data
             at += len(data)

@@ -1,6 +1,6 @@
 """Python's zstd module, under either of its names.
 
-Unlike the `zstandard` package it can both bound its output and tell a whole frame from a cut one.
+Unlike the `zstandard` package, it can both limit its output and detect a truncated frame.
 """
 
 import sys

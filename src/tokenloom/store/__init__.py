@@ -1,1 +1,1 @@
-"""The dataset format: manifest, shards, checked reads and the local cache."""
+"""The dataset format: the manifest, shards, checked reads and the output folder's lock."""

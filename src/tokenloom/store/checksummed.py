@@ -1,7 +1,8 @@
-"""Small records that vouch for other files. One is written last, and trusted only once checked."""
+"""Small JSON records that carry their own checksum. Each is written after the files it lists."""
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,29 +17,27 @@ from tokenloom.store.folder import Folder
 T = TypeVar("T")
 
 
-class _Sealed(Struct):
+class _Envelope(Struct):
     checksum: str
     record: msgspec.Raw
 
 
 def write_checksummed(folder: Folder, name: str, record: Struct) -> None:
     body = msgspec.json.encode(record)
-    folder.write(name, msgspec.json.encode(_Sealed(checksum(body), msgspec.Raw(body))))
+    folder.write(name, msgspec.json.encode(_Envelope(checksum(body), msgspec.Raw(body))))
 
 
 def parse_checksummed(data: bytes | None, kind: type[T]) -> T | None:
-    """None if it is missing or damaged."""
-    try:
-        sealed = msgspec.json.decode(data or b"", type=_Sealed)
-        if checksum(bytes(sealed.record)) == sealed.checksum:
-            return msgspec.json.decode(sealed.record, type=kind)
-    except (ValueError, msgspec.DecodeError):
-        pass
+    """Return the record, or None if it is missing or damaged."""
+    with suppress(ValueError, msgspec.DecodeError):
+        envelope = msgspec.json.decode(data or b"", type=_Envelope)
+        if checksum(bytes(envelope.record)) == envelope.checksum:
+            return msgspec.json.decode(envelope.record, type=kind)
     return None
 
 
 def files_match(folder: Path, checksums: Mapping[str, str]) -> bool:
-    """Whether the named files have these checksums. Each is hashed once for as long as it rests."""
+    """Tell whether the named files have these checksums. An unchanged file is hashed only once."""
     cache = ChecksumCache(folder)
     try:
         for name, expected in checksums.items():

@@ -1,4 +1,4 @@
-"""An array that lies in many files, read by position without mapping or loading them."""
+"""An array that is spread over many files, and is read by position without being loaded."""
 
 import os
 from collections.abc import Container, Iterable, Sequence
@@ -12,19 +12,15 @@ from tokenloom.core.arrays import Indices, expand_runs, to_offsets
 from tokenloom.core.errors import Error
 from tokenloom.io import pages
 from tokenloom.io.local_file import REMEDY, LocalFile, descriptor_budget
-from tokenloom.io.mapped import Mapped, can_map
+from tokenloom.io.mapped import MappedFiles, can_map
 from tokenloom.io.remote_file import RemoteFile
 from tokenloom.io.scatter import read_many
 
-MAP_AFTER = 1 << 15
-"""Reads. A column that has served this many is worth mapping."""
+MAP_AFTER = 1 << 15  # a column that has served this many reads is worth mapping
 
 
 class Extent(NamedTuple):
-    """Consecutive items of a column, in a file from the byte `offset` on.
-
-    If there is no file, item i is `fill + i * step`.
-    """
+    """Consecutive items at byte `offset` of a file. Without a file, item i is `fill + i * step`."""
 
     file: LocalFile | RemoteFile | None
     items: int
@@ -35,27 +31,22 @@ class Extent(NamedTuple):
 
 
 class Column:
-    """Extents joined end to end. They may differ in dtype; reads come in the widest."""
+    """Extents joined end to end. If their dtypes differ, reads return the widest."""
 
     def __init__(self, extents: Iterable[Extent]) -> None:
         self.extents = [extent for extent in extents if extent.items]
         self.starts = to_offsets([extent.items for extent in self.extents])
         kinds: dict[tuple[np.dtype[Any], type], int] = {}
-        self._kind = np.array(
-            [
-                kinds.setdefault((extent.dtype, _way(extent.file)), len(kinds))
-                for extent in self.extents
-            ],
-            np.int64,
-        )
+        pairs = ((extent.dtype, _file_type(extent.file)) for extent in self.extents)
+        self._kind = np.array([kinds.setdefault(pair, len(kinds)) for pair in pairs], np.int64)
         self._kinds = list(kinds)
         self._files: list[Any] = [extent.file for extent in self.extents]
-        self._far = np.array([isinstance(file, RemoteFile) for file in self._files], bool)
-        self.is_remote = bool(self._far.any())
+        self._in_remote = np.array([isinstance(file, RemoteFile) for file in self._files], bool)
+        self.is_remote = bool(self._in_remote.any())
         numbers = np.array([extent[3:] for extent in self.extents], np.int64).reshape(-1, 3)
         self._fills, self._steps, self._offsets = numbers.T.copy()
         self.dtype = np.result_type(*(dtype for dtype, _ in kinds)) if kinds else np.dtype("u2")
-        self._mapped: Mapped | None = None
+        self._mapped: MappedFiles | None = None
         self._reads = 0
         self._announced: Container[object] = ()
         self._loaded: NDArray[Any] | None = None
@@ -73,25 +64,24 @@ class Column:
         return cls(extent for column in columns for extent in column.extents)
 
     def load(self) -> None:
-        """Hold all of it in memory from now on."""
+        """Keep the whole column in memory from now on."""
         self._loaded = self.read(0, len(self))
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         return self.read_runs(np.array([start]), np.array([stop - start]))
 
     def read_runs(self, starts: Indices, lengths: Indices) -> NDArray[Any]:
-        """The runs, one after another."""
+        """Return the runs, concatenated."""
         places = to_offsets(lengths)
         if self._loaded is not None:
-            return self._loaded.take(
-                np.repeat(starts - places[:-1], lengths) + np.arange(places[-1])
-            )
+            shifts = np.repeat(starts - places[:-1], lengths)
+            return self._loaded.take(shifts + np.arange(places[-1]))
         out = np.empty(places[-1], self.dtype)
         self.gather(starts, lengths, out, places[:-1])
         return out
 
     def gather(self, starts: Indices, lengths: Indices, out: NDArray[Any], places: Indices) -> None:
-        """Copy each run of `length` items at `start` to `out[place:]`. Costs one read a run."""
+        """Copy `lengths[i]` items at `starts[i]` to `out[places[i]:]`, with one read per run."""
         if self._loaded is not None:
             runs, within = expand_runs(lengths)
             out[places[runs] + within] = self._loaded[starts[runs] + within]
@@ -102,44 +92,43 @@ class Column:
             return
         extents, starts, lengths, places = self._cut_at_extents(starts, lengths, places)
         if self._kinds == [(out.dtype, LocalFile)]:
-            if not self._copy(extents, starts, lengths, out, places):
-                self._read(extents, starts, lengths, out, places)
+            self._read(extents, starts, lengths, out, places, may_map=True)
             return
-        for kind, (dtype, way) in enumerate(self._kinds):
-            if not len(mine := np.flatnonzero(self._kind[extents] == kind)):
+        for kind, (dtype, file_type) in enumerate(self._kinds):
+            if not len(chosen := np.flatnonzero(self._kind[extents] == kind)):
                 continue
-            its, packed = extents[mine], to_offsets(lengths[mine])
-            if way is NoneType:
-                runs, within = expand_runs(lengths[mine])
-                values = (starts[mine][runs] + within) * self._steps[its][runs]
-                values += self._fills[its][runs]
+            owners, packed = extents[chosen], to_offsets(lengths[chosen])
+            if file_type is NoneType:
+                runs, within = expand_runs(lengths[chosen])
+                values = (starts[chosen][runs] + within) * self._steps[owners][runs]
+                values += self._fills[owners][runs]
             elif dtype == out.dtype:
-                self._read(its, starts[mine], lengths[mine], out, places[mine])
+                self._read(owners, starts[chosen], lengths[chosen], out, places[chosen])
                 continue
             else:
                 values = np.empty(packed[-1], dtype)
-                self._read(its, starts[mine], lengths[mine], values, packed[:-1])
-            out[(places[mine] - packed[:-1]).repeat(lengths[mine]) + np.arange(packed[-1])] = values
+                self._read(owners, starts[chosen], lengths[chosen], values, packed[:-1])
+            shifts = (places[chosen] - packed[:-1]).repeat(lengths[chosen])
+            out[shifts + np.arange(packed[-1])] = values
 
     def read_ahead(self, starts: Indices, lengths: Indices) -> None:
-        """Begin to bring these runs into a cache: ours if they are remote, else the system's."""
+        """Start loading these runs: remote ones into our page cache, local ones into the OS's."""
         extents, starts, lengths, _ = self._cut_at_extents(starts, lengths, starts)
         widths = np.array([dtype.itemsize for dtype, _ in self._kinds])[self._kind[extents]]
         offsets, sizes = self._offsets[extents] + starts * widths, lengths * widths
-        if (far := self._far[extents]).any():
-            pages.read_ahead(self._files, extents[far], offsets[far], sizes[far])
-        near = dict.fromkeys(
-            zip(*(a[~far].tolist() for a in (extents, offsets, sizes)), strict=True)
-        )
-        for extent, offset, size in near:
+        if (remote := self._in_remote[extents]).any():
+            pages.read_ahead(self._files, extents[remote], offsets[remote], sizes[remote])
+        ranges = zip(*(a[~remote].tolist() for a in (extents, offsets, sizes)), strict=True)
+        local = dict.fromkeys(ranges)
+        for extent, offset, size in local:
             if self._files[extent] and (extent, offset, size) not in self._announced:
                 self._files[extent].read_ahead(offset, size)
-        self._announced = near
+        self._announced = local
 
     def _cut_at_extents(
         self, starts: Indices, lengths: Indices, places: Indices
     ) -> tuple[Indices, Indices, Indices, Indices]:
-        """The same runs, each within one extent and with its start relative to that."""
+        """Split runs at extent borders. Return extents, starts within them, lengths and places."""
         stops = starts + lengths
         if starts.min() < 0 or stops.max() > len(self):
             raise IndexError("a run lies outside its column")
@@ -152,30 +141,14 @@ class Column:
             starts, places = cut, places[runs] + cut - starts[runs]
         return extents, starts - self.starts[extents], lengths, places
 
-    def _copy(
-        self,
-        extents: Indices,
-        starts: Indices,
-        lengths: Indices,
-        out: NDArray[Any],
-        places: Indices,
-    ) -> bool:
-        """Take the shortcut, if it is open. After a failure it has to be earned again."""
-        if len(starts) < 8:
-            return False
-        if (mapped := self._mapped) is None:
-            self._reads += len(starts)
-            if self._reads < MAP_AFTER:
-                return False
-            self._reads = 0
-            if not can_map(self._files):
-                return False
-            mapped = self._mapped = Mapped(self._files)
-        offsets, sizes, places = (a * out.itemsize for a in (starts, lengths, places))
-        offsets += self._offsets[extents]
-        if not (copied := mapped.copy(extents, offsets, sizes, out.view(np.uint8), places)):
-            self._mapped = None
-        return copied
+    def _mapping(self, reads: int) -> MappedFiles | None:
+        """Count reads, and return the mapped files once enough reads have made them worthwhile."""
+        if self._mapped is None:
+            self._reads += reads
+            if self._reads >= MAP_AFTER:
+                self._reads = 0
+                self._mapped = MappedFiles(self._files) if can_map(self._files) else None
+        return self._mapped
 
     def _read(
         self,
@@ -184,12 +157,18 @@ class Column:
         lengths: Indices,
         out: NDArray[Any],
         places: Indices,
+        may_map: bool = False,
     ) -> None:
-        order = np.argsort(extents, kind="stable")
-        extents = extents[order]
-        offsets, sizes, places = (a[order] * out.itemsize for a in (starts, lengths, places))
+        """Read runs whose extents all have `out`'s dtype, and are all local or all remote."""
+        offsets, sizes, places = (a * out.itemsize for a in (starts, lengths, places))
         offsets += self._offsets[extents]
-        if self._far[extents[0]]:
+        if may_map and len(starts) >= 8 and (mapped := self._mapping(len(starts))):
+            if mapped.copy(extents, offsets, sizes, out.view(np.uint8), places):
+                return
+            self._mapped = None  # until another MAP_AFTER reads have passed
+        order = np.argsort(extents, kind="stable")
+        extents, offsets, sizes, places = (a[order] for a in (extents, offsets, sizes, places))
+        if self._in_remote[extents[0]]:
             pages.read_runs(self._files, extents, offsets, sizes, out.view(np.uint8), places)
             return
         firsts = np.flatnonzero(np.diff(extents, prepend=-1, append=-1))
@@ -218,5 +197,5 @@ class Column:
                 raise Error(f"{path}: cannot read: {problem}. {REMEDY}")
 
 
-def _way(file: object) -> type:
-    return next(way for way in (LocalFile, RemoteFile, NoneType) if isinstance(file, way))
+def _file_type(file: object) -> type:
+    return next(base for base in (LocalFile, RemoteFile, NoneType) if isinstance(file, base))

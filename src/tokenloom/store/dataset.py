@@ -2,24 +2,28 @@
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.core.errors import UsageError
 from tokenloom.core.records import Origin
+from tokenloom.core.spelling import option
 from tokenloom.store.storage import Storage
 
 Decode = Callable[[list[int]], str]
 MakeDecoder = Callable[[str, int | None, int | None], Decode]
-"""From a tokenizer's JSON and the BOS and EOS that were added. The store knows no tokenizers."""
+"""Makes a decoder from a tokenizer's JSON, BOS and EOS, since the store cannot load tokenizers."""
 
 
 class Dataset:
     """A sequence of tokenized documents on disk. Get one from `tl.open`, `tl.build` or `tl.write`.
 
     It holds no tokens in memory, and can be shared by threads and sent to other processes.
+
+    >>> data = tl.write([[1, 2, 3], [4, 5]], "data")
+    >>> len(data), data.num_tokens, data[1].tolist()
+    (2, 5, [4, 5])
     """
 
     __module__ = "tokenloom"
@@ -29,7 +33,7 @@ class Dataset:
         self._make_decoder = make_decoder
         self._decoders: dict[bool, Decode] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Dataset, (self._storage, self._make_decoder)
 
     def __repr__(self) -> str:
@@ -39,12 +43,12 @@ class Dataset:
         )
 
     def __len__(self) -> int:
-        """The number of documents."""
+        """Return the number of documents."""
         return self._storage.documents
 
     @property
     def num_tokens(self) -> int:
-        """The number of tokens, with each document's BOS and EOS."""
+        """The number of tokens, including each document's BOS and EOS."""
         return self._storage.num_tokens
 
     @property
@@ -55,35 +59,35 @@ class Dataset:
 
     @property
     def feature_names(self) -> list[str]:
-        """What each value of a batch's raw `features` is, as in "grewe.comp"."""
+        """The name of each value in a batch's raw `features`, such as "grewe.comp"."""
         spaces = self._storage.manifest.settings.get("features") or {}
         return [f"{space}.{name}" for space, names in spaces.items() for name in names]
 
     def __getitem__(self, index: int) -> NDArray[np.integer]:
-        """A document's token ids, in a new array of the stored width."""
+        """Return a document's token ids, as a new array of the stored dtype."""
         index = self._storage.checked_index(index)
         start, stop = self._storage.ends.offsets(index, index + 1).tolist()
         return self._storage.tokens.read(start, stop)
 
     def __iter__(self) -> Iterator[NDArray[np.integer]]:
-        """Every document in order, read a few MB at a time."""
+        """Yield every document in order, reading a few MB at a time."""
         for _, edges in self._storage.runs():
             tokens = self._storage.tokens.read(edges[0], edges[-1])
             for start, stop in pairwise((edges - edges[0]).tolist()):
                 yield tokens[start:stop].copy()
 
     def text(self, index: int) -> str:
-        """A document decoded, without the BOS and EOS that the build added."""
+        """Decode a document, without the BOS and EOS that the build added."""
         keep_ends = self._storage.manifest.kind == "conversations"
         return decoder_of(self, keep_ends=keep_ends)(self[index].tolist())
 
     def origin(self, index: int) -> Origin:
-        """The file and record that a document came from."""
+        """Return the file and record that a document came from."""
         return self._storage.origin(self._storage.checked_index(index))
 
 
 def storage_of(dataset: Dataset) -> Storage:
-    """For tokenloom's other packages. It is no attribute, to keep `Dataset`'s surface small."""
+    """Return a dataset's storage. This is a function so that it stays out of the public API."""
     return dataset._storage
 
 
@@ -93,7 +97,7 @@ def decoder_of(dataset: Dataset, *, keep_ends: bool = False) -> Decode:
         if info is None or definition is None:
             raise UsageError(
                 f"{dataset._storage.location} has no tokenizer, so it has no text. "
-                "Pass tokenizer= when you open it."
+                f"Pass {option('tokenizer')} when you open it."
             )
         bos, eos = (None, None) if keep_ends else (info.bos_id, info.eos_id)
         dataset._decoders[keep_ends] = dataset._make_decoder(definition, bos, eos)

@@ -1,4 +1,4 @@
-"""What is derived from data and kept in the cache: made once by whichever rank comes first."""
+"""Files that are derived from data and cached. The first process to need them makes them."""
 
 import atexit
 import shutil
@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from tokenloom.core.errors import Error
 from tokenloom.io.cache import cache_folder
-from tokenloom.io.inputs import InputFile
+from tokenloom.io.inputs import InputFile, Stamp
 from tokenloom.io.local_file import LocalFile
 from tokenloom.store.checksummed import files_match, parse_checksummed, write_checksummed
 from tokenloom.store.column import Extent
@@ -24,24 +24,24 @@ from tokenloom.store.manifest import Checksum, shard_file
 
 class Derived(Struct):
     files: dict[str, Checksum]
-    """By path in its folder. They are checked before every use."""
+    """Checksums by path within the entry's folder. They are verified before every use."""
 
 
 D = TypeVar("D", bound=Derived)
 
 
 def derive(topic: str, key: str, kind: type[D], make: Callable[[Folder], D]) -> tuple[Path, D]:
-    """The folder and its record. If the cache is full or cannot be written, a temporary one."""
+    """Return a cache entry's folder and record. The folder is temporary if the cache fails."""
     try:
-        return _in(cache_folder() / topic / key, kind, make)
+        return _read_or_make(cache_folder() / topic / key, kind, make)
     except Error as error:
         if not (isinstance(error.__cause__, OSError) and str(cache_folder()) in str(error)):
             raise
-    return _in(_temporary_cache() / topic / key, kind, make)
+    return _read_or_make(_temporary_cache() / topic / key, kind, make)
 
 
 def extent_of(folder: Path, record: Derived, role: str, dtype: np.dtype[Any]) -> Extent:
-    """All of the record's one file of that role. It may be deleted while in use."""
+    """Open the record's only file of this role as an extent. The file may then be deleted."""
     (checksum,) = (value for name, value in record.files.items() if name.endswith(f".{role}"))
     path = folder / shard_file(checksum, role)
     file = LocalFile.just_checked(str(path), path.stat().st_size, checksum)
@@ -49,16 +49,16 @@ def extent_of(folder: Path, record: Derived, role: str, dtype: np.dtype[Any]) ->
 
 
 def by_path(checksums: dict[str, str]) -> dict[str, str]:
-    """`Derived.files`, from checksums by role."""
+    """Turn checksums by role into checksums by path, for `Derived.files`."""
     return {shard_file(checksum, role): checksum for role, checksum in checksums.items()}
 
 
-def versions(files: list[InputFile]) -> list[Any]:
-    """For a key that changes whenever one of the files does."""
+def versions(files: list[InputFile]) -> list[tuple[str, Stamp]]:
+    """Return a part of a cache key that changes whenever one of the files does."""
     return [(file.path.encode(errors="backslashreplace").decode(), file.stamp) for file in files]
 
 
-def _in(path: Path, kind: type[D], make: Callable[[Folder], D]) -> tuple[Path, D]:
+def _read_or_make(path: Path, kind: type[D], make: Callable[[Folder], D]) -> tuple[Path, D]:
     if not (record := _read(path, kind)):
         with lock_folder(path) as folder:
             if not (record := _read(path, kind)):

@@ -1,4 +1,4 @@
-"""What a manifest says, for programs and for people."""
+"""Summaries of a manifest, as JSON and as text."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from tokenloom.store.manifest import FileLedger, Ledger, Manifest
 
 
 def facts(manifest: Manifest) -> dict[str, Any]:
-    """JSON-safe, and small for any dataset."""
+    """Summarise a manifest as JSON-safe values, which are small for any dataset."""
     splits = {
         name: {
             "documents": sum(shard.documents for shard in split.shards),
@@ -32,7 +32,7 @@ def facts(manifest: Manifest) -> dict[str, Any]:
 
 
 def rows(manifest: Manifest) -> dict[str, str]:
-    """Headings and lines, for `wording.table`."""
+    """Summarise a manifest as headings and lines, for `wording.table`."""
     lines = {
         name: ", ".join(count(split[f"{noun}s"], noun) for noun in ("document", "token", "shard"))
         for name, split in facts(manifest)["splits"].items()
@@ -40,10 +40,10 @@ def rows(manifest: Manifest) -> dict[str, str]:
     lines |= ledger_rows(manifest.ledger, manifest.files)
     lines["tokenizer"] = f"none, ids stored as {manifest.dtype}"
     if info := manifest.tokenizer:
-        ends = {"BOS": info.bos_id, "EOS": info.eos_id}
-        lines["tokenizer"] = f"{info.name}, {info.vocab_size:,} ids stored as {manifest.dtype}" + (
-            "".join(f", no {end}" if id_ is None else f", {end} {id_}" for end, id_ in ends.items())
-        )
+        parts = [info.name, f"{info.vocab_size:,} ids stored as {manifest.dtype}"]
+        for end, id_ in (("BOS", info.bos_id), ("EOS", info.eos_id)):
+            parts.append(f"no {end}" if id_ is None else f"{end} {id_}")
+        lines["tokenizer"] = ", ".join(parts)
     if manifest.columns:
         lines["columns"] = ", ".join(manifest.columns)
     return lines

@@ -13,13 +13,12 @@ from tokenloom.core.errors import Error
 from tokenloom.io.local_file import REMEDY
 from tokenloom.store.column import Column
 
-MAX_LOADED = 1 << 24
-"""Documents, at 8 bytes each."""
+MAX_LOADED = 1 << 24  # documents, at 8 bytes each
 _PAGE = 128
 
 
 class Ends:
-    """`column` has one extent per shard, of ends relative to that shard's `tokens`."""
+    """Document ends. `column` has one extent per shard, and `tokens` is each shard's size."""
 
     def __init__(self, column: Column, tokens: Sequence[int]) -> None:
         self.column = column
@@ -39,13 +38,13 @@ class Ends:
         return cls(Column.join([part.column for part in parts]), tokens)
 
     def offsets(self, first: int, last: int) -> Indices:
-        """The starts of documents `first` to `last`, both included; `last` may be the count."""
+        """Return the starts of documents `first` to `last` inclusive. `last` may be the count."""
         if (loaded := self._in_memory(1)) is not None:
             return loaded[first : last + 1]
         return self._read_offsets(first, last)
 
     def ends(self, firsts: Indices, counts: Indices) -> Indices:
-        """The ends of runs of consecutive documents, one run after another."""
+        """Return the ends of runs of consecutive documents, concatenated."""
         runs, within = expand_runs(counts)
         documents = firsts[runs] + within
         if (loaded := self._in_memory(len(firsts))) is not None:
@@ -53,13 +52,13 @@ class Ends:
         shards = np.searchsorted(self.column.starts, documents, "right") - 1
         ends: Indices = self.column.read_runs(firsts, counts) + self._bases[shards]
         falling = (np.diff(ends, prepend=0) < 0) & (within > 0)
-        self._refuse(shards[falling | (ends > self._bases[shards + 1])])
+        self._raise_if_damaged(shards[falling | (ends > self._bases[shards + 1])])
         return ends
 
     def find(self, positions: Indices) -> Indices:
-        """The document that holds each token."""
+        """Return the document that holds each token position."""
         if (loaded := self._in_memory(len(positions))) is not None:
-            order = np.argsort(positions)  # in order, each search starts warm from the last
+            order = np.argsort(positions)  # sorted searches make better use of the CPU cache
             found = np.empty_like(positions)
             found[order] = np.searchsorted(loaded, positions[order], "right") - 1
             return found
@@ -91,14 +90,14 @@ class Ends:
         for shard in range(lowest, highest + 1):
             part = values[max(starts[shard] - low, 0) : starts[shard + 1] - low]
             size = self._tokens[shard]
-            sound_end = part[-1] == size if starts[shard + 1] <= last else part[-1] <= size
-            if not sound_end or part[0] < 0 or (part[1:] < part[:-1]).any():
-                self._refuse(np.array([shard]))
+            end_fits = part[-1] == size if starts[shard + 1] <= last else part[-1] <= size
+            if not end_fits or part[0] < 0 or (part[1:] < part[:-1]).any():
+                self._raise_if_damaged(np.array([shard]))
             part += self._bases[shard]
         return values
 
     def _search_on_disk(self, positions: Indices) -> Indices:
-        """Interpolation search, a page a round: two or three rounds for ordinary lengths."""
+        """Search by interpolation, one page per round. Ordinary data takes two or three rounds."""
         shards = np.searchsorted(self._bases, positions, "right") - 1
         wanted = positions - self._bases[shards]
         # The answer lies in documents [low, high), which hold the tokens [begin, end).
@@ -117,7 +116,8 @@ class Ends:
             rows = np.arange(len(todo))
             self.column.gather(firsts, sizes, pages.reshape(-1), rows * _PAGE)
             outside = (pages[:, 0] < begin[todo]) | (pages[rows, sizes - 1] > end[todo])
-            self._refuse(shards[todo[outside | (pages[:, 1:] < pages[:, :-1]).any(axis=1)]])
+            falling = (pages[:, 1:] < pages[:, :-1]).any(axis=1)
+            self._raise_if_damaged(shards[todo[outside | falling]])
             before = (pages <= wanted[todo, None]).sum(axis=1)
             up, down = before > 0, before < sizes
             low[todo[up]], begin[todo[up]] = (firsts + before)[up], pages[up, before[up] - 1]
@@ -126,7 +126,7 @@ class Ends:
             rounds += 1
         return low
 
-    def _refuse(self, damaged_shards: Indices) -> None:
+    def _raise_if_damaged(self, damaged_shards: Indices) -> None:
         if len(damaged_shards):
             file = self.column.extents[damaged_shards[0]].file
             raise Error(f"{file and file.path}: damaged: document ends are out of order. {REMEDY}")

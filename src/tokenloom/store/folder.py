@@ -21,11 +21,11 @@ PARTIAL = ".partial"
 
 @dataclass(frozen=True)
 class Folder:
-    """Get one from `claim`. Workers get a copy."""
+    """An output folder on a disk. Get one from `lock_folder`. It can be sent to workers."""
 
     location: str
     scratch: str | None = None
-    """A folder on each machine's own disk, for files that are not yet whole."""
+    """A folder on each machine's own disk, for files that are still being written."""
 
     @property
     def path(self) -> Path:
@@ -35,16 +35,16 @@ class Folder:
         return f"{self.location}/{name}"
 
     def temporary(self) -> Path:
-        """Where to write a file that is to be published."""
-        with wrap_os_errors(folder := Path(self.scratch or self._usual_scratch()), "write"):
+        """Return a new path at which to write a file before publishing it."""
+        with wrap_os_errors(folder := Path(self.scratch or self._default_scratch()), "write"):
             folder.mkdir(parents=True, exist_ok=True)
         return scratch_name(folder)
 
-    def _usual_scratch(self) -> str:
+    def _default_scratch(self) -> str:
         return self.where(PARTIAL)
 
     def publish(self, temporary: Path, name: str, *, durable: bool = False) -> None:
-        """Move a whole file to its name, in one step."""
+        """Move a finished file to its name atomically."""
         with wrap_os_errors(target := self.path / name, "write"):
             target.parent.mkdir(exist_ok=True)
             if durable:
@@ -61,7 +61,7 @@ class Folder:
                 flush_to_disk(target.parent)
 
     def write(self, name: str, data: bytes, *, durable: bool = False) -> None:
-        """A file that is already right is not touched."""
+        """Write a file atomically, unless it already holds `data`."""
         if (stamp := self.stamp(name)) and stamp[0] == len(data) and self.read(name) == data:
             return
         temporary = self.temporary()
@@ -101,11 +101,11 @@ class Folder:
         return []
 
     def stamps(self, names: Iterable[str]) -> dict[str, Stamp]:
-        """Of those that exist."""
+        """Return the stamps of the named files that exist."""
         return {name: stamp for name in names if (stamp := self.stamp(name))}
 
     def versions(self, names: Iterable[str]) -> dict[str, int]:
-        """What `holds` can later tell these files by, on any machine, without reading them."""
+        """Return versions by which `holds` can recognise files on any machine without a read."""
         return {}
 
     def holds(self, name: str, checksum: str, version: int | None = None) -> bool:
@@ -122,7 +122,7 @@ class Folder:
         flush_to_disk(self.path / name)
 
     def commit(self, manifest: Manifest, tokenizer_json: str | None) -> None:
-        """Switch readers to `manifest` in one step. Its shards must be flushed already."""
+        """Switch readers to `manifest` atomically. Its shards must already be flushed."""
         if manifest.tokenizer and tokenizer_json is not None:
             self.write(manifest.tokenizer.file, tokenizer_json.encode(), durable=True)
         if (self.path / "shards").exists():
@@ -131,9 +131,9 @@ class Folder:
 
 
 class Bucket(Folder):
-    """Object storage has no rename and needs none: an object appears whole, or not at all."""
+    """An output folder in object storage. It needs no rename, as objects appear atomically."""
 
-    def _usual_scratch(self) -> str:
+    def _default_scratch(self) -> str:
         return tempfile.gettempdir()
 
     def publish(self, temporary: Path, name: str, *, durable: bool = False) -> None:
@@ -153,7 +153,7 @@ class Bucket(Folder):
         return list(self._listed(inside))
 
     def stamps(self, names: Iterable[str]) -> dict[str, Stamp]:
-        """Listing costs a request for each thousand."""
+        """Return stamps from a listing if there are many: one request covers a thousand files."""
         if len(wanted := list(names)) < 20:
             return super().stamps(wanted)
         folders = {name.rpartition("/")[0] for name in wanted}

@@ -1,8 +1,8 @@
-"""Writing a whole dataset from ids that already exist."""
+"""Writing a whole dataset from existing token ids."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, cast
 
 import msgspec
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import Error
 from tokenloom.core.records import Place
+from tokenloom.core.spelling import option
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import (
     COLUMNS,
@@ -27,21 +28,23 @@ from tokenloom.store.writer import ShardWriter
 
 
 class TokenBlock(NamedTuple):
-    """Their ids end to end, and likewise their columns."""
+    """Several documents, with their ids concatenated and each column concatenated likewise."""
 
     ids: NDArray[Any]
     lengths: Indices
     records: Sequence[int] | None = None
-    """By default they count on from those before, in the same file."""
+    """Record numbers. By default they continue from the previous block of the same file."""
     columns: Mapping[str, NDArray[Any]] = {}
 
 
 class IdWriter:
-    """Streams ids into a dataset, as they are. With no `dtype`, the narrowest that fits is used."""
+    """Streams ids unchanged into a dataset. Without a `dtype`, it uses the narrowest that fits."""
 
-    def __init__(self, folder: Folder, dtype: Any = None, vocab_size: int | None = None) -> None:
+    def __init__(
+        self, folder: Folder, dtype: str | None = None, vocab_size: int | None = None
+    ) -> None:
         self._folder, self._shards = folder, ShardWriter(folder)
-        self._dtype: Any = dtype or ("uint32" if (vocab_size or 0) > 1 << 16 else "uint16")
+        self._dtype = dtype or ("uint32" if (vocab_size or 0) > 1 << 16 else "uint16")
         self._vocabulary = min(vocab_size or MAX_ID + 1, MAX_ID + 1)
         self._limit = min(self._vocabulary - 1, 65535 if dtype == "uint16" else MAX_ID)
         self._columns: dict[str, ColumnInfo] = {}
@@ -67,21 +70,15 @@ class IdWriter:
         if self._dtype == "uint16" and highest > 65535:
             self._dtype = "uint32"
             self._shards.widen()
-        kinds: dict[str, dict[str, NDArray[Any]]] = {"token": {}, "document": {}}
+        per: dict[str, dict[str, NDArray[Any]]] = {"token": {}, "document": {}}
         for name, values in columns.items():
             info, values = COLUMNS[name], values.astype(COLUMNS[name].dtype, copy=False)
             if info.per == "document":
                 values = values.reshape(count, -1)
                 info = structs.replace(info, width=values.shape[1])
-            kinds[info.per][name], self._columns[name] = values, info
-        self._shards.add(
-            ids.astype(self._dtype, copy=False),
-            lengths,
-            records,
-            [Place(slot)] * count,
-            per_token=kinds["token"],
-            per_document=kinds["document"],
-        )
+            per[info.per][name], self._columns[name] = values, info
+        ids, places = ids.astype(self._dtype, copy=False), [Place(slot)] * count
+        self._shards.add(ids, lengths, records, places, per["token"], per["document"])
         self._counts[slot] += count
         self.documents += count
 
@@ -95,7 +92,7 @@ class IdWriter:
     ) -> Manifest:
         shards = self._shards.finish()
         manifest = Manifest(
-            dtype=self._dtype,
+            dtype=cast(Literal["uint16", "uint32"], self._dtype),
             tokenizer=tokenizer,
             columns=dict(sorted(self._columns.items())),
             ledger=Ledger(read=self.documents, kept=self.documents),
@@ -115,5 +112,5 @@ class IdWriter:
         elif self._limit == self._vocabulary - 1:
             remedy = "Pass the tokenizer that made them"
         else:
-            remedy = 'Pass dtype="uint32"'
+            remedy = f"Pass {option('dtype', 'uint32')}"
         return Error(f"{where} has the id {id_}, but ids run from 0 to {self._limit}. {remedy}.")

@@ -1,4 +1,4 @@
-"""Claiming an output folder."""
+"""Locking an output folder, and refusing one that holds other files."""
 
 import fcntl
 import os
@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tokenloom.core.errors import Error, UsageError, quoted, wrap_os_errors
+from tokenloom.core.spelling import option
 from tokenloom.io import remote
 from tokenloom.io.files import MARKER
 from tokenloom.io.urls import is_url
 from tokenloom.store.folder import PARTIAL, Bucket, Folder
 from tokenloom.store.manifest import MANIFEST, is_ours
 
-_LEFT_BY_THE_SYSTEM = {"lost+found", ".DS_Store"}
+_SYSTEM_FILES = {"lost+found", ".DS_Store"}
 
 
 @contextmanager
@@ -25,18 +26,18 @@ def lock_folder(
     scratch: str | None = None,
     notify: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Folder]:
-    """Hold `out` as its only writer, or `shared` with other parts. Refuse one that is not ours.
+    """Lock `out` for one writer, or `shared` among a build's parts. Refuse a foreign folder.
 
     The lock belongs to an open file, so a killed writer leaves nothing to clean up by hand. It only
-    guards tidying up: a bucket has none, and is as safe to write to.
+    protects the removal of leftovers, so a bucket is just as safe to write to without one.
     """
     if is_url(out):
-        yield _bucket(Bucket(str(out), scratch))
+        yield _claim_bucket(Bucket(str(out), scratch))
         return
     folder, path = Folder(str(out), scratch), Path(out)
     with wrap_os_errors(path, "write"):
         if path.exists() and not path.is_dir():
-            raise UsageError(f"{path} is a file. Give --out a new or empty folder.")
+            raise UsageError(f"{path} is a file. Give {option('out')} a new or empty folder.")
         _refuse_foreign(folder, folder.names())
         path.mkdir(parents=True, exist_ok=True)
         lock = os.open(path / MARKER, os.O_RDWR | os.O_CREAT, 0o666)
@@ -53,7 +54,7 @@ def lock_folder(
         os.close(lock)
 
 
-def _bucket(folder: Bucket) -> Bucket:
+def _claim_bucket(folder: Bucket) -> Bucket:
     if not folder.stamp(MARKER):
         try:
             listed = remote.call(folder.location, "list", "ls", detail=False)
@@ -76,14 +77,14 @@ def _lock(descriptor: int, path: Path, shared: bool, notify: Callable[[str], Non
         if not shared:
             raise Error(
                 f"{path}: this file system cannot lock files ({error.strerror}). "
-                "Pass --part 0/1, which needs no lock, or build on another disk."
+                f"Pass {option('part', '0/1')}, which needs no lock, or build on another disk."
             ) from error
 
 
 def _refuse_foreign(folder: Folder, found: Sequence[str]) -> None:
-    names = sorted(set(found) - _LEFT_BY_THE_SYSTEM)
+    names = sorted(set(found) - _SYSTEM_FILES)
     if names and MARKER not in names and not is_ours(folder.read(MANIFEST)):
         raise UsageError(
             f"{folder.location} holds other things ({quoted(names, limit=3)}) and was left as it "
-            "is. Give --out a new or empty folder."
+            f"is. Give {option('out')} a new or empty folder."
         )

@@ -15,13 +15,14 @@ from tokenloom.core.hashing import digest
 from tokenloom.io import remote
 from tokenloom.io.files import MARKER
 from tokenloom.io.inputs import list_files, stat_file
+from tokenloom.io.local_file import REMEDY
 from tokenloom.io.urls import is_url
 
 VERSION = 1
 MANIFEST = "manifest.json"
 MAX_ID = 2**31 - 1  # batches are int32
 ORIGIN = np.dtype([("record", "<u8"), ("slot", "<u4"), ("place", "<u4")])
-_ASIDE = re.compile("origins|places|.*_sums")
+_AUXILIARY = re.compile("origins|places|.*_sums")
 
 # A checksum is also a file's name, so the pattern keeps a manifest from pointing anywhere else.
 Checksum = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
@@ -47,7 +48,7 @@ class TokenizerInfo(Struct, frozen=True):
 
 
 def require_same_tokenizer(tokenizers: Iterable[tuple[str, TokenizerInfo | None]]) -> None:
-    """Raise unless all give each id the same meaning. Each comes with its owner's name."""
+    """Raise unless all tokenizers give each id the same meaning. Pair each with its owner."""
     known = [(owner, info) for owner, info in tokenizers if info]
     for (first, theirs), (second, ours) in pairwise(known):
         if theirs.fingerprint != ours.fingerprint:
@@ -59,8 +60,7 @@ def require_same_tokenizer(tokenizers: Iterable[tuple[str, TokenizerInfo | None]
 
 class ColumnInfo(Struct, frozen=True):
     dtype: str
-    per: str
-    """"token" or "document"."""
+    per: str  # "token" or "document"
     width: Count = 1
     required: bool = True
     """Whether ignoring the column would give wrong batches."""
@@ -85,7 +85,7 @@ class Shard(Struct):
 
 
 def checksum_in(name: str) -> str:
-    """Each file of a dataset but the manifest is named by its checksum."""
+    """Return the checksum in a file's name. Every file but the manifest is named by one."""
     return name.split("/")[1].split(".")[0]
 
 
@@ -99,10 +99,10 @@ class Split(Struct):
 
     @classmethod
     def of(cls, shards: Iterable[Shard]) -> "Split":
-        """What cannot change a batch stays out of the fingerprint."""
+        """Make a split. Its fingerprint leaves out the files that cannot change a batch."""
         shards = list(shards)
         content = [
-            {role: name for role, name in shard.files.items() if not _ASIDE.fullmatch(role)}
+            {role: name for role, name in shard.files.items() if not _AUXILIARY.fullmatch(role)}
             for shard in shards
         ]
         return cls(digest(content), shards)
@@ -114,7 +114,7 @@ class UnitInfo(Struct):
 
 
 class Ledger(Struct):
-    """`read == kept + sum(dropped.values())`, in documents."""
+    """Counts of documents, where `read == kept + sum(dropped.values())`."""
 
     read: int = 0
     kept: int = 0
@@ -122,7 +122,7 @@ class Ledger(Struct):
     added: int = 0
     """How many of `read` came from cutting documents up."""
     incomplete: dict[str, int] = {}
-    """Documents of which a part was left out, with the user's consent."""
+    """How many documents lost a part with the user's consent, by reason."""
 
     def add(self, other: "Ledger") -> None:
         self.added += other.added
@@ -169,33 +169,30 @@ class Manifest(Struct, kw_only=True):
                 yield from map(shard.file, shard.files)
 
 
-class _Header(Struct):
+class _FormatVersion(Struct):
     format: Literal["tokenloom"]
     version: int
 
 
 def is_ours(data: bytes | None) -> bool:
-    """Whether it is a tokenloom manifest, of any version."""
+    """Tell whether `data` is a tokenloom manifest of any version."""
     try:
-        msgspec.json.decode(data or b"", type=_Header)
+        msgspec.json.decode(data or b"", type=_FormatVersion)
     except (ValueError, msgspec.DecodeError, RecursionError):
         return False
     return True
 
 
 def read_manifest(folder: str) -> Manifest:
-    """Parse and check the manifest, or say why `folder` is no dataset."""
+    """Parse and check the manifest, or raise an error that says why `folder` is not a dataset."""
     path = f"{folder}/{MANIFEST}"
-    if not (file := stat_file(path)):
+    if not stat_file(path):
         raise Error(why_no_dataset(folder))
-    if is_url(path):  # nothing else vouches for its bytes
-        data = remote.read(path, check=lambda data: data == remote.read(path))
-    else:
-        with wrap_os_errors(path, "read"):
-            data = Path(file.path).read_bytes()
+    with wrap_os_errors(path, "read"):
+        data = remote.confirmed(remote.read, path) if is_url(path) else Path(path).read_bytes()
     data = data.removeprefix(b"\xef\xbb\xbf")
     try:
-        version = msgspec.json.decode(data, type=_Header).version
+        version = msgspec.json.decode(data, type=_FormatVersion).version
         if version > VERSION:
             raise Error(
                 f"{path}: format version {version}, but this tokenloom reads up to {VERSION}. "
@@ -203,10 +200,8 @@ def read_manifest(folder: str) -> Manifest:
             )
         manifest = msgspec.json.decode(data, type=Manifest)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise Error(
-            f"{path}: damaged, or not a tokenloom manifest ({error}). "
-            "Copy the dataset again, or rerun its build."
-        ) from None
+        problem = f"damaged, or not a tokenloom manifest ({error})"
+        raise Error(f"{path}: {problem}. {REMEDY}") from None
     _check_columns(path, manifest)
     return manifest
 

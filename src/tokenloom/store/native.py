@@ -1,10 +1,8 @@
-"""One split of a dataset in our own format. Nothing but the manifest is read early."""
+"""One split of a dataset in tokenloom's own format. Opening it reads only the manifest."""
 
 import json
 import time
-from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,6 +10,7 @@ import numpy as np
 from tokenloom.core.errors import Error, NoSplit, quoted, wrap_os_errors
 from tokenloom.core.hashing import checksum
 from tokenloom.core.records import Origin
+from tokenloom.core.spelling import option
 from tokenloom.io import remote
 from tokenloom.io.inputs import absolute
 from tokenloom.io.local_file import REMEDY, LocalFile
@@ -28,7 +27,7 @@ class NativeStorage(Storage):
         self._opened_at = time.time_ns()
         manifest = read_manifest(folder)
         if split not in manifest.splits:
-            remedy = " Build it with --val-fraction." if split == "val" else ""
+            remedy = f" Build it with {option('val_fraction')}." if split == "val" else ""
             raise NoSplit(
                 f'{folder} has no "{split}" split (it has {quoted(manifest.splits)}).{remedy}'
             )
@@ -85,34 +84,28 @@ class NativeStorage(Storage):
     def origins(self) -> Column:
         return self._column("origins")
 
-    def _layout(self, role: str) -> tuple[np.dtype[Any], Callable[[Shard], int]]:
-        """A file's type, and its number of items in a shard."""
-        if role == "tokens":
-            return np.dtype(self.manifest.dtype), lambda shard: shard.tokens
-        if role in ("ends", "origins"):
-            return ORIGIN if role == "origins" else np.dtype("<i8"), lambda shard: shard.documents
-        info = self.manifest.columns[role]
-        return np.dtype(
-            info.dtype
-        ), lambda shard: shard.tokens if info.per == "token" else shard.documents * info.width
-
     def _column(self, role: str) -> Column:
-        dtype, count = self._layout(role)
-        return Column(
-            Extent(self._file(shard, role, count(shard) * dtype.itemsize), count(shard), dtype)
-            for shard in self.shards
-        )
+        dtype: np.dtype[np.generic]
+        if role == "tokens":
+            dtype, per, width = np.dtype(self.manifest.dtype), "token", 1
+        elif role in ("ends", "origins"):
+            dtype, per, width = ORIGIN if role == "origins" else np.dtype("<i8"), "document", 1
+        else:
+            info = self.manifest.columns[role]
+            dtype, per, width = np.dtype(info.dtype), info.per, info.width
+        extents = []
+        for shard in self.shards:
+            items = shard.tokens if per == "token" else shard.documents * width
+            extents.append(Extent(self._file(shard, role, items * dtype.itemsize), items, dtype))
+        return Column(extents)
 
     def _file(self, shard: Shard, role: str, size: int) -> LocalFile | RemoteFile:
-        path, sums = f"{self.folder}/{shard.file(role)}", f"{role}_sums"
+        path, sums = f"{self.folder}/{shard.file(role)}", None
         if not self._remote:
             return LocalFile(path, size, shard.files[role], self._opened_at)
-        pages = (
-            (f"{self.folder}/{shard.file(sums)}", shard.files[sums])
-            if sums in shard.files
-            else None
-        )
-        return RemoteFile(path, size, shard.files[role], pages)
+        if (sums_role := f"{role}_sums") in shard.files:
+            sums = f"{self.folder}/{shard.file(sums_role)}", shard.files[sums_role]
+        return RemoteFile(path, size, shard.files[role], sums)
 
     @cached_property
     def _units(self) -> list[UnitInfo]:

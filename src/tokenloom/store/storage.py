@@ -1,4 +1,4 @@
-"""`Storage`: the inside of a `Dataset`, whatever format its files have."""
+"""`Storage`: how a `Dataset` reads its data, whatever the format of the files."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.errors import OutOfRange, UsageError, whole_number
@@ -23,11 +24,11 @@ _PIECE = 1 << 23
 
 
 class Storage(ABC):
-    """Data of other formats has a manifest too, which is made up when it is opened."""
+    """One split's columns and manifest. Other formats get a synthetic manifest when opened."""
 
     has_boundaries = True
     from_rows = False
-    """Whether it is rows that were cut at an EOS, so that some documents are in pieces."""
+    """Whether the documents come from splitting rows at each EOS, so that some are fragments."""
 
     def __init__(self, location: str, manifest: Manifest, split: str = "train") -> None:
         self.location, self.manifest, self.split = location, manifest, split
@@ -35,15 +36,12 @@ class Storage(ABC):
         self.documents = sum(shard.documents for shard in self.shards)
         self.num_tokens = sum(shard.tokens for shard in self.shards)
         self.opened_with: dict[str, Any] = {}
-        """What `tl.open` needs besides the location, as far as JSON can say it."""
+        """The JSON-safe arguments that `tl.open` needs, besides the location, to open it again."""
         self._definition: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            **self.__dict__,
-            "manifest": self.manifest.encode(),
-            "_secrets": urls.CredentialCarrier(),
-        }
+        secrets = urls.CredentialCarrier()
+        return {**self.__dict__, "manifest": self.manifest.encode(), "_secrets": secrets}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, manifest=msgspec.json.decode(state["manifest"], type=Manifest))
@@ -64,14 +62,14 @@ class Storage(ABC):
     @property
     @abstractmethod
     def fingerprint(self) -> str:
-        """Of the content, wherever it lies. Loader states depend on it."""
+        """A hash of the content, independent of its location. Loader states depend on it."""
 
     @abstractmethod
     def origin(self, document: int) -> Origin: ...
 
     @property
     def identity(self) -> str:
-        """A key for the cache: it changes whenever the content does."""
+        """A cache key that changes whenever the content does."""
         return self.fingerprint
 
     @property
@@ -81,7 +79,7 @@ class Storage(ABC):
         return found
 
     def definition(self) -> str | None:
-        """The text of its `tokenizer.json`."""
+        """Return the text of the dataset's `tokenizer.json`, if it has one."""
         return self._definition
 
     def adopt(self, tokenizer: TokenizerInfo, definition: str) -> None:
@@ -100,16 +98,16 @@ class Storage(ABC):
         return index % self.documents
 
     def checksums(self) -> dict[str, str]:
-        """By path, of every file that has one."""
+        """Return the checksum of every file that has one, by path."""
         return {}
 
-    def pieces(self, edges: Indices) -> Iterator[tuple[int, Any]]:
-        """The tokens of a run, with where they start. Only a huge document takes several."""
+    def pieces(self, edges: Indices) -> Iterator[tuple[int, NDArray[Any]]]:
+        """Yield a run's tokens as (start, ids). Only a huge document needs several pieces."""
         for start in range(edges[0], edges[-1], _PIECE):
             yield start, self.tokens.read(start, min(start + _PIECE, edges[-1]))
 
     def runs(self) -> Iterator[tuple[int, Indices]]:
-        """Runs of whole documents, of a few MB: each one's first, and borders."""
+        """Yield runs of a few MB of whole documents, as (first document, token offsets)."""
         first, stop = 0, self.documents
         while first < stop:
             edges = self.ends.offsets(first, min(first + (1 << 16), stop))
@@ -126,7 +124,7 @@ def synthetic_manifest(split: Split, **fields: Any) -> Manifest:
 
 
 class JoinedStorage(Storage):
-    """Several of them, end to end."""
+    """Several storages, concatenated."""
 
     def __init__(self, location: str, parts: Sequence[Storage]) -> None:
         self._parts, first = parts, parts[0].manifest

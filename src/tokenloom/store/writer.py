@@ -24,7 +24,7 @@ SHARD_DOCUMENTS = 1 << 22
 
 
 class HashedFile:
-    """A file that is written in the scratch folder, and moved to its name once whole."""
+    """A file that is written in the scratch folder, then published under its checksum."""
 
     def __init__(self, folder: Folder, role: str) -> None:
         self._folder = folder
@@ -57,16 +57,16 @@ class HashedFile:
         return own
 
     def finish_with_sums(self) -> dict[str, str]:
-        """Checksums by role: its own, and that of its pages' sums, which serve reads of a range."""
+        """Publish the file and its page checksums, for range reads. Return checksums by role."""
         files = {self._role: self.finish()}
         if self._size > PAGE:
-            data = bytes(self._sums) + self._page.digest() * bool(self._size % PAGE)
+            data = bytes(self._sums) + (self._page.digest() if self._size % PAGE else b"")
             files[role := f"{self._role}_sums"] = checksum(data)
             self._folder.write(shard_file(files[role], role), data)
         return files
 
     def contents(self) -> Path:
-        """Where what has been written so far can be read."""
+        """Flush the unfinished file and return its path."""
         with wrap_os_errors(self._path, "write"):
             self._file.flush()
         return self._path
@@ -80,7 +80,7 @@ class HashedFile:
 class ShardWriter:
     """Streams documents into shards, in constant memory.
 
-    A shard ends with the first document that fills it, however the calls to `add` are cut.
+    A shard ends with the first document that fills it, however documents are batched for `add`.
     """
 
     def __init__(self, folder: Folder) -> None:
@@ -118,7 +118,7 @@ class ShardWriter:
             first = last
 
     def widen(self) -> None:
-        """Rewrite the uint16 tokens so far as uint32, for a caller that could not know."""
+        """Rewrite the uint16 tokens written so far as uint32, once a larger id turns up."""
         for shard in self._shards:
             wide = self._widened(self._folder.where(shard.file("tokens")))
             shard.files = dict(sorted((shard.files | wide.finish_with_sums()).items()))
