@@ -81,7 +81,7 @@ def test_documents_get_one_bos_and_one_eos(text, tmp_path, special, setup, optio
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "no end-of-document token.*--eos"),
+        ({}, 'no end-of-document token.*eos="none"'),
         ({"eos": "</s>"}, "not in the vocabulary"),
         ({"eos": 99}, "not in the vocabulary"),
         ({"eos": "a", "bos": -1}, "not in the vocabulary"),

@@ -1,4 +1,4 @@
-"""Writing a dataset from token ids that the caller already has."""
+"""Write a dataset from token ids that the caller already has."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -14,7 +14,7 @@ from tokenloom.store.lock import lock_folder
 from tokenloom.store.manifest import COLUMNS, ColumnInfo
 from tokenloom.tokenization.tokenizer import Tokenizer
 
-Document = dict[str, NDArray[Any]]
+Document = dict[str, NDArray[np.number]]
 
 
 def write_ids(items: Iterable[Any], out: Any, tokenizer: Tokenizer | None, dtype: Any) -> None:
@@ -26,7 +26,7 @@ def write_ids(items: Iterable[Any], out: Any, tokenizer: Tokenizer | None, dtype
     with lock_folder(out) as folder, IdWriter(folder, dtype, vocab_size) as writer:
         for batch in _batches(items):
             columns = _columns_of(batch[0]) if columns is None else columns
-            _check(batch, writer.documents, columns)
+            _check_columns(batch, writer.documents, columns)
             values = {name: np.concatenate([d[name] for d in batch]) for name in batch[0]}
             lengths = np.array([len(document["ids"]) for document in batch])
             writer.add(TokenBlock(values.pop("ids"), lengths, columns=values))
@@ -35,7 +35,7 @@ def write_ids(items: Iterable[Any], out: Any, tokenizer: Tokenizer | None, dtype
         writer.commit(*((tokenizer_info(tokenizer), tokenizer.definition) if tokenizer else ()))
 
 
-def _batches(items: Iterable[Any]) -> Iterator[list[Document]]:
+def _batches(items: Iterable[object]) -> Iterator[list[Document]]:
     if isinstance(items, str | bytes | Mapping) or not hasattr(items, "__iter__"):
         raise UsageError(
             f"tl.write takes an iterable of documents, not a {type(items).__name__}. "
@@ -50,8 +50,8 @@ def _batches(items: Iterable[Any]) -> Iterator[list[Document]]:
                 f'Document {number} has the keys {quoted(fields)}. It needs "ids", and may have '
                 f"{quoted(COLUMNS)}."
             )
-        batch.append({name: _array(fields[name], name, number) for name in sorted(fields)})
-        size += len(batch[-1]["ids"]) + 64
+        batch.append({name: _to_array(fields[name], name, number) for name in sorted(fields)})
+        size += len(batch[-1]["ids"]) + 64  # even an empty document takes memory
         if size >= 1 << 19:
             yield batch
             batch, size = [], 0
@@ -59,8 +59,8 @@ def _batches(items: Iterable[Any]) -> Iterator[list[Document]]:
         yield batch
 
 
-def _array(values: Any, name: str, number: int) -> NDArray[Any]:
-    """A copy, since a generator may hand over the same buffer again."""
+def _to_array(values: object, name: str, number: int) -> NDArray[np.number]:
+    """Check a field's values and copy them, because a generator may reuse its buffer."""
     dtype = np.dtype(COLUMNS[name].dtype if name in COLUMNS else "int64")
     try:
         array = np.asarray(values)
@@ -69,11 +69,11 @@ def _array(values: Any, name: str, number: int) -> NDArray[Any]:
     whole = dtype.kind == "i"
     if array.ndim != 1 or (len(array) and array.dtype.kind not in ("iu" if whole else "iufb")):
         advice = " For text, use tl.build." if isinstance(values, str) else ""
-        advice = (
-            " For one document, pass [ids]." if isinstance(values, int | np.integer) else advice
-        )
+        if isinstance(values, int | np.integer):
+            advice = " For one document, pass [ids]."
+        numbers = "whole numbers" if whole else "numbers"
         raise Error(
-            f"Document {number}: {name} must be a flat sequence of {'whole ' * whole}numbers, "
+            f"Document {number}: {name} must be a flat sequence of {numbers}, "
             f"not {repr(values)[:60]}.{advice}"
         )
     with np.errstate(over="ignore"):
@@ -91,7 +91,7 @@ def _columns_of(document: Document) -> dict[str, ColumnInfo]:
     }
 
 
-def _check(batch: list[Document], first: int, columns: dict[str, ColumnInfo]) -> None:
+def _check_columns(batch: list[Document], first: int, columns: dict[str, ColumnInfo]) -> None:
     for number, document in enumerate(batch, first):
         if document.keys() != {"ids", *columns}:
             raise Error(

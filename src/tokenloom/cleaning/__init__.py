@@ -1,1 +1,1 @@
-"""A document to zero or more documents: the cleaning steps, and running them in order."""
+"""Cleaning steps, each of which turns one document into zero or more."""

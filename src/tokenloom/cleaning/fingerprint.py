@@ -1,8 +1,8 @@
-"""A hash of all that a callable can reach, so that a changed one never reuses old shards.
+"""Hash everything that a callable can reach, so that a changed one never reuses old shards.
 
 The user's own functions and classes are followed through their code, defaults, closures and the
-globals that they name. Installed libraries count by version. Other objects count by what they
-would pickle. Files and environment variables that it reads while running are out of sight.
+globals that they name. An installed library is hashed by its version, and any other object by what
+it would pickle. Files and environment variables that the callable reads are not covered.
 """
 
 import copyreg
@@ -28,55 +28,55 @@ _BOOKKEEPING = {"__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "
 
 
 class Reached:
-    """What a callable found in the user's modules and classes, which a script may have changed.
+    """The module and class attributes that a callable uses, which a script may have changed.
 
-    Workers import those afresh. Unpickling this puts the same values there.
+    A worker imports the user's modules afresh. Unpickling this object sets the same values there.
     """
 
     def __init__(self) -> None:
-        self.values: dict[tuple[Any, str], Any] = {}
+        self.values: dict[tuple[object, str], object] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _restore, (self.values,)
 
 
-def _restore(values: dict[tuple[Any, str], Any]) -> Reached:
+def _restore(values: dict[tuple[object, str], object]) -> Reached:
     (reached := Reached()).values = values
     for (owner, name), value in values.items():
         setattr(owner, name, value)
     return reached
 
 
-def fingerprint(function: Any, reached: Reached | None = None) -> str | None:
-    """None if it reaches something that cannot be looked into.
+def fingerprint(function: object, reached: Reached | None = None) -> str | None:
+    """Return the hash of `function`, or None if it reaches something that cannot be inspected.
 
-    A module can be handed from one function to another, so it counts by every attribute that any
-    of them names. Each pass may find more code, and so more names.
+    Functions can pass a module to each other, so a module's hash covers every attribute that any
+    of them names. A pass can find more code and so more names; passes repeat until none is new.
     """
     names: frozenset[str] = frozenset()
     try:
         while True:
-            result = (walk := _Walk(names, reached or Reached())).hash(function)
-            if walk.names <= names:
-                return None if walk.opaque else digest(sys.version_info[:2], result)
-            names |= walk.names
+            result = (hasher := _Hasher(names, reached or Reached())).hash(function)
+            if hasher.names <= names:
+                return None if hasher.opaque else digest(sys.version_info[:2], result)
+            names |= hasher.names
     except Exception:
         return None
 
 
-class _Walk:
+class _Hasher:
     def __init__(self, known: frozenset[str], reached: Reached) -> None:
-        self._seen: dict[int, tuple[object, str]] = {}  # it holds each object, to keep ids apart
+        self._seen: dict[int, tuple[object, str]] = {}  # holding an object stops reuse of its id
         self._modules: set[tuple[str, frozenset[str]]] = set()
         self._known, self._reached = known, reached
         self.names: set[str] = set()
         self.opaque = False
 
-    def _note(self, module: str, members: Iterable[tuple[str, Any]]) -> None:
+    def _record(self, module: str, members: Iterable[tuple[str, object]]) -> None:
         if module != "__main__" and module in sys.modules:
             self._reached.values |= {(sys.modules[module], n): value for n, value in members}
 
-    def hash(self, thing: Any) -> str:
+    def hash(self, thing: object) -> str:
         if type(thing) in _ATOMS:
             return repr(thing)
         if id(thing) not in self._seen:
@@ -84,88 +84,91 @@ class _Walk:
             self._seen[id(thing)] = thing, digest(type(thing).__name__, self._describe(thing))
         return self._seen[id(thing)][1]
 
-    def _all(self, *things: Any) -> list[str]:
+    def _hash_all(self, *things: object) -> list[str]:
         return list(map(self.hash, things))
 
-    def _describe(self, thing: Any) -> Any:
+    def _describe(self, thing: Any) -> object:
         if type(thing) in (bytes, bytearray):
             return checksum(bytes(thing))
         if type(thing) in (list, tuple):
-            return self._all(*thing)
+            return self._hash_all(*thing)
         if type(thing) in (set, frozenset):
-            return sorted(self._all(*thing))
+            return sorted(self._hash_all(*thing))
         if type(thing) in (dict, types.MappingProxyType):
-            return self._all(*thing, *thing.values())
+            return self._hash_all(*thing, *thing.values())
         if isinstance(thing, types.ModuleType):
             return self._module(thing.__name__, frozenset(vars(thing)))
         if isinstance(thing, types.CodeType):
             shape = thing.co_argcount, thing.co_kwonlyargcount, thing.co_flags, thing.co_varnames
             parts = thing.co_code, thing.co_exceptiontable, thing.co_consts, thing.co_names
-            return self._all(*shape, *parts)
+            return self._hash_all(*shape, *parts)
         if isinstance(thing, types.FunctionType):
             return self._function(thing)
         if isinstance(thing, type):
-            if library := _library(thing.__module__):
+            if library := _library_id(thing.__module__):
                 return library, thing.__qualname__
             members = {k: v for k, v in vars(thing).items() if k not in _BOOKKEEPING}
             plain = {k: v for k, v in members.items() if type(v) in _PLAIN and k[0] != "_"}
             self._reached.values |= {(thing, k): v for k, v in plain.items()}
-            return self._all(thing.__qualname__, thing.__bases__, members)
+            return self._hash_all(thing.__qualname__, thing.__bases__, members)
         return self._object(thing)
 
-    def _object(self, thing: Any) -> Any:
+    def _object(self, thing: Any) -> object:
         if isinstance(thing, property):
-            return self._all(thing.fget)
+            return self._hash_all(thing.fget)
         if isinstance(thing, types.MethodType):
-            return self._all(thing.__func__, thing.__self__)
+            return self._hash_all(thing.__func__, thing.__self__)
         if hasattr(type(thing), "cache_info") or isinstance(thing, staticmethod | classmethod):
-            return self._all(thing.__wrapped__)
+            return self._hash_all(thing.__wrapped__)
         if isinstance(thing, logging.Logger) or thing is sys.stdout or thing is sys.stderr:
             return None
         reduce = copyreg.dispatch_table.get(type(thing))
         parts = reduce(thing) if reduce else thing.__reduce_ex__(4)
-        if isinstance(parts, str):  # found by name, as built-in functions are
-            return parts, _library(getattr(thing, "__module__", None) or "builtins")
-        return self._all(*(list(part) if isinstance(part, Iterator) else part for part in parts))
+        if isinstance(parts, str):  # it is pickled by name, as built-in functions are
+            return parts, _library_id(getattr(thing, "__module__", None) or "builtins")
+        return self._hash_all(
+            *(list(part) if isinstance(part, Iterator) else part for part in parts)
+        )
 
-    def _function(self, function: types.FunctionType) -> Any:
-        codes = list(_codes(function.__code__))
+    def _function(self, function: types.FunctionType) -> object:
+        codes, scope = list(_nested_code(function.__code__)), function.__globals__
+        module = scope.get("__name__", "")
         names = frozenset(name for code in codes for name in code.co_names) | self._known
 
-        def value(thing: Any) -> Any:
-            is_module = isinstance(thing, types.ModuleType)
-            return self._module(thing.__name__, names) if is_module else self.hash(thing)
+        def hash_value(thing: object) -> object:
+            if isinstance(thing, types.ModuleType):
+                return self._module(thing.__name__, names)
+            return self.hash(thing)
 
         cells = []
         for cell in function.__closure__ or ():
-            with suppress(ValueError):  # not yet bound
+            with suppress(ValueError):  # the variable is not bound yet
                 cells.append(cell.cell_contents)
-        bound = self._all(function.__defaults__, function.__kwdefaults__, vars(function))
-        held = [*map(value, cells), *bound]
-        if library := _library(function.__globals__.get("__name__", "")):
-            return library, function.__code__.co_qualname, held if cells else None
-        uses = [(op.opname, op.argval) for code in codes for op in dis.get_instructions(code)]
-        loads = {name for op, name in uses if op in ("LOAD_GLOBAL", "LOAD_NAME")}
-        scope = function.__globals__
-        imports = sorted({name for op, name in uses if op == "IMPORT_NAME"})
-        texts = {name for op, name in uses if op == "LOAD_CONST" and isinstance(name, str)}
-        self.names |= names | texts
-        if loads & {"globals", "eval", "exec"} - scope.keys():
-            self.opaque, loads = True, loads | {n for n in scope if type(scope[n]) in _ATOMS}
-        used = [(name, scope[name]) for name in sorted(loads & scope.keys())]
-        hashes = [(name, value(thing)) for name, thing in used]
-        self._note(module := scope.get("__name__", ""), used)
+        defaults = self._hash_all(function.__defaults__, function.__kwdefaults__, vars(function))
+        captured = [*map(hash_value, cells), *defaults]
+        if library := _library_id(module):
+            return library, function.__code__.co_qualname, captured if cells else None
+        ops = [(op.opname, op.argval) for code in codes for op in dis.get_instructions(code)]
+        loaded = {name for op, name in ops if op in ("LOAD_GLOBAL", "LOAD_NAME")}
+        imports = sorted({name for op, name in ops if op == "IMPORT_NAME"})
+        strings = {value for op, value in ops if op == "LOAD_CONST" and isinstance(value, str)}
+        self.names |= names | strings  # `getattr` can turn any string into an attribute
+        if (loaded & {"globals", "eval", "exec"}) - scope.keys():  # it can read any global
+            self.opaque, loaded = True, loaded | {n for n in scope if type(scope[n]) in _ATOMS}
+        used = [(name, scope[name]) for name in sorted(loaded & scope.keys())]
+        hashes = [(name, hash_value(thing)) for name, thing in used]
+        self._record(module, used)
         imported = [self._imported(name, names) for name in imports]
-        return self.hash(function.__code__), held, hashes, imported, _source(module)
+        return self.hash(function.__code__), captured, hashes, imported, _source_checksum(module)
 
-    def _imported(self, name: str, names: frozenset[str]) -> Any:
-        if not _library(name):
+    def _imported(self, name: str, names: frozenset[str]) -> object:
+        if not _library_id(name):
             importlib.import_module(name)  # a relative import fails here, and so counts as changed
         return self._module(name, names)
 
-    def _module(self, name: str, names: frozenset[str]) -> Any:
-        """`names` are all the attributes that the code at hand could ask it for."""
-        if (library := _library(name)) or (name, names) in self._modules:
+    def _module(self, name: str, names: frozenset[str]) -> object:
+        """Describe a module by those of its attributes that are among `names`."""
+        if (library := _library_id(name)) or (name, names) in self._modules:
             return name, library
         self._modules.add((name, names))
         members = vars(sys.modules[name])
@@ -174,25 +177,25 @@ class _Walk:
             (n, self._module(v.__name__, names) if type(v) is types.ModuleType else self.hash(v))
             for n, v in used
         ]
-        self._note(name, used)
-        return _source(name), hashes
+        self._record(name, used)
+        return _source_checksum(name), hashes
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+def _nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
+            yield from _nested_code(constant)
 
 
-def _source(name: str) -> str | None:
-    """Workers import a module afresh, so its file counts as well as what is in memory."""
+def _source_checksum(name: str) -> str | None:
+    """Hash a module's file. Workers import it afresh, so what is in memory is not enough."""
     path = getattr(sys.modules.get(name), "__file__", None)
     return file_checksum(path) if path and name != "__main__" else None
 
 
-def _library(name: str) -> str | None:
-    """The name and version of an installed module. None for the user's own."""
+def _library_id(name: str) -> str | None:
+    """Return the name and version of an installed module, or None for one of the user's own."""
     top = name.partition(".")[0]
     if top == "tokenloom":
         return top
@@ -203,19 +206,15 @@ def _library(name: str) -> str | None:
     path = spec and (spec.origin or next(iter(spec.submodule_search_locations or []), None))
     if not path:
         return None
-    if top in sys.stdlib_module_names and (path in ("built-in", "frozen") or _is_standard(path)):
+    in_stdlib = path in ("built-in", "frozen") or path.startswith(sysconfig.get_path("stdlib"))
+    if in_stdlib and top in sys.stdlib_module_names:
         return name
-    versions = _versions(top) if _is_installed(path) else None
-    # The file too, since a package under development is often reinstalled with the same version.
-    return f"{name} {versions} {os.path.isfile(path) and _source(name)}" if versions else None
-
-
-def _is_standard(path: str) -> bool:
-    return path.startswith(sysconfig.get_path("stdlib"))
-
-
-def _is_installed(path: str) -> bool:
-    return path.startswith((*site.getsitepackages(), site.getusersitepackages()))
+    installed = path.startswith((*site.getsitepackages(), site.getusersitepackages()))
+    versions = _versions(top) if installed else None
+    # The file counts too: a package under development is often reinstalled with the same version.
+    return (
+        f"{name} {versions} {os.path.isfile(path) and _source_checksum(name)}" if versions else None
+    )
 
 
 @cache

@@ -1,12 +1,13 @@
-"""Cutting a long text at places where that leaves its ids as they are.
+"""Cut a long text into pieces without changing its token ids.
 
-The reference needs a hundred times a text's size in memory, so a long document goes through in
-pieces. A cut is tried where the kind of character changes, and is kept only if the tokenizer
-gives the text around it the same ids whole as in two parts.
+The reference engine needs 100 times a text's size in memory, so long documents are encoded in
+pieces. A cut is tried where the class of character changes. It is kept only if the text around it
+gets the same ids whole as in two parts.
 """
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -14,13 +15,11 @@ from tokenloom.tokenization.engines.reference import Ids
 
 Encode = Callable[[Sequence[str]], list[Ids]]
 
-LONG = 1 << 18
-"""Texts of up to this many characters stay whole."""
-MAX_UNCUT = 1 << 22
-"""The most bytes in a row without a place to cut."""
+LONG = 1 << 18  # texts of up to this many characters stay whole
+MAX_UNCUT = 1 << 22  # the longest allowed stretch without a place to cut, in bytes
 
 _PIECE = 1 << 17
-_CONTEXTS = (255, 512)  # odd and even, since a run of one character merges in pairs
+_CONTEXTS = (255, 512)  # one odd and one even, because a repeated character merges in pairs
 _CANDIDATES = [
     re.compile(pattern)
     for pattern in (
@@ -33,11 +32,11 @@ _CANDIDATES = [
 
 
 class Uncuttable(Exception):
-    """Its argument is the position of a stretch longer than `MAX_UNCUT`."""
+    """More than `MAX_UNCUT` bytes have no place to cut. The argument is where they start."""
 
 
 def pieces(text: str, encode: Encode) -> Iterator[str]:
-    """Pieces whose ids, joined, are those of `text`."""
+    """Yield pieces of `text` whose ids, concatenated, are the ids of the whole text."""
     start = 0
     while len(text) - start > LONG:
         cut = None
@@ -54,18 +53,18 @@ def pieces(text: str, encode: Encode) -> Iterator[str]:
 
 
 def _find_cut(text: str, low: int, high: int, encode: Encode) -> tuple[int, int] | None:
-    """Where one piece stops and the next starts."""
+    """Return where a piece can stop and where the next then starts, between `low` and `high`."""
     for candidates in _CANDIDATES:
-        for _, match in zip(range(3), candidates.finditer(text, low, high), strict=False):
+        for match in islice(candidates.finditer(text, low, high), 3):
             at = match.start()
-            # A tokenizer that puts a space before every text gives this one back.
+            # A tokenizer that prefixes every text with a space restores a skipped space.
             for resume in (at, at + 1) if text[at] == " " else (at,):
-                if all(_harmless(text, at, resume, width, encode) for width in _CONTEXTS):
+                if all(_keeps_ids(text, at, resume, width, encode) for width in _CONTEXTS):
                     return at, resume
     return None
 
 
-def _harmless(text: str, stop: int, resume: int, width: int, encode: Encode) -> bool:
+def _keeps_ids(text: str, stop: int, resume: int, width: int, encode: Encode) -> bool:
     low, high = stop - width, resume + width
     whole, left, right = encode([text[low:high], text[low:stop], text[resume:high]])
     return np.array_equal(whole, np.concatenate([left, right]))

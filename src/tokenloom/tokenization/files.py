@@ -1,4 +1,4 @@
-"""Finding a tokenizer's files, on disk or on the Hugging Face Hub, and reading them."""
+"""Find a tokenizer's files, on disk or on the Hugging Face Hub, and read them."""
 
 import json
 import os
@@ -13,9 +13,10 @@ from tokenizers import decoders, models, pre_tokenizers, processors
 
 from tokenloom.core.errors import Error, UsageError, quoted, wrap_os_errors
 
-Find = Callable[[str], Path | None]
+FindFile = Callable[[str], Path | None]
 
-_FORMS = (
+TOKEN_ROLES = ("bos", "eos", "sep", "pad", "unk", "cls", "mask")
+_ADVICE = (
     "Give a Hub name, a folder, a tokenizer.json, a vocab.json that has merges.txt beside it, "
     'or "bytes".'
 )
@@ -26,23 +27,22 @@ _SPLIT_LIKE_GPT2 = re.compile("(GPT2|Roberta|Bart|Longformer|CodeGen)Tokenizer(F
 
 @dataclass(frozen=True)
 class TokenizerFiles:
-    name: str
-    """For people. Never an absolute path, since it goes into the manifest."""
+    name: str  # for messages and the manifest, so never an absolute path
     engine: tokenizers.Tokenizer
-    config: dict[str, Any] = field(default_factory=dict)
-    """`tokenizer_config.json`, which names the special tokens."""
-    find: Find = field(default=lambda _: None)
-    """Fetches another of its files, which is seldom needed."""
+    config: dict[str, Any] = field(default_factory=dict)  # from `tokenizer_config.json`
+    find: FindFile = field(default=lambda _: None)  # fetches the seldom needed files on demand
     kind: str | None = None
-    nearby: bool = True
-    """Whether its files are on disk, so that looking for one costs nothing."""
+    is_local: bool = True  # if not, `find` may cost a request to the Hub
 
-    def model_config(self) -> dict[str, Any]:
-        return read_json(self.find("config.json"))
+    def special_token(self, role: str) -> str | None:
+        """Return the text of the token that the configuration names for a role such as "eos"."""
+        token = self.config.get(f"{role}_token")
+        token = token.get("content") if isinstance(token, dict) else token
+        return token if isinstance(token, str) else None
 
 
-def find_tokenizer(source: Any) -> TokenizerFiles:
-    """A path that exists wins over a Hub name. The engine is always the caller's to change."""
+def find_tokenizer(source: object) -> TokenizerFiles:
+    """Load a tokenizer, whose engine the caller may change. A path wins over a Hub name."""
     if isinstance(source, TokenizerFiles):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -51,17 +51,17 @@ def find_tokenizer(source: Any) -> TokenizerFiles:
         return TokenizerFiles("bytes", _bytes_engine(), kind="bytes")
     path = Path(os.path.expanduser(source))
     if source != "" and path.is_dir():
-        return _from_folder(Path(os.path.abspath(path)).name, _local(path), str(path))
+        return _from_folder(Path(os.path.abspath(path)).name, _in_folder(path), str(path))
     if path.is_file():
         return _from_file(path)
     name = os.fspath(source)
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name) or name.endswith((".json", ".txt")):
-        raise UsageError(f"The tokenizer {name!r} does not exist. {_FORMS}")
-    return _from_folder(name, _on_hub(name), name, nearby=False)
+        raise UsageError(f"The tokenizer {name!r} does not exist. {_ADVICE}")
+    return _from_folder(name, _on_hub(name), name, is_local=False)
 
 
 def byte_alphabet() -> list[str]:
-    """The character that byte-level BPE writes for each byte."""
+    """Return the character that stands for each byte in a byte-level BPE vocabulary."""
     plain = {*range(33, 127), *range(161, 173), *range(174, 256)}
     stand_ins = iter(range(256, 512))
     return [chr(byte if byte in plain else next(stand_ins)) for byte in range(256)]
@@ -76,55 +76,54 @@ def _bytes_engine() -> tokenizers.Tokenizer:
     return engine
 
 
-def _from_object(source: Any) -> TokenizerFiles:
+def _from_object(source: object) -> TokenizerFiles:
     engine = getattr(source, "backend_tokenizer", source)
     if not isinstance(engine, tokenizers.Tokenizer):
-        raise UsageError(f"A {type(source).__name__} is no tokenizer. {_FORMS}")
-    roles = [f"{role}_token" for role in ("bos", "eos", "sep", "pad", "unk", "cls", "mask")]
-    config: dict[str, Any] = {
-        role: str(token) for role in roles if (token := getattr(source, role, None))
-    }
+        raise UsageError(f"A {type(source).__name__} is no tokenizer. {_ADVICE}")
+    keys = [f"{role}_token" for role in TOKEN_ROLES]
+    config: dict[str, Any] = {k: str(token) for k in keys if (token := getattr(source, k, None))}
     config["chat_template"] = getattr(source, "chat_template", None)
     return TokenizerFiles("custom", tokenizers.Tokenizer.from_str(engine.to_str()), config)
 
 
 def _from_file(path: Path) -> TokenizerFiles:
-    find = _local(path.parent)
+    find = _in_folder(path.parent)
     name = f"{Path(os.path.abspath(path)).parent.name}/{path.name}"
-    config = _config(find)
-    for words, merges in _PAIRS.items():
-        for ours, other in ((words, merges), (merges, words)):
-            if path.name.endswith(ours):  # GPT-2's are also shipped as "gpt2-vocab.json"
-                pair = {ours: path, other: path.with_name(path.name.removesuffix(ours) + other)}
+    config = _read_config(find)
+    for vocab, merges in _PAIRS.items():
+        for given, other in ((vocab, merges), (merges, vocab)):
+            if path.name.endswith(given):  # GPT-2's files also come as "gpt2-vocab.json"
+                pair = {given: path, other: path.with_name(path.name.removesuffix(given) + other)}
                 if not pair[other].is_file():
-                    raise UsageError(f"{path} needs {pair[other].name} beside it. {_FORMS}")
-                return TokenizerFiles(name, _pair(pair[words], pair[merges], config), config, find)
-    return TokenizerFiles(name, _definition(path), config, find)
+                    raise UsageError(f"{path} needs {pair[other].name} beside it. {_ADVICE}")
+                engine = _read_bpe(pair[vocab], pair[merges], config)
+                return TokenizerFiles(name, engine, config, find)
+    return TokenizerFiles(name, _read_engine(path), config, find)
 
 
-def _from_folder(name: str, find: Find, where: str, *, nearby: bool = True) -> TokenizerFiles:
-    def files(engine: tokenizers.Tokenizer, config: dict[str, Any]) -> TokenizerFiles:
-        return TokenizerFiles(name, engine, config, find, nearby=nearby)
-
+def _from_folder(name: str, find: FindFile, where: str, *, is_local: bool = True) -> TokenizerFiles:
     if path := find("tokenizer.json"):
-        engine = _definition(path)
-        return files(engine, _config(find, ask_twice=nearby or not _only_gpt2s_eos(engine)))
-    for words, merges in _PAIRS.items():
-        if (words_path := find(words)) and (merges_path := find(merges)):
-            config = _config(find)
-            return files(_pair(words_path, merges_path, config), config)
+        engine = _read_engine(path)
+        added = [token.content for token in engine.get_added_tokens_decoder().values()]
+        # With only GPT-2's EOS there is no other token to name, which saves a request to the Hub.
+        config = _read_config(find, with_token_map=is_local or added != ["<|endoftext|>"])
+        return TokenizerFiles(name, engine, config, find, is_local=is_local)
+    for vocab, merges in _PAIRS.items():
+        if (vocab_path := find(vocab)) and (merges_path := find(merges)):
+            engine = _read_bpe(vocab_path, merges_path, config := _read_config(find))
+            return TokenizerFiles(name, engine, config, find, is_local=is_local)
     raise UsageError(
         f"{where} has no tokenizer.json, nor vocab.json with merges.txt. If it has another kind "
         "of tokenizer, load that with transformers and call save_pretrained to convert it."
     )
 
 
-def _local(folder: Path) -> Find:
+def _in_folder(folder: Path) -> FindFile:
     return lambda file: folder / file if (folder / file).is_file() else None
 
 
-def _on_hub(name: str) -> Find:
-    """A copy in the Hub's cache is used without asking for a newer one, so reruns agree."""
+def _on_hub(name: str) -> FindFile:
+    """Fetch files from the Hub. A cached copy is never refreshed, so that reruns agree."""
     import huggingface_hub as hub
     from huggingface_hub import errors
 
@@ -137,30 +136,24 @@ def _on_hub(name: str) -> Find:
         except errors.RemoteEntryNotFoundError:
             return None
         except Exception as error:
-            # Going on without the file that names the EOS could pick another one.
+            # Only these are optional. Without the others, the wrong EOS might be chosen.
             if file in ("config.json", "special_tokens_map.json", "chat_template.jinja"):
                 return None
             kind = UsageError if isinstance(error, errors.RepositoryNotFoundError) else Error
             raise kind(
                 f'The tokenizer "{name}" is no local path, and fetching its {file} from the '
                 f"Hugging Face Hub failed ({type(error).__name__}). Check the name and the "
-                f"network; a gated model needs HF_TOKEN. {_FORMS}"
+                f"network; a gated model needs HF_TOKEN. {_ADVICE}"
             ) from error
 
     return find
 
 
-def _config(find: Find, *, ask_twice: bool = True) -> dict[str, Any]:
+def _read_config(find: FindFile, *, with_token_map: bool = True) -> dict[str, Any]:
     config = read_json(find("tokenizer_config.json"))
-    if "eos_token" in config or not ask_twice:
+    if "eos_token" in config or not with_token_map:
         return config
     return read_json(find("special_tokens_map.json")) | config
-
-
-def _only_gpt2s_eos(engine: tokenizers.Tokenizer) -> bool:
-    """Then there is no other token to name, and a request to the Hub can be spared."""
-    added = engine.get_added_tokens_decoder().values()
-    return [token.content for token in added] == ["<|endoftext|>"]
 
 
 def read_text(path: Path) -> str:
@@ -171,7 +164,7 @@ def read_text(path: Path) -> str:
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeError:
-        raise Error(f"{path}: not a text file. {_FORMS}") from None
+        raise Error(f"{path}: not a text file. {_ADVICE}") from None
 
 
 def read_json(path: Path | None) -> dict[str, Any]:
@@ -186,21 +179,21 @@ def read_json(path: Path | None) -> dict[str, Any]:
     return value
 
 
-def _definition(path: Path) -> tokenizers.Tokenizer:
+def _read_engine(path: Path) -> tokenizers.Tokenizer:
     text = read_text(path)
     try:
         return tokenizers.Tokenizer.from_str(text)
-    except Exception as error:  # the library raises nothing more exact
-        raise Error(f"{path}: not a tokenizer.json ({error}). {_FORMS}") from None
+    except Exception as error:  # `tokenizers` raises plain exceptions
+        raise Error(f"{path}: not a tokenizer.json ({error}). {_ADVICE}") from None
 
 
-def _pair(words: Path, merges: Path, config: dict[str, Any]) -> tokenizers.Tokenizer:
-    """These two files do not say how text is split, so only GPT-2's way can be assumed."""
-    vocabulary = read_json(words)
+def _read_bpe(vocab: Path, merges: Path, config: dict[str, Any]) -> tokenizers.Tokenizer:
+    """Read a vocabulary and merges. They do not say how to split text, so assume GPT-2's way."""
+    vocabulary = read_json(vocab)
     family = str(config.get("tokenizer_class") or "GPT2Tokenizer")
     if not _SPLIT_LIKE_GPT2.fullmatch(family) or "Ġ" not in vocabulary or "a</w>" in vocabulary:
         raise UsageError(
-            f"{words} is not a byte-level vocabulary that splits text as GPT-2 does. "
+            f"{vocab} is not a byte-level vocabulary that splits text as GPT-2 does. "
             "Give the model's tokenizer.json instead."
         )
     rules = []
@@ -213,12 +206,12 @@ def _pair(words: Path, merges: Path, config: dict[str, Any]) -> tokenizers.Token
     try:
         engine = tokenizers.Tokenizer(models.BPE(vocabulary, rules))
     except Exception as error:
-        raise Error(f"{merges} does not belong with {words} ({error}).") from None
+        raise Error(f"{merges} does not belong with {vocab} ({error}).") from None
     prefix = bool(config.get("add_prefix_space"))
     engine.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=prefix)
     engine.decoder = decoders.ByteLevel()
     engine.add_special_tokens([token for token in _SPECIAL if token in vocabulary])
-    _add_listed_tokens(engine, config, words.with_name("added_tokens.json"))
+    _add_listed_tokens(engine, config, vocab.with_name("added_tokens.json"))
     if {"<s>", "</s>"} <= vocabulary.keys() and family.startswith(("Roberta", "Bart", "Long")):
         ends = [(token, vocabulary[token]) for token in ("</s>", "<s>")]
         engine.post_processor = processors.RobertaProcessing(ends[0], ends[1])
@@ -226,6 +219,7 @@ def _pair(words: Path, merges: Path, config: dict[str, Any]) -> tokenizers.Token
 
 
 def _add_listed_tokens(engine: tokenizers.Tokenizer, config: dict[str, Any], extra: Path) -> None:
+    """Add the tokens that the configuration and the `extra` file list, each at its listed id."""
     listed = {int(id_): token for id_, token in config.get("added_tokens_decoder", {}).items()}
     for content, id_ in read_json(extra if extra.is_file() else None).items():
         listed.setdefault(id_, {"content": content})

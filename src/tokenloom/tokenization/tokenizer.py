@@ -1,8 +1,8 @@
-"""A tokenizer as plain data: its definition, and the ids that frame each document."""
+"""A tokenizer as plain data: its definition, and the ids that begin and end each document."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -10,9 +10,10 @@ import tokenizers
 
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.core.hashing import checksum
-from tokenloom.tokenization.files import TokenizerFiles, find_tokenizer
+from tokenloom.core.spelling import either, option
+from tokenloom.tokenization.files import TokenizerFiles, find_tokenizer, read_json
 
-Choice = str | int | bool | None
+TokenChoice = str | int | bool | None
 """A token's text or id; False for no token; None or True for the tokenizer's own."""
 
 _USUAL_EOS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "[SEP]")
@@ -21,12 +22,11 @@ _USUAL_PAD = ("<pad>", "[PAD]")
 
 @dataclass(frozen=True)
 class Tokenizer:
-    """Everything that decides a document's ids. It pickles whole, unlike the engines."""
+    """Everything that decides a document's ids. Unlike an engine, it pickles without loss."""
 
     name: str
     kind: str
-    definition: str
-    """The text of a `tokenizer.json`, with truncation, padding and dropout off."""
+    definition: str  # the text of a `tokenizer.json`, with truncation, padding and dropout off
     fingerprint: str
     vocab_size: int
     bos_id: int | None
@@ -36,21 +36,21 @@ class Tokenizer:
     special: dict[str, int]
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> Literal["uint16", "uint32"]:
         return "uint16" if self.vocab_size <= 1 << 16 else "uint32"
 
 
 def load_tokenizer(
-    source: Any,
+    source: object,
     *,
-    bos: Choice = None,
-    eos: Choice = None,
+    bos: TokenChoice = None,
+    eos: TokenChoice = None,
     allow_special: bool = False,
     strict: bool = True,
 ) -> Tokenizer:
-    """Load by Hub name, folder, file or object, and settle its BOS, EOS and padding ids.
+    """Load by Hub name, folder, file or object, and choose its BOS, EOS and padding ids.
 
-    If it is `strict`, as it must be to encode, an unclear BOS or EOS is an error.
+    With `strict`, which encoding needs, an ambiguous BOS or a missing EOS is an error.
     """
     files = find_tokenizer(source)
     engine = files.engine
@@ -62,26 +62,23 @@ def load_tokenizer(
     vocabulary = engine.get_vocab(with_added_tokens=True)
     if not vocabulary:
         raise UsageError(f"The tokenizer {files.name} has an empty vocabulary. Train it first.")
-    before, after = _frame(engine)
-    ids = _Ids(files, vocabulary)
+    before, after = _surrounding_ids(engine)
+    ids = _SpecialIds(files, vocabulary)
 
     if strict and bos is None and len(before) > 1:
         raise UsageError(
             f"{files.name} starts documents with {quoted(map(engine.id_to_token, before))}. "
-            "Choose one token with --bos TOKEN, or pass --bos none."
+            f"Choose one token with {option('bos', 'TOKEN')}, or pass {option('bos', 'none')}."
         )
-    own_bos = before[0] if before else ids.named("bos") if bos is True else None
-    own_eos = _first(
-        ids.named("eos"),
-        after[-1] if after else None,
-        ids.named("sep"),
-    )
+    named_bos = ids.from_config("bos") if bos is True else None
+    own_bos = before[0] if before else named_bos
+    own_eos = _first(ids.from_config("eos"), after[-1] if after else None, ids.from_config("sep"))
     if own_eos is None:
-        own_eos = _first(ids.configured("eos"), ids.usual(_USUAL_EOS))
+        own_eos = _first(ids.eos_from_model_config(), *map(ids.special.get, _USUAL_EOS))
     if strict and own_eos is None and (eos is None or eos is True):
         raise UsageError(
-            f"{files.name} has no end-of-document token or separator. "
-            "Choose one with --eos TOKEN (its text or id), or pass --eos none."
+            f"{files.name} has no end-of-document token or separator. Choose one with "
+            f"{option('eos', 'TOKEN')} (its text or id), or pass {option('eos', 'none')}."
         )
     return Tokenizer(
         name=files.name,
@@ -89,16 +86,16 @@ def load_tokenizer(
         definition=engine.to_str(),
         fingerprint=_fingerprint(vocabulary),
         vocab_size=max(vocabulary.values()) + 1,
-        bos_id=ids.chosen("bos", bos, own_bos),
-        eos_id=ids.chosen("eos", eos, own_eos),
-        pad_id=_first(ids.named("pad"), pad_id, ids.usual(_USUAL_PAD)),
+        bos_id=ids.resolve("bos", bos, own_bos),
+        eos_id=ids.resolve("eos", eos, own_eos),
+        pad_id=_first(ids.from_config("pad"), pad_id, *map(ids.special.get, _USUAL_PAD)),
         allow_special=bool(allow_special),
-        special=ids.special(),
+        special=ids.special,
     )
 
 
 def make_decoder(definition: str, bos: int | None, eos: int | None) -> Callable[[list[int]], str]:
-    """A function from a stored document's ids to its text."""
+    """Return a function that turns a stored document's ids into text, without BOS or EOS."""
     engine = tokenizers.Tokenizer.from_str(definition)
 
     def decode(ids: list[int]) -> str:
@@ -112,23 +109,23 @@ def make_decoder(definition: str, bos: int | None, eos: int | None) -> Callable[
 
 
 def parsed(tokenizer: Tokenizer) -> dict[str, Any]:
-    """The definition as a dict of the caller's own. Its large "model" stays unparsed."""
+    """Parse the definition into a new dict. Its large "model" entry stays raw JSON."""
     parts = msgspec.json.decode(tokenizer.definition, type=dict[str, msgspec.Raw])
     return {key: raw if key == "model" else msgspec.json.decode(raw) for key, raw in parts.items()}
 
 
 def _fingerprint(vocabulary: dict[str, int]) -> str:
-    """Of the ids in order, then their tokens' lengths, then the tokens. It may never change."""
+    """Hash the ids, their tokens' lengths and the tokens. Datasets store this: never change it."""
     tokens = list(vocabulary)
-    if len(set(vocabulary.values())) < len(tokens):
+    if len(set(vocabulary.values())) < len(tokens):  # tokens that share an id need a fixed order
         tokens.sort()
     tokens.sort(key=vocabulary.__getitem__)
     numbers = np.array([sorted(vocabulary.values()), list(map(len, tokens))], "<i8")
     return checksum(numbers.tobytes() + "".join(tokens).encode())
 
 
-def _frame(engine: tokenizers.Tokenizer) -> tuple[list[int], list[int]]:
-    """The ids that the post-processor puts before and after a text."""
+def _surrounding_ids(engine: tokenizers.Tokenizer) -> tuple[list[int], list[int]]:
+    """Return the ids that the post-processor puts before a text, and those it puts after."""
     if engine.post_processor is None:
         return [], []
     middle = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, "a")).encode("a")
@@ -141,49 +138,39 @@ def _first(*ids: int | None) -> int | None:
     return next((id_ for id_ in ids if id_ is not None), None)
 
 
-def _is_id(choice: object) -> bool:
-    return hasattr(choice, "__index__") and not isinstance(choice, bool)
+class _SpecialIds:
+    """Looks up special tokens in each of the places where a tokenizer may name them."""
 
+    def __init__(self, files: TokenizerFiles, vocabulary: dict[str, int]) -> None:
+        self._files, self._vocabulary = files, vocabulary
+        added = sorted(files.engine.get_added_tokens_decoder().items())
+        self.special = {token.content: id_ for id_, token in added if token.special}
 
-@dataclass(frozen=True)
-class _Ids:
-    """The places where a tokenizer may name one of its special tokens."""
+    def from_config(self, role: str) -> int | None:
+        token = self._files.special_token(role)
+        return None if token is None else self._vocabulary.get(token)
 
-    files: TokenizerFiles
-    vocabulary: dict[str, int]
-
-    def named(self, role: str) -> int | None:
-        token = self.files.config.get(f"{role}_token")
-        if isinstance(token, dict):
-            token = token.get("content")
-        return self.vocabulary.get(token) if isinstance(token, str) else None
-
-    def configured(self, role: str) -> int | None:
-        id_ = self.files.model_config().get(f"{role}_token_id")
+    def eos_from_model_config(self) -> int | None:
+        id_ = read_json(self._files.find("config.json")).get("eos_token_id")
         id_ = id_[0] if isinstance(id_, list) and id_ else id_
-        return id_ if isinstance(id_, int) and id_ in self.special().values() else None
+        return id_ if isinstance(id_, int) and id_ in self.special.values() else None
 
-    def usual(self, names: tuple[str, ...]) -> int | None:
-        return _first(*map(self.special().get, names))
-
-    def chosen(self, role: str, choice: Choice, own: int | None) -> int | None:
+    def resolve(self, role: str, choice: TokenChoice, own: int | None) -> int | None:
+        """Return the id that the caller chose for a role. The tokenizer's `own` is the default."""
         if choice is False or choice == "none":
             return None
         if choice is None or (choice is True and own is not None):
             return own
-        if isinstance(choice, str) and not (choice.isascii() and choice.isdigit()):
-            id_ = self.vocabulary.get(choice)
+        if isinstance(choice, str):
+            is_number = choice.isascii() and choice.isdigit()
+            id_ = int(choice) if is_number else self._vocabulary.get(choice)
         else:
-            id_ = int(choice) if _is_id(choice) or isinstance(choice, str) else None
-        if id_ is None or id_ not in self.vocabulary.values():
-            special = self.special()
-            known = f" Its special tokens are {quoted(special)}." if special else ""
+            id_ = int(choice) if hasattr(choice, "__index__") and choice is not True else None
+        if id_ is None or id_ not in self._vocabulary.values():
+            given = either(f"{role}={choice!r}", f"--{role} {choice!r}")
+            known = f" Its special tokens are {quoted(self.special)}." if self.special else ""
             raise UsageError(
-                f"--{role} {choice!r} is not in the vocabulary of {self.files.name}.{known} "
-                f"Give a token's text or id, or --{role} none."
+                f"{given} is not in the vocabulary of {self._files.name}.{known} "
+                f"Give a token's text or id, or {option(role, 'none')}."
             )
         return id_
-
-    def special(self) -> dict[str, int]:
-        added = self.files.engine.get_added_tokens_decoder()
-        return {token.content: id_ for id_, token in sorted(added.items()) if token.special}

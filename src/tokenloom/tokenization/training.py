@@ -1,4 +1,4 @@
-"""Training tokenizers. Each is a standard `tokenizer.json`, and spells unseen text in bytes."""
+"""Train tokenizers. Each is a standard `tokenizer.json`, and encodes unseen text as bytes."""
 
 import json
 import re
@@ -28,34 +28,31 @@ _LITERAL = (
     r""""(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n]){1,8}'|\.?[0-9](?:[eEpP][+-]|[0-9A-Za-z_.])*+"""
 )
 
-Trained = tuple[Tokenizer, dict[str, Any]]
-"""And its `tokenizer_config.json`."""
+Trained = tuple[Tokenizer, dict[str, Any]]  # a tokenizer and its `tokenizer_config.json`
 
 
 def train(kind: str, texts: Sequence[str], vocab_size: int, words: list[str] | None) -> Trained:
     if kind == "bpe":
-        return _bpe(texts, vocab_size)
+        return _train_bpe(texts, vocab_size)
     characters = Counter[str]()
     for text in texts:
         characters.update(text)
     room = vocab_size - len(META) - len(_BYTES)
     tokens = _most_common(characters, room)
-    pattern = None
-    if kind != "char":
-        listed = [*_KEYWORDS, *_OPERATORS.split()] if words is None else words
-        listed = [word for word in listed if word not in META and word not in _BYTES]
-        pattern = _longest_of(listed) if kind == "word" else _lexer()
-        found, split = Counter[str](), splitting.Split(Regex(pattern), "isolated")
-        for text in texts:
-            found.update(piece for piece, _ in split.pre_tokenize_str(text) if len(piece) > 1)
-        if kind == "word":
-            tokens = sorted(tokens + (seen := _most_common(found, room - len(tokens))))
-            pattern = _longest_of(seen)
-        else:
-            common = {w: n for w, n in found.items() if n > 1 and not re.fullmatch(_LITERAL, w)}
-            common |= dict.fromkeys((w for w in listed if len(w) > 1), found.total())
-            tokens += _most_common(common, room - len(tokens))
-    return _spelling(tokens, pattern)
+    if kind == "char":
+        return _from_vocabulary(tokens, None)
+    listed = [*_KEYWORDS, *_OPERATORS.split()] if words is None else words
+    listed = [word for word in listed if word not in META and word not in _BYTES]
+    pattern = _longest_of(listed) if kind == "word" else _code_pattern()
+    counts, split = Counter[str](), splitting.Split(Regex(pattern), "isolated")
+    for text in texts:
+        counts.update(piece for piece, _ in split.pre_tokenize_str(text) if len(piece) > 1)
+    if kind == "word":
+        seen = _most_common(counts, room - len(tokens))
+        return _from_vocabulary(sorted(tokens + seen), _longest_of(seen))
+    common = {w: n for w, n in counts.items() if n > 1 and not re.fullmatch(_LITERAL, w)}
+    common |= dict.fromkeys((w for w in listed if len(w) > 1), counts.total())  # these rank first
+    return _from_vocabulary(tokens + _most_common(common, room - len(tokens)), pattern)
 
 
 def _most_common(counts: dict[str, int], room: int) -> list[str]:
@@ -63,36 +60,36 @@ def _most_common(counts: dict[str, int], room: int) -> list[str]:
 
 
 def _longest_of(words: Iterable[str]) -> str:
-    """A regular expression for the longest of the words, or else one character."""
+    """Return a pattern that matches the longest of `words`, or else any one character."""
     ordered = sorted(set(words) - {""}, key=lambda word: (-len(word), word))
     escaped = [re.sub(r"[^0-9A-Za-z]", lambda m: rf"\x{{{ord(m[0]):x}}}", word) for word in ordered]
     return "|".join([*escaped, r"[\s\S]"])
 
 
-def _lexer() -> str:
+def _code_pattern() -> str:
     indentation = r"\n[ \t]{0,32}| {2,16}"
     return f"{_LITERAL}|[A-Za-z_][0-9A-Za-z_]*|{indentation}|{_longest_of(_OPERATORS.split())}"
 
 
-def _spelling(tokens: list[str], pattern: str | None) -> Trained:
-    """A piece that is in the vocabulary is one token. Any other is spelled in characters."""
+def _from_vocabulary(tokens: list[str], pattern: str | None) -> Trained:
+    """Make a tokenizer that splits by `pattern`, and splits unknown pieces into characters."""
     vocabulary = {token: id_ for id_, token in enumerate([*META, *tokens, *_BYTES])}
     engine = Tokenizer(models.BPE(vocabulary, [], byte_fallback=True, ignore_merges=bool(pattern)))
     if pattern:
         engine.pre_tokenizer = splitting.Split(Regex(pattern), "isolated")
     engine.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
     engine.add_special_tokens(META)
-    return _framed(engine)
+    return _with_start_and_end(engine)
 
 
-def _framed(engine: Tokenizer) -> Trained:
+def _with_start_and_end(engine: Tokenizer) -> Trained:
     ends = [(token, engine.token_to_id(token)) for token in META[:2]]
     engine.post_processor = processors.TemplateProcessing("[START] $A [END]", None, ends)
     return engine, _config(bos="[START]", eos="[END]", pad="[PAD]")
 
 
-def _bpe(texts: Sequence[str], vocab_size: int) -> Trained:
-    """As GPT-Neo trains it."""
+def _train_bpe(texts: Sequence[str], vocab_size: int) -> Trained:
+    """Train byte-level BPE with GPT-Neo's settings."""
     engine = Tokenizer(models.BPE())
     engine.normalizer = normalizers.NFKC()
     engine.pre_tokenizer = splitting.ByteLevel(add_prefix_space=True)
@@ -105,7 +102,7 @@ def _bpe(texts: Sequence[str], vocab_size: int) -> Trained:
         show_progress=False,
     )
     engine.train_from_iterator(texts, trainer)
-    return _framed(engine)
+    return _with_start_and_end(engine)
 
 
 def _config(**roles: str) -> dict[str, Any]:
@@ -114,17 +111,17 @@ def _config(**roles: str) -> dict[str, Any]:
 
 
 def with_meta_tokens(base: TokenizerFiles, eos: str | None) -> Trained:
-    """Every id stays as it is, and so do the BOS and EOS."""
+    """Add the `META` tokens to a tokenizer. Its existing ids, BOS and EOS stay as they are."""
     base.engine.add_special_tokens(META)
     kept = {k: v for k, v in base.config.items() if v and k.endswith(("_token", "chat_template"))}
     kept = {key: value for key, value in kept.items() if not key.startswith("add_")}
-    if own := base.find("chat_template.jinja") if base.nearby else None:
-        kept["chat_template"] = read_text(own)
+    if base.is_local and (template := base.find("chat_template.jinja")):
+        kept["chat_template"] = read_text(template)
     return base.engine, _config(pad="[PAD]", eos=eos or "[END]") | kept
 
 
 def read_token_list(path: Path) -> list[str]:
-    """A JSON list, BenchPress's `{"opencl": {"tokens": [...]}}`, or a token on each line."""
+    """Read a JSON list, BenchPress's `{"opencl": {"tokens": [...]}}`, or one token per line."""
     text = read_text(path)
     if path.suffix.lower() != ".json":
         if words := text.strip("\x1a").split():

@@ -1,4 +1,4 @@
-"""The feature spaces, by name."""
+"""The table of feature spaces: named sets of static measurements of source code."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ SPACES: dict[str, tuple[Sequence[str], Callable[[str, str], list[float]]]] = {
 
 @dataclass(frozen=True)
 class Features:
-    """A document's vector: each of the `spaces` in turn. It raises `Reject` if that fails."""
+    """Computes a document's feature vector, one space after another, or raises `Reject`."""
 
     spaces: tuple[str, ...]
     language: str

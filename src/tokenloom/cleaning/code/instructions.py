@@ -7,11 +7,14 @@ import ctypes
 import re
 from collections import Counter
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tokenloom.cleaning.code import lexing
 from tokenloom.cleaning.code.compiler import clang, version
 from tokenloom.core.errors import Error
+
+if TYPE_CHECKING:
+    from llvmlite.binding import ValueRef
 
 INSTCOUNT = tuple(
     """TotalInsts TotalBlocks TotalFuncs Ret Br Switch IndirectBr Invoke Resume Unreachable
@@ -33,16 +36,15 @@ AUTOPHASE = tuple(
 )
 
 
-def _between(first: str, last: str) -> tuple[str, ...]:
+def _opcodes(first: str, last: str) -> tuple[str, ...]:
     return INSTCOUNT[INSTCOUNT.index(first) : INSTCOUNT.index(last) + 1]
 
 
 _OPCODES = {name.lower(): name for name in INSTCOUNT} | {"cmpxchg": "AtomicCmpXchg"}
-_BINARY = _between("Add", "Xor")
-_UNARY = {"Alloca", "Load", "FNeg", "VAArg", "ExtractValue", *_between("Trunc", "AddrSpaceCast")}
+_BINARY = _opcodes("Add", "Xor")
+_UNARY = {"Alloca", "Load", "FNeg", "VAArg", "ExtractValue", *_opcodes("Trunc", "AddrSpaceCast")}
 _MEMORY = ("GetElementPtr", "Load", "Store", "Call", "Invoke", "Alloca")
 _INTERNAL = re.compile(rb"(?!template)[\w\s]*?\b(static|inline)\b")
-_BY_EDGES = {(1, 1): "onePredOneSuc", (1, 2): "onePredTwoSuc", (2, 1): "twoPredOneSuc"}
 
 
 def instcount(language: str, text: str) -> list[float]:
@@ -50,16 +52,16 @@ def instcount(language: str, text: str) -> list[float]:
 
 
 def autophase(language: str, text: str) -> list[float]:
-    counts = _counts(language, text)
-    return [counts[n[3:-4] if n[:3] + n[-4:] == "NumInst" else n] for n in AUTOPHASE]
+    counts = _counts(language, text)  # Autophase calls the count of "Add" "NumAddInst", and so on
+    return [counts[re.sub(r"^Num(\w+)Inst$", r"\1", name)] for name in AUTOPHASE]
 
 
-@lru_cache(1)
+@lru_cache(1)  # so that the two spaces share one compilation
 def _counts(language: str, text: str) -> Counter[str]:
     import llvmlite.binding as llvm
 
-    flags = ["-c", "-emit-llvm", "-O1", *["-fgnu89-inline"] * (language != "c++")]
-    bitcode = clang(language, _all_emitted(text), *flags)
+    flags = () if language == "c++" else ("-fgnu89-inline",)
+    bitcode = clang(language, _keep_unused_functions(text), "-c", "-emit-llvm", "-O1", *flags)
     try:
         module = llvm.parse_bitcode(bitcode, llvm.create_context())
     except RuntimeError:
@@ -70,31 +72,31 @@ def _counts(language: str, text: str) -> Counter[str]:
     counts: Counter[str] = Counter()
     for function in module.functions:
         counts["TotalFuncs"] += 1
-        edges = {_address(block): _count_block(block, counts) for block in function.blocks}
-        before = Counter(target for targets in edges.values() for target in targets)
-        for block, targets in edges.items():
-            into, out = before[block], len(targets)
-            counts[("", "onePred", "twoPred", "morePreds")[min(into, 3)]] += 1
-            counts[("", "oneSuccessor", "twoSuccessor", "")[min(out, 3)]] += 1
-            counts[_BY_EDGES.get((into, out), "twoEach" * (into == out == 2))] += 1
-            counts["NumEdges"] += out
-            counts["CriticalCount"] += sum(out > 1 and before[target] > 1 for target in targets)
+        successors = {_address(block): _count_block(block, counts) for block in function.blocks}
+        in_degree = Counter(target for targets in successors.values() for target in targets)
+        for block, targets in successors.items():
+            ins, outs = edges = in_degree[block], len(targets)
+            counts.update(onePred=ins == 1, twoPred=ins == 2, morePreds=ins > 2)
+            counts.update(oneSuccessor=outs == 1, twoSuccessor=outs == 2, NumEdges=outs)
+            counts.update(onePredOneSuc=edges == (1, 1), onePredTwoSuc=edges == (1, 2))
+            counts.update(twoPredOneSuc=edges == (2, 1), twoEach=edges == (2, 2))
+            counts["CriticalCount"] += sum(outs > 1 and in_degree[t] > 1 for t in targets)
     counts["BranchCount"] = counts["Br"]
     counts["TotalMemInst"] = sum(counts[name] for name in _MEMORY)
     counts["testUnary"] = sum(counts[name] for name in _UNARY)
     return counts
 
 
-def _all_emitted(text: str) -> str:
-    """Left alone, clang drops each static or inline function that nothing calls."""
-    bare = lexing.skeleton(source := lexing.as_source(text))
-    starts = [item.start for item in lexing.items(bare) if item.kind == "function"]
-    marked = ((at, at, b"__attribute__((used)) ") for at in starts if _INTERNAL.match(bare, at))
-    return lexing.edited(source, marked)
+def _keep_unused_functions(text: str) -> str:
+    """Mark static and inline functions as used, or clang would drop those that nothing calls."""
+    code = lexing.blank_out(source := lexing.to_source(text))
+    starts = [item.start for item in lexing.top_level_items(code) if item.kind == "function"]
+    edits = ((at, at, b"__attribute__((used)) ") for at in starts if _INTERNAL.match(code, at))
+    return lexing.apply_edits(source, edits)
 
 
-def _count_block(block: Any, counts: Counter[str]) -> list[int | None]:
-    """Returns its successors."""
+def _count_block(block: "ValueRef", counts: Counter[str]) -> list[int | None]:
+    """Add a basic block's features to `counts`, and return the addresses of its successors."""
     instructions, phis, incoming = list(block.instructions), 0, 0
     for instruction in instructions:
         name = _OPCODES.get(instruction.opcode.replace("_", ""), "")
@@ -103,7 +105,8 @@ def _count_block(block: Any, counts: Counter[str]) -> list[int | None]:
         for operand in operands:
             if operand.value_kind.name == "constant_int":
                 kind, _, value = str(operand).partition(" ")
-                counts[{"i32": "const32Bit", "i64": "const64Bit"}.get(kind, "")] += 1
+                counts["const32Bit"] += kind == "i32"
+                counts["const64Bit"] += kind == "i64"
                 counts["numConstZeroes"] += value in ("0", "false")
                 counts["numConstOnes"] += value in ("1", "true")
         if name == "PHI":
@@ -118,8 +121,10 @@ def _count_block(block: Any, counts: Counter[str]) -> list[int | None]:
     counts["BBNoPhi" if not phis else "BB03Phi" if phis <= 3 else "BBHiPhi"] += 1
     counts["BBNumArgsHi" if incoming > 5 else "BBNumArgsLo"] += incoming > 0
     counts["BlockLow" if len(instructions) < 15 else "BlockMid"] += len(instructions) <= 500
+    # `operands` now belongs to the last instruction, which is the block's terminator.
     return [_address(target) for target in operands if target.value_kind.name == "basic_block"]
 
 
-def _address(value: Any) -> int | None:
+def _address(value: "ValueRef") -> int | None:
+    """Identify a value by its address in LLVM, because blocks need not have names."""
     return ctypes.cast(value._ptr, ctypes.c_void_p).value

@@ -1,17 +1,17 @@
-"""Comments, literals and top-level items, found by the lexical rules alone.
+"""Find comments, literals and top-level items by lexical rules alone.
 
-Real code is full of macros that no grammar can follow. These rules hold for all of it.
+Real code is full of macros that no grammar can parse, but lexical rules hold for all of it.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tokenloom.core.records import Reject
 
-MAX_CODE = 4 << 20
-"""Bytes in a document that is parsed or compiled."""
+MAX_CODE_BYTES = 4 << 20  # the largest document that is parsed or compiled
 WORD = re.compile(rb"[A-Za-z_\x80-\xff$][\w\x80-\xff$]*")
+CODE_KINDS = ("function", "declaration")
 
 _TOKENS = re.compile(
     rb"""(?P<comment> /\*.*?(?:\*/|\Z) | //(?:\\\r?\n|[^\r\n])* )
@@ -20,32 +20,32 @@ _TOKENS = re.compile(
     | \#[ \t]*include[ \t]*<[^>\n]*> | \d(?:'?\w)* | [A-Za-z_]\w*""",
     re.VERBOSE | re.DOTALL,
 )
-DIRECTIVE = re.compile(rb"^[ \t]*#[ \t]*(\w*)((?:\\\r?\n|[^\n])*)", re.MULTILINE)
-_MARKS = re.compile(DIRECTIVE.pattern + rb"|[{};]", re.MULTILINE)
-_OPENS = re.compile(rb'\s*((inline\s+)?namespace\b[\w\s:]*|extern\s*" *"\s*)')
-_ASIDE = re.compile(
+_DIRECTIVE = re.compile(rb"^[ \t]*#[ \t]*(\w*)((?:\\\r?\n|[^\n])*)", re.MULTILINE)
+_MARKS = re.compile(_DIRECTIVE.pattern + rb"|[{};]", re.MULTILINE)
+_NAMESPACE_HEAD = re.compile(rb'\s*((inline\s+)?namespace\b[\w\s:]*|extern\s*" *"\s*)')
+_ATTRIBUTE = re.compile(
     rb"(__attribute__|alignas|__declspec)\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 )
-_FUNCTION = re.compile(
+_FUNCTION_HEAD = re.compile(
     rb"\s*(template\s*<[^(]*>)?([^=(]|operator\s*\S{0,2}=)*+\(.*\)[^=]*", re.DOTALL
 )
 
 
 class Item(NamedTuple):
     kind: str
-    """"function", "declaration", "open" or "close" for a namespace, or "#" and a directive."""
+    """One of `CODE_KINDS`, "open" or "close" for a namespace, or a directive such as "#if"."""
     start: int
     stop: int
 
 
-def as_source(text: str) -> bytes:
-    if len(source := text.encode()) > MAX_CODE:
+def to_source(text: str) -> bytes:
+    if len(source := text.encode()) > MAX_CODE_BYTES:
         raise Reject("too large to parse")
     return source if b"\n" in source else source.replace(b"\r", b"\n")
 
 
-def edited(source: bytes, edits: Iterable[tuple[int, int, bytes]]) -> str:
-    """With each (start, stop) replaced. The edits are in order."""
+def apply_edits(source: bytes, edits: Iterable[tuple[int, int, bytes]]) -> str:
+    """Make each (start, stop, replacement) edit. The edits must be in order."""
     parts, at = [], 0
     for start, stop, new in edits:
         parts += [source[at:start], new]
@@ -53,8 +53,8 @@ def edited(source: bytes, edits: Iterable[tuple[int, int, bytes]]) -> str:
     return b"".join([*parts, source[at:]]).decode()
 
 
-def skeleton(source: bytes) -> bytes:
-    """Of the same length, with spaces for comments and for what is inside literals."""
+def blank_out(source: bytes) -> bytes:
+    """Overwrite comments and the contents of literals with spaces. All offsets stay the same."""
 
     def blank(match: re.Match[bytes]) -> bytes:
         if match["literal"]:
@@ -65,67 +65,80 @@ def skeleton(source: bytes) -> bytes:
 
 
 def strip_comments(_: str, text: str) -> str:
-    """A comment that parts two tokens becomes a space."""
-    source = as_source(text)
+    """Remove comments. One that stands directly between two tokens becomes a space."""
+    source = to_source(text)
 
     def edit(start: int, stop: int) -> tuple[int, int, bytes]:
         before, after = source[max(start - 1, 0) : start], source[stop : stop + 1]
         return start, stop, b" " if before.strip() and after.strip() else b""
 
-    return edited(source, (edit(*m.span()) for m in _TOKENS.finditer(source) if m["comment"]))
+    return apply_edits(source, (edit(*m.span()) for m in _TOKENS.finditer(source) if m["comment"]))
 
 
 def strip_includes(_: str, which: str, text: str) -> str:
-    found = DIRECTIVE.finditer(skeleton(source := as_source(text)))
+    found = _DIRECTIVE.finditer(blank_out(source := to_source(text)))
     includes = [m for m in found if m[1] == b"include" and (which == "all" or b"<" not in m[2])]
-    return edited(source, ((match.start(), match.end() + 1, b"") for match in includes))
+    return apply_edits(source, ((match.start(), match.end() + 1, b"") for match in includes))
 
 
-def items(bare: bytes) -> Iterator[Item]:
-    """The top level of a `skeleton`. What `#if 0` hides is left out. A last one may be "broken"."""
-    depth = start = dead = 0
-    depths: list[int] = []  # as each open #if began
-    found: list[Item] = []
-    kind = "declaration"
-    for mark in _MARKS.finditer(bare):
+def top_level_items(code: bytes) -> list[Item]:
+    """List the top-level items of code that went through `blank_out`, except inside `#if 0`.
+
+    If a brace is never closed, the last item has the kind "broken".
+    """
+    items: list[Item] = []
+    start = depth = 0  # where the current item starts, and how many braces are open
+    if_depths: list[int] = []  # for each open #if, the brace depth at which it began
+    disabled = 0  # inside `#if 0`, the length that `if_depths` had there
+    is_function = False
+
+    def finish(kind: str, stop: int) -> int:
+        if text := code[start:stop].lstrip():
+            items.append(Item(kind, stop - len(text), stop))
+        return stop
+
+    for mark in _MARKS.finditer(code):
         if (name := mark[1]) is not None:
             if name.startswith(b"if"):
-                depths.append(depth)
-                dead = dead or len(depths) * (mark[2].strip() == b"0")
-            elif depths and name.startswith((b"el", b"endif")):
-                dead *= dead != len(depths)
-                depth = depth if name == b"endif" else depths[-1]
-                depths = depths[: -1 if name == b"endif" else None]
-            if not depth and (dead or not bare[start : mark.start()].strip() or name == b"endif"):
-                _end(found, bare, "declaration", start, mark.start() * (not dead))
-                found += [Item(f"#{name.decode()}", *mark.span())] * (not dead or b"if" in name)
+                if_depths.append(depth)
+                if not disabled and mark[2].strip() == b"0":
+                    disabled = len(if_depths)
+            elif if_depths and name.startswith((b"el", b"endif")):
+                if disabled == len(if_depths):
+                    disabled = 0
+                if name == b"endif":
+                    if_depths.pop()
+                else:  # each branch may open the same brace, which is closed only once
+                    depth = if_depths[-1]
+            if depth:
+                continue
+            if disabled or name == b"endif" or not code[start : mark.start()].strip():
+                if not disabled:
+                    finish("declaration", mark.start())
+                if not disabled or b"if" in name:
+                    items.append(Item(f"#{name.decode()}", *mark.span()))
                 start = mark.end()
-        elif dead:
+        elif disabled:
             start = start if depth else mark.end()
         elif mark[0] == b"{":
             if not depth:
-                head = _ASIDE.sub(b"", bare[start : mark.start()])
-                if _OPENS.fullmatch(head):
-                    start = _end(found, bare, "open", start, mark.end())
+                head = _ATTRIBUTE.sub(b"", code[start : mark.start()])
+                if _NAMESPACE_HEAD.fullmatch(head):
+                    start = finish("open", mark.end())
                     continue
-                kind = "function" if _FUNCTION.fullmatch(head) else "declaration"
-                if head.strip()[:1] in (b"", b","):  # after K&R's parameters, or `: a{1}`
-                    while found and kind != "function" and found[-1].kind[0] in "df":
-                        start = (earlier := found.pop()).start
-                        kind = "function" if b"(" in bare[start : earlier.stop] else kind
+                is_function = bool(_FUNCTION_HEAD.fullmatch(head))
+                # K&R parameters, or an initialiser like `: a{1}`, ended the item too early.
+                if head.strip()[:1] in (b"", b","):
+                    while not is_function and items and items[-1].kind in CODE_KINDS:
+                        _, start, stop = items.pop()
+                        is_function = b"(" in code[start:stop]
             depth += 1
         elif mark[0] == b"}":
-            if depth <= 1 and (not depth or kind == "function"):
-                start = _end(found, bare, "function" if depth else "close", start, mark.end())
+            if not depth or (depth == 1 and is_function):
+                start = finish("function" if depth else "close", mark.end())
             depth = max(depth - 1, 0)
         elif not depth:
-            start = _end(found, bare, "declaration", start, mark.end())
+            start = finish("declaration", mark.end())
     if depth:
-        _end(found, bare, "broken", start, len(bare))
-    return iter(found)
-
-
-def _end(found: list[Item], bare: bytes, kind: str, start: int, stop: int) -> int:
-    if text := bare[start:stop].lstrip():
-        found.append(Item(kind, stop - len(text), stop))
-    return stop
+        finish("broken", len(code))
+    return items

@@ -1,16 +1,16 @@
-"""Normalising identifiers: variables become a, b, c, and functions A, B, C.
+"""Rename variables to a, b, c and functions to A, B, C, without changing what the code means.
 
-Only what the document itself defines is renamed, scope by scope, so the meaning stays. A name that
-a macro could reach stays as it is. In C++, so does all but parameters and local variables.
+Only names that the document itself defines are renamed, scope by scope. A name that a macro could
+refer to stays as it is. In C++, only parameters and local variables are renamed.
 """
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count, product
-from string import ascii_lowercase
+from string import ascii_lowercase, ascii_uppercase
 
-from tokenloom.cleaning.code.lexing import WORD, as_source, edited, skeleton
+from tokenloom.cleaning.code.lexing import WORD, apply_edits, blank_out, to_source
 from tokenloom.cleaning.code.syntax import Node, declared_name, parse, walk
 from tokenloom.core.records import Reject
 
@@ -27,50 +27,47 @@ _RESERVED = {b"do", b"if", b"or", b"for", b"int", b"asm", b"and", b"not", b"new"
 @dataclass(eq=False)
 class _Binding:
     is_function: bool = False
-    owner: int | None = None
-    """The top-level item that it is local to."""
+    owner: int | None = None  # the top-level item that it is local to; None for a global
 
 
-Scope = dict[bytes, _Binding | None]
+Scope = dict[bytes, _Binding | None]  # None marks a name that is declared here but not renamed
 
 
 def normalize_identifiers(language: str, text: str) -> str:
-    bare = skeleton(source := as_source(text))
-    root = parse(language, bare)
+    code = blank_out(source := to_source(text))
+    root = parse(language, code)
     if root.has_error:
         raise Reject("does not parse")
-    frozen = _frozen(bare, root)
-    found = _resolve(root, {} if language == "c++" else _defined(root))
+    frozen = _frozen_names(code, root)
+    found = _resolve(root, {} if language == "c++" else _global_scope(root))
     uses = [(node, binding) for node, binding in found if node.text not in frozen]
-    rest = edited(bare, ((node.start_byte, node.end_byte, b" ") for node, _ in uses)).encode()
+    rest = apply_edits(code, ((node.start_byte, node.end_byte, b" ") for node, _ in uses)).encode()
     taken = _RESERVED | set(re.findall(rb"\b[A-Za-z]+\b", rest))
     bindings = list(dict.fromkeys(binding for _, binding in uses))
-    functions, variables = _fresh(taken, upper=True), _fresh(taken, upper=False)
-    names = {
-        b: next(functions if b.is_function else variables) for b in bindings if b.owner is None
-    }
+    functions, variables = _new_names(taken, ascii_uppercase), _new_names(taken, ascii_lowercase)
+    globals_ = [binding for binding in bindings if binding.owner is None]
+    names = {binding: next(functions if binding.is_function else variables) for binding in globals_}
     taken |= set(names.values())
-    locals_: dict[int | None, Iterator[bytes]] = {}
-    for binding in bindings:
-        if binding not in names:
-            names[binding] = next(locals_.setdefault(binding.owner, _fresh(taken, upper=False)))
-    return edited(source, ((node.start_byte, node.end_byte, names[b]) for node, b in uses))
+    local_names = {binding.owner: _new_names(taken, ascii_lowercase) for binding in bindings}
+    names |= {b: next(local_names[b.owner]) for b in bindings if b.owner is not None}
+    return apply_edits(source, ((node.start_byte, node.end_byte, names[b]) for node, b in uses))
 
 
-def _fresh(taken: set[bytes], *, upper: bool) -> Iterator[bytes]:
+def _new_names(taken: set[bytes], alphabet: str) -> Iterator[bytes]:
     for size in count(1):
-        for letters in product(ascii_lowercase.upper() if upper else ascii_lowercase, repeat=size):
+        for letters in product(alphabet, repeat=size):
             if (name := "".join(letters).encode()) not in taken:
                 yield name
 
 
-def _frozen(source: bytes, root: Node) -> set[bytes]:
-    """Names that may not mean what scopes say.
+def _frozen_names(source: bytes, root: Node) -> set[bytes]:
+    """Return the names that must stay, because scope rules may not tell what they refer to.
 
-    Those are words in directives, what `##` could paste together, arguments of macros that may
-    take them as fields or text, labels in assembly, and members of local classes.
+    These are words in directives, words that `##` could paste together, arguments of macros that
+    may use them as fields or text, labels in assembly, and members of local classes.
     """
-    frozen, pasted, takes_values = {b"main"}, set[bytes](), {}
+    frozen, pasted = {b"main"}, set[bytes]()
+    takes_values: dict[bytes, bool] = {}  # whether a macro uses its arguments only as values
     for node in walk(root):
         kind, field = node.type, node.child_by_field_name
         if kind in ("preproc_def", "preproc_function_def", "preproc_call"):
@@ -102,7 +99,7 @@ def _is_local(node: Node) -> bool:
 
 
 def _declarators(node: Node) -> Iterator[tuple[Node, bool]]:
-    """Each name that it declares, and whether that is defined here."""
+    """Yield each name that a node declares, and whether the node also defines it."""
     external = any(child.text == b"extern" for child in node.children[:3])
     for declarator in node.children_by_field_name("declarator"):
         if (name := declared_name(declarator)) and name.type == "identifier":
@@ -110,7 +107,7 @@ def _declarators(node: Node) -> Iterator[tuple[Node, bool]]:
             yield name, not (external or prototype) or node.type == "function_definition"
 
 
-def _defined(root: Node) -> Scope:
+def _global_scope(root: Node) -> Scope:
     scope: Scope = {}
     stack = [root]
     while stack:
@@ -124,28 +121,29 @@ def _defined(root: Node) -> Scope:
 
 
 def _resolve(root: Node, outermost: Scope) -> Iterator[tuple[Node, _Binding]]:
-    """Each identifier that stands for something to be renamed, in the order of the text."""
+    """Yield each identifier that may be renamed, with its binding, in source order."""
     scopes, owner = [outermost], 0
-    declaring: dict[int, bool] = {}
+    declaring: dict[int, bool] = {}  # by a declared name's offset, whether it is defined there
+    # An entry is a node, its parent, and the declarator of the function that the node is in.
     stack: list[tuple[Node, Node, Node]] = [(root, root, None)]
     while stack:
         node, parent, function = stack.pop()
-        if node is None:
+        if node is None:  # the end of a scope
             scopes.pop()
             continue
         kind = node.type
         if kind in ("identifier", "type_identifier"):
             if node.start_byte in declaring and len(scopes) > 1:
-                own = declaring[node.start_byte]
-                binding = _Binding(owner=owner) if own else outermost.get(node.text)
+                defined = declaring[node.start_byte]
+                binding = _Binding(owner=owner) if defined else outermost.get(node.text)
                 scopes[-1].setdefault(node.text, binding)
             scope = next((scope for scope in reversed(scopes) if node.text in scope), outermost)
             if (binding := scope.get(node.text)) and not _NEVER_VARIABLES.fullmatch(parent.type):
                 yield node, binding
             continue
         if _DECLARATIONS.fullmatch(kind):
-            declaring |= {name.start_byte: own for name, own in _declarators(node)}
-        elif kind == "parameter_list":  # as K&R wrote them
+            declaring |= {name.start_byte: defined for name, defined in _declarators(node)}
+        elif kind == "parameter_list":  # K&R parameters are bare identifiers
             declaring |= {c.start_byte: True for c in node.children if c.type == "identifier"}
         elif kind in ("enumerator", "type_definition") and len(scopes) > 1:
             name = node.child_by_field_name("name" if kind == "enumerator" else "declarator")
@@ -156,8 +154,10 @@ def _resolve(root: Node, outermost: Scope) -> Iterator[tuple[Node, _Binding]]:
             function = name and name.parent
         elif kind == "lambda_expression":
             function = node.child_by_field_name("declarator")
+        # A function's own parameters share its scope, but a prototype's get their own.
         if _SCOPES.fullmatch(kind) or (kind == "parameter_list" and parent != function):
-            owner += len(scopes) == 1
+            if len(scopes) == 1:
+                owner += 1
             scopes.append({})
             stack.append((None, None, None))
         stack += [(child, node, function) for child in reversed(node.named_children)]

@@ -1,4 +1,4 @@
-"""tree-sitter's syntax trees, which need no headers and no compiler."""
+"""Parse code with tree-sitter, which needs no headers and no compiler."""
 
 import importlib
 import re
@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from tokenloom.cleaning.code.lexing import as_source, skeleton
+from tokenloom.cleaning.code.lexing import blank_out, to_source
 from tokenloom.core.errors import UsageError
 from tokenloom.core.records import Reject
 
-Node = Any
+Node = Any  # `tree_sitter.Node`, whose own types make the text and every child optional
 
 _OPENCL_ONLY = re.compile(
     rb"\b(?:__)?(?:kernel|global|local|constant|private|generic|read_only|write_only|read_write)\b"
 )
 _TYPE_AS_ARGUMENT = re.compile(rb"(va_arg\s*\([^(),]*,)([^()]+)")
-_DOES_SOMETHING = re.compile(".*_statement|for_range_loop|init_declarator")
+_STATEMENT = re.compile(".*_statement|for_range_loop|init_declarator")
 
 
 def grammar_of(language: str) -> str:
@@ -37,16 +37,16 @@ def parser(language: str) -> Any:
     return tree_sitter.Parser(tree_sitter.Language(grammar.language()))
 
 
-def parse(language: str, bare: bytes) -> Node:
-    """The tree of a `skeleton`. What the grammar lacks is replaced by something as long."""
+def parse(language: str, code: bytes) -> Node:
+    """Parse code that went through `blank_out`. What the grammar lacks is overwritten in place."""
     if language == "opencl":
-        bare = _OPENCL_ONLY.sub(lambda match: b"const".ljust(len(match[0])), bare)
-    bare = _TYPE_AS_ARGUMENT.sub(lambda match: match[1] + b"0".ljust(len(match[2])), bare)
-    return parser(language).parse(bare).root_node
+        code = _OPENCL_ONLY.sub(lambda match: b"const".ljust(len(match[0])), code)
+    code = _TYPE_AS_ARGUMENT.sub(lambda match: match[1] + b"0".ljust(len(match[2])), code)
+    return parser(language).parse(code).root_node
 
 
 def walk(root: Node) -> Iterator[Node]:
-    """In the order of the text, and to any depth."""
+    """Yield every node in source order. There is no recursion, so any depth is safe."""
     stack = [root]
     while stack:
         yield (node := stack.pop())
@@ -54,11 +54,12 @@ def walk(root: Node) -> Iterator[Node]:
 
 
 def require_statement(language: str, text: str) -> str:
-    for node in walk(parse(language, skeleton(as_source(text)))):
+    """Reject a text unless a block in it has a statement or an initialised declaration."""
+    for node in walk(parse(language, blank_out(to_source(text)))):
         if node.type == "compound_statement":
             parts = [c for child in node.named_children for c in (child, *child.named_children)]
             if any(
-                _DOES_SOMETHING.fullmatch(part.type) and part.text != b";"
+                _STATEMENT.fullmatch(part.type) and part.text != b";"
                 for part in parts
                 if part.type != "compound_statement"
             ):
@@ -67,7 +68,7 @@ def require_statement(language: str, text: str) -> str:
 
 
 def declared_name(declarator: Node) -> Node:
-    """The identifier inside the pointers, arrays and parentheses. None if there is none."""
+    """Return the identifier inside a declarator's pointers, arrays and parentheses, or None."""
     while declarator and not declarator.type.endswith("identifier"):
         inner = declarator.child_by_field_name("declarator")
         if inner is None and declarator.type.startswith(("parenth", "reference", "attributed")):

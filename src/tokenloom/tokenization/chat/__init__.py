@@ -1,1 +1,1 @@
-"""Conversations to ids, each with the weight that it has as a target."""
+"""Turn conversations into token ids, each with its weight in the loss."""

@@ -1,14 +1,13 @@
-"""The layouts that people keep conversations in, each turned into messages for a chat template."""
+"""Turn the common record layouts for conversations into messages for a chat template."""
 
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from tokenloom.core.errors import quoted
 
-MAX_MESSAGES = 2000
-"""Finding the replies in a conversation can take a rendering for each."""
-LISTS = ("messages", "conversations", "conversation")
+MAX_MESSAGES = 2000  # finding the replies can take one rendering of the conversation per reply
+_LISTS = ("messages", "conversations", "conversation")
 _PAIRS = [
     ("prompt", "completion"),
     ("prompt", "response"),
@@ -17,15 +16,8 @@ _PAIRS = [
 ]
 _CONTEXTS, _SYSTEMS = ("input", "context"), ("system", "system_prompt")
 _REPLIES = ("completion", "output", "response")
-FIELDS = (
-    *LISTS,
-    *sorted(set().union(*_PAIRS)),
-    *_CONTEXTS,
-    *_SYSTEMS,
-    "history",
-    "tools",
-    "functions",
-)
+_EXTRAS = ("history", "tools", "functions")
+FIELDS = (*_LISTS, *sorted(set().union(*_PAIRS)), *_CONTEXTS, *_SYSTEMS, *_EXTRAS)
 _OTHER_FIELDS = frozenset(FIELDS) - {"messages"}
 
 _ROLES = {
@@ -36,37 +28,37 @@ _ROLES = {
     "function_call": "assistant",
 }
 _WEIGHTS = ("weight", "loss_weight", "loss", "train")
-_USED = {"role", "from", "content", "value", "function_call", *_WEIGHTS}
+_CONSUMED_KEYS = {"role", "from", "content", "value", "function_call", *_WEIGHTS}
 
 Message = dict[str, Any]
 
 
 class BadConversation(Exception):
-    """A conversation that cannot be used. Takes the ledger's reason, and the message."""
+    """A conversation that cannot be used. The arguments are the ledger's reason and a message."""
 
 
 class Conversation(NamedTuple):
-    messages: list[Message]
-    """Each has a "role", and its text as "content"."""
-    weights: list[float | None]
+    messages: list[Message]  # each has a "role", and its text as "content"
+    weights: list[float | None]  # one for each message; None where the record gives none
     tools: list[Any] | None
-    unused: list[str]
-    """Fields that hold a reply which is not among the messages."""
+    unused: list[str]  # the record's fields that hold a reply which is in no message
 
 
-def is_conversation(record: Any, field: str | None = None) -> bool:
+def is_conversation(record: object, field: str | None = None) -> bool:
     if not isinstance(record, dict):
         return False
     if field is not None:
-        value = record.get(field)
-        return bool(value) and isinstance(value, list) and isinstance(value[0], dict)
-    return any(isinstance(record.get(name), list) for name in LISTS) or any(
-        first in record and second in record for first, second in _PAIRS
-    )
+        return _is_message_list(record.get(field))
+    has_list = any(isinstance(record.get(name), list) for name in _LISTS)
+    return has_list or any(prompt in record and reply in record for prompt, reply in _PAIRS)
+
+
+def _is_message_list(value: object) -> TypeGuard[list[Any]]:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
 def conversation_of(record: Any, field: str | None = None) -> Conversation:
-    if field is None and _is_usual(record):
+    if field is None and _is_plain(record):
         items = [{"role": item["role"], "content": item["content"]} for item in record["messages"]]
         return Conversation(items, [None] * len(items), None, [])
     if not is_conversation(record, field):
@@ -74,13 +66,12 @@ def conversation_of(record: Any, field: str | None = None) -> Conversation:
         usual = '"messages", "conversations", "prompt" and "completion", or Alpaca\'s fields'
         wanted = f'messages in "{field}"' if field else usual
         raise BadConversation("not a conversation", f"no {wanted} ({found}). Mend the record.")
-    names = [field] if field else LISTS
+    names = [field] if field else _LISTS
     listed = next((record[name] for name in names if isinstance(record.get(name), list)), None)
-    items = _unlisted(record) if listed is None else listed
+    items = _from_prompt_and_reply(record) if listed is None else listed
     if len(items) > MAX_MESSAGES:
-        raise BadConversation(
-            "too large", f"over {MAX_MESSAGES:,} messages, which is the limit. Cut it up."
-        )
+        problem = f"over {MAX_MESSAGES:,} messages, which is the limit. Cut it up."
+        raise BadConversation("too large", problem)
     messages, weights = list(map(_message, items)), list(map(_weight, items))
     for text in filter(None, map(record.get, _SYSTEMS)):
         if messages[:1] != [system := _message({"role": "system", "content": text})]:
@@ -91,8 +82,8 @@ def conversation_of(record: Any, field: str | None = None) -> Conversation:
     return Conversation(messages, weights, [tools] if isinstance(tools, dict) else tools, unused)
 
 
-def _is_usual(record: Any) -> bool:
-    """Whether it has just `messages`, each of which a template can take as it is."""
+def _is_plain(record: object) -> bool:
+    """Detect the common, fast case: only `messages`, none of which needs converting."""
     if type(record) is not dict or not _OTHER_FIELDS.isdisjoint(record):
         return False
     if type(items := record.get("messages")) is not list or len(items) > MAX_MESSAGES:
@@ -105,8 +96,8 @@ def _is_usual(record: Any) -> bool:
     return True
 
 
-def _unlisted(record: Mapping[str, Any]) -> list[Any]:
-    """Prompt and completion, or Alpaca. Replies inside a prompt are context, and not targets."""
+def _from_prompt_and_reply(record: Mapping[str, Any]) -> list[Any]:
+    """Convert prompt/completion or Alpaca fields. Replies inside a prompt get the weight 0."""
     reply = next((record[name] for name in _REPLIES if record.get(name) is not None), None)
     prompt = record.get("prompt") if record.get("instruction") is None else record["instruction"]
     history = record.get("history") or []
@@ -118,17 +109,16 @@ def _unlisted(record: Mapping[str, Any]) -> list[Any]:
         for role, text in zip(("user", "assistant"), pair, strict=True)
     ]
     contexts = list(filter(None, map(record.get, _CONTEXTS)))
-    if is_conversation({"it": prompt}, "it") and not contexts:
-        items += [{"weight": 0, **m} if isinstance(m, dict) else m for m in prompt or ()]
+    if _is_message_list(prompt) and not contexts:
+        items += [{"weight": 0, **m} if isinstance(m, dict) else m for m in prompt]
     elif isinstance(prompt, str) and all(isinstance(context, str) for context in contexts):
         items.append({"role": "user", "content": "\n\n".join(filter(None, [prompt, *contexts]))})
     else:
         raise _malformed("the prompt or its input is not text")
-    listed = isinstance(reply, list) and is_conversation({"it": reply}, "it")
-    return [*items, *(reply or ())] if listed else [*items, {"role": "assistant", "content": reply}]
+    return items + (reply if _is_message_list(reply) else [{"role": "assistant", "content": reply}])
 
 
-def _message(item: Any) -> Message:
+def _message(item: object) -> Message:
     if not isinstance(item, dict):
         raise _malformed("a message is not an object")
     name = item.get("role") or item.get("from")
@@ -141,8 +131,8 @@ def _message(item: Any) -> Message:
         )
     content = item.get("value") if item.get("content") is None else item["content"]
     message: Message = {"role": role, "content": content}
-    if len(item) > 2 or content is None:
-        message |= {k: v for k, v in item.items() if k not in _USED and v is not None}
+    if len(item) > 2 or content is None:  # it has more than a role and a text
+        message |= {k: v for k, v in item.items() if k not in _CONSUMED_KEYS and v is not None}
         if not isinstance(message.get("tool_calls", []), list):
             raise _malformed('"tool_calls" is not a list')
         if call := item.get("function_call"):
@@ -150,7 +140,7 @@ def _message(item: Any) -> Message:
     if name == "function_call":
         content = [{"type": "tool_call", "value": content}]
     if isinstance(content, list):
-        _flatten(content, message)
+        _merge_parts(content, message)
     elif content is None and message.get("tool_calls"):
         message["content"] = ""
     elif not isinstance(content, str):
@@ -158,8 +148,8 @@ def _message(item: Any) -> Message:
     return message
 
 
-def _flatten(parts: list[Any], message: Message) -> None:
-    """Reasoning and tool calls go where templates look for them."""
+def _merge_parts(parts: list[Any], message: Message) -> None:
+    """Move a message's parts to the keys where templates expect text, reasoning and tool calls."""
     message["content"] = ""
     for part in parts:
         part = part if isinstance(part, dict) else {"text": part}
@@ -168,12 +158,12 @@ def _flatten(parts: list[Any], message: Message) -> None:
         value = next((part[key] for key in keys if part.get(key) is not None), None)
         if kind == "tool_call":
             calls = _from_json(value, "a tool call")
-            made = [{"type": "function", "function": c} for c in _as_list(calls)]
+            calls = calls if isinstance(calls, list) else [calls]
+            made = [{"type": "function", "function": call} for call in calls]
             message["tool_calls"] = [*message.get("tool_calls", ()), *made]
         elif kind not in ("text", "input_text", "output_text", "reasoning", "thinking"):
-            raise BadConversation(
-                "not text", f"a message has a part of type {quoted([kind])}. Remove it."
-            )
+            problem = f"a message has a part of type {quoted([kind])}. Remove it."
+            raise BadConversation("not text", problem)
         elif not isinstance(value, str):
             raise _malformed("a part of a message has no text")
         else:
@@ -182,8 +172,9 @@ def _flatten(parts: list[Any], message: Message) -> None:
 
 
 def _weight(item: Mapping[str, Any]) -> float | None:
-    given = [item[key] for key in _WEIGHTS if item.get(key) is not None] if len(item) > 2 else []
-    if (weight := next(iter(given), None)) is None:
+    if len(item) <= 2:  # it has only a role and a text
+        return None
+    if (weight := next((item[key] for key in _WEIGHTS if item.get(key) is not None), None)) is None:
         return None
     if isinstance(weight, int | float) and 0 <= weight < 1e30:
         return float(weight)
@@ -198,10 +189,6 @@ def _from_json(value: Any, what: str) -> Any:
     if value and not isinstance(value, list | dict):
         raise _malformed(f"{what}: neither a list nor an object")
     return value
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _malformed(problem: str) -> BadConversation:

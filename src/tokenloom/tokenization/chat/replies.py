@@ -1,40 +1,38 @@
-"""Where the assistant's replies lie in a rendered conversation, and what the template left out.
+"""Locate the assistant's replies in a rendered conversation, and find what the template dropped.
 
-Without `{% generation %}` markers, a reply is what rendering one more message adds, from after the
-generation prompt to the end-of-turn token. That takes two renderings a reply, so it is worked out
-once for each sequence of roles, with stand-ins for the texts. The result serves every conversation
-whose rendering is that outline with its texts put in.
+Without `{% generation %}` markers, a reply is the text that rendering one more message adds, from
+the end of the generation prompt through the end-of-turn token. That costs two renderings per reply,
+so it is done once for each sequence of roles, with placeholders for the texts. The resulting
+outline serves every conversation that renders as the outline with its own texts filled in.
 """
 
 import json
 import re
-from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tokenloom.core.spelling import option
 from tokenloom.tokenization.chat.records import BadConversation, Message
 from tokenloom.tokenization.chat.template import CLOSE, OPEN, Renderer
 
-Span = tuple[int, int]
+Range = tuple[int, int]  # a start and a stop, in characters
+Position = tuple[int, int]  # in an outline: how many slots and literal characters come before it
 
-_STAND_IN = re.compile("\ufdd4([0-9]+)\ufdd5")
+_PLACEHOLDER = re.compile("\ufdd4([0-9]+)\ufdd5")
 _MARKS = re.compile(f"[{OPEN}{CLOSE}]")
 _REASONING = ("reasoning_content", "reasoning", "thinking")
 
 
 class Rendered(NamedTuple):
     text: str
-    replies: list[Span]
-    """Of characters: one for each message of the assistant, or else for each marked block."""
+    replies: list[Range]  # one for each marked block or, without markers, each assistant message
     dropped: list[str]
 
 
 class _Outline(NamedTuple):
     literals: list[str]
-    slots: list[int]
-    """Which message's text stands between each two literals."""
-    replies: list[tuple[Span, Span]]
-    """Each end as a number of slots before it, and an offset in the literals."""
+    slots: list[int]  # the message whose text stands between each two literals
+    replies: list[tuple[Position, Position]]
 
 
 class Replies:
@@ -42,17 +40,17 @@ class Replies:
         self._render, self._special = render, special
         self._outline = lru_cache(1024)(self._make_outline)
 
-    def find(self, messages: list[Message], tools: Any, *, needed: str) -> Rendered:
-        """`needed` is "all", "last" or "none". Other replies may come as empty spans."""
-        text, replies = _unmarked(self._render(messages, tools), self._render.marked)
+    def find(self, messages: list[Message], tools: object, *, needed: str) -> Rendered:
+        """Render, and locate the `needed` replies: "all", "last" or "none". Others may be empty."""
+        text, replies = _strip_marks(self._render(messages, tools), self._render.marked)
         plain = tools is None and all(len(message) == 2 for message in messages)
         outline = self._outline(tuple(m["role"] for m in messages)) if plain else None
-        if outline and (filled := _filled(outline, messages, text)) is not None:
+        if outline and (filled := _match_outline(outline, messages, text)) is not None:
             return Rendered(text, replies if self._render.marked else filled, [])
-        dropped = self._dropped(messages, tools, text)
+        dropped = self._dropped_parts(messages, tools, text)
         try:
             if needed != "none" and not self._render.marked:
-                replies = self._by_prefixes(messages, tools, text, only_last=needed == "last")
+                replies = self._diff_prefixes(messages, tools, text, only_last=needed == "last")
         except BadConversation as fault:
             also = f" It also drops {' and '.join(dropped)}." if dropped else ""
             raise BadConversation(fault.args[0], fault.args[1] + also) from None
@@ -61,97 +59,114 @@ class Replies:
     def _make_outline(self, roles: tuple[str, ...]) -> _Outline | None:
         messages = [{"role": role, "content": f"\ufdd4{i}\ufdd5"} for i, role in enumerate(roles)]
         try:
-            text, _ = _unmarked(self._render(messages, None), self._render.marked)
-            replies = [] if self._render.marked else self._by_prefixes(messages, None, text)
+            text, _ = _strip_marks(self._render(messages, None), self._render.marked)
+            replies = [] if self._render.marked else self._diff_prefixes(messages, None, text)
         except BadConversation:
             return None
-        parts = _STAND_IN.split(text)
+        parts = _PLACEHOLDER.split(text)
         if set(slots := list(map(int, parts[1::2]))) != set(range(len(roles))):
             return None
 
-        def place(at: int) -> Span:
-            literal, count = _STAND_IN.subn("", text[:at])
+        def place(at: int) -> Position:
+            literal, count = _PLACEHOLDER.subn("", text[:at])
             return count, len(literal)
 
         return _Outline(parts[::2], slots, [(place(start), place(stop)) for start, stop in replies])
 
     @cached_property
-    def _frame(self) -> tuple[str, str, str]:
-        """What precedes a reply that no prompt announces, what follows it, and its part of that."""
-        asked = [{"role": "user", "content": "a"}]
-        whole = self._render([*asked, {"role": "assistant", "content": "\ufdd4"}], None)
-        before, _, tail = whole.partition("\ufdd4")
-        prompted = self._render(asked, None, prompt=True)
-        header = before[_shared(prompted, before) :].rstrip(" ")
-        end = self._special.search(tail)
-        ending = tail[: end.end()] if end else tail.rstrip() or tail
-        return header * (prompted == self._render(asked, None)), tail, ending
+    def _delimiters(self) -> tuple[str, str, str]:
+        """Return a reply's header, the tail that follows it, and the tail's end-of-turn part.
 
-    def _by_prefixes(
-        self, messages: Sequence[Message], tools: Any, text: str, *, only_last: bool = False
-    ) -> list[Span]:
-        header, tail, ending = self._frame
-        replies: list[Span] = []
+        The header is empty if the template has a generation prompt, because that covers it.
+        """
+        question = [{"role": "user", "content": "a"}]
+        whole = self._render([*question, {"role": "assistant", "content": "\ufdd4"}], None)
+        before, _, tail = whole.partition("\ufdd4")
+        prompted = self._render(question, None, prompt=True)
+        has_prompt = prompted != self._render(question, None)
+        header = "" if has_prompt else before[_common_length(prompted, before) :].rstrip(" ")
+        end_token = self._special.search(tail)
+        return header, tail, tail[: end_token.end()] if end_token else tail.rstrip() or tail
+
+    def _diff_prefixes(
+        self, messages: list[Message], tools: object, text: str, *, only_last: bool = False
+    ) -> list[Range]:
+        """Locate each reply by rendering the conversation up to it, and through it."""
+        header, tail, end_of_turn = self._delimiters
         numbers = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
+        replies: list[Range] = []
         for number in numbers:
             if only_last and number != numbers[-1]:
                 replies.append((0, 0))
                 continue
-            last = number + 1 == len(messages)
-            so_far = text if last else self._render(messages[: number + 1], tools)
-            prompted = self._render(messages[:number], tools, prompt=True) if number else None
-            start = _shared(so_far if prompted is None else prompted, so_far)
-            if prompted is None or start < len(prompted):  # then a reply may begin as it goes on
-                other = [*messages[:number], {"role": "assistant", "content": "\ufdd1"}]
-                start = min(start, _shared(self._render(other, tools), so_far))
-            start += len(header) * (number > 0 and so_far.startswith(header, start))
-            stop = len(so_far.rstrip())
-            if so_far.endswith(tail):
-                stop = len(so_far) - len(tail) + len(ending)
-            earlier = next((m["content"].strip() for m in messages[:number][-1:]), "")
-            moved = so_far.count(earlier, 0, start) < 1 <= so_far.count(earlier)
-            if moved or not text.startswith(so_far[:stop]) or (replies and start < replies[-1][1]):
+            is_last = number + 1 == len(messages)
+            prefix = text if is_last else self._render(messages[: number + 1], tools)
+            start = self._reply_start(messages[:number], tools, prefix)
+            if number and prefix.startswith(header, start):
+                start += len(header)
+            stop = len(prefix.rstrip())
+            if prefix.endswith(tail):
+                stop = len(prefix) - len(tail) + len(end_of_turn)
+            previous = messages[number - 1]["content"].strip() if number else ""
+            previous_moved = previous not in prefix[:start] and previous in prefix
+            overlaps = replies and start < replies[-1][1]
+            if previous_moved or overlaps or not text.startswith(prefix[:stop]):
                 raise BadConversation(
                     "template rewrites turns",
                     "the chat template changes earlier turns when it adds one, so the replies "
-                    "cannot be found. Pass --train-on last, or a --chat-template with "
-                    "{% generation %} markers.",
+                    f"cannot be found. Pass {option('train_on', 'last')}, or a "
+                    f"{option('chat_template')} with {{% generation %}} markers.",
                 )
             replies.append((start, max(start, stop)))
         return replies
 
-    def _dropped(self, messages: list[Message], tools: Any, text: str) -> list[str]:
-        """A part is dropped if the rendering is the same without it, or lacks its text."""
+    def _reply_start(self, earlier: list[Message], tools: object, prefix: str) -> int:
+        """Return where the reply starts in `prefix`, which renders `earlier` and then the reply."""
+        prompted = self._render(earlier, tools, prompt=True) if earlier else prefix
+        start = _common_length(prompted, prefix)
+        if earlier and start == len(prompted):
+            return start
+        # The reply may start like the unmatched rest of the prompt, so compare with another reply.
+        other = self._render([*earlier, {"role": "assistant", "content": "\ufdd1"}], tools)
+        return min(start, _common_length(other, prefix))
 
-        def same(changed: list[Message], tools: Any = tools) -> bool:
+    def _dropped_parts(self, messages: list[Message], tools: object, text: str) -> list[str]:
+        """Name the parts whose text is not in the rendering, or that have no effect on it."""
+
+        def same(changed: list[Message], tools: object = tools) -> bool:
             try:
                 return _MARKS.sub("", self._render(changed, tools)) == text
             except BadConversation:
                 return False
 
-        def lacks(part: Any) -> bool:
+        def lacks(part: object) -> bool:
             part = part.strip() if isinstance(part, str) else ""
             if part in text or json.dumps(part, ensure_ascii=False)[1:-1] in text:
                 return False
             return "".join(part.split()) not in "".join(text.split())
 
-        dropped = ["tools"] * bool(tools and same(messages, None))
+        dropped = ["tools"] if tools and same(messages, None) else []
         if any(message.get("tool_calls") for message in messages):
             without = [{k: v for k, v in m.items() if k != "tool_calls"} for m in messages]
-            dropped += ["tool calls"] * same(without)
+            if same(without):
+                dropped.append("tool calls")
         if thoughts := [m[key] for m in messages for key in _REASONING if m.get(key)]:
             without = [{k: v for k, v in m.items() if k not in _REASONING} for m in messages]
-            dropped += ["reasoning"] * (any(map(lacks, thoughts)) or same(without))
+            if any(map(lacks, thoughts)) or same(without):
+                dropped.append("reasoning")
         for role in sorted({m["role"] for m in messages if m["content"].strip()}):
-            changed = [m | {"content": m["content"] + "x" * (m["role"] == role)} for m in messages]
-            if any(m["role"] == role and lacks(m["content"]) for m in messages) or same(changed):
+            theirs = [m["content"] for m in messages if m["role"] == role]
+            edited = [
+                m | {"content": m["content"] + "x"} if m["role"] == role else m for m in messages
+            ]
+            if any(map(lacks, theirs)) or same(edited):
                 dropped.append(f"{role} text")
         return dropped
 
 
-def _filled(outline: _Outline, messages: list[Message], text: str) -> list[Span] | None:
-    """The replies, if `text` is the outline with the messages in it, as they are or stripped."""
-    literals, added = outline.literals, [0]
+def _match_outline(outline: _Outline, messages: list[Message], text: str) -> list[Range] | None:
+    """Return the replies if `text` is the outline filled with the messages, stripped or not."""
+    literals, added = outline.literals, [0]  # `added[n]` is the length of the first n slots
     if not text.startswith(literals[0]):
         return None
     at = len(literals[0])
@@ -165,18 +180,18 @@ def _filled(outline: _Outline, messages: list[Message], text: str) -> list[Span]
         added.append(added[-1] + len(content))
     if at != len(text):
         return None
-    return [(added[a[0]] + a[1], added[b[0]] + b[1]) for a, b in outline.replies]
+    return [(added[i] + start, added[j] + stop) for (i, start), (j, stop) in outline.replies]
 
 
-def _unmarked(text: str, marked: bool) -> tuple[str, list[Span]]:
+def _strip_marks(text: str, marked: bool) -> tuple[str, list[Range]]:
     if not marked:
         return text, []
     edges = [match.start() - number for number, match in enumerate(_MARKS.finditer(text))]
     return _MARKS.sub("", text), list(zip(edges[::2], edges[1::2], strict=False))
 
 
-def _shared(first: str, second: str) -> int:
-    """The length of their common start."""
+def _common_length(first: str, second: str) -> int:
+    """Return the length of the common prefix. Bisection compares whole slices, which is fast."""
     low, high = 0, min(len(first), len(second))
     while low < high:
         middle = (low + high + 1) // 2
