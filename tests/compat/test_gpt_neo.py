@@ -50,3 +50,8 @@ def test_records_of_the_original_script_are_left_alone(tmp_path):
         "create-tfrecords", "--input_dir", tmp_path, "--output_dir", old.parent, "--name", "x"
     )
     assert (done.returncode, contents(old.parent)) == (2, {old.name: b"old"})
+
+
+def test_an_error_spells_a_flag_with_its_underscore(tmp_path):
+    done = cli("create-tfrecords", "--input_dir", tmp_path, "--chunk_size", 0)
+    assert done.returncode == 2 and "error: --chunk_size must be a whole number" in done.stderr

@@ -1,4 +1,6 @@
 import json
+import sys
+import types
 import warnings
 
 import numpy as np
@@ -9,7 +11,8 @@ import tokenloom as tl
 from tests.formats.test_opening import lists
 from tests.loading.support import numbered
 from tests.support import cli, contents
-from tokenloom.formats import record_files
+from tokenloom.formats import flat, table, token_records
+from tokenloom.formats.in_place import open_in_place
 
 DOCUMENTS = numbered([5, 1, 30, 7, 12])
 STREAM = list(range(1, 56))
@@ -26,7 +29,7 @@ def test_every_format_gives_back_the_documents_and_is_not_overwritten(data, tmp_
     out = tmp_path / NAMES.get(to, f"d.{to}")
     assert tl.convert(data, out, to=to)["tokens"] == 55
     assert lists(tl.open(out)) == ([STREAM] if to in ("tok16", "tok32", "llmc") else DOCUMENTS)
-    with pytest.raises(tl.Error, match="--overwrite"):
+    with pytest.raises(tl.Error, match="Pass overwrite=True"):
         tl.convert(data, out, to=to)
     tl.convert(data, out, to=to, seq_len=7, shuffle=True, overwrite=True)
     ids = np.concatenate(list(tl.open(out))).tolist()
@@ -76,7 +79,7 @@ def test_records_have_gpt_neos_names_and_an_index(data, tmp_path):
 
 
 def test_an_interrupted_conversion_shows_no_file_and_resumes(data, tmp_path, monkeypatch):
-    calls, write = [], record_files._write
+    calls, write = [], token_records._write_file
 
     def failing(*arguments):
         calls.append(arguments[2].start)
@@ -84,7 +87,7 @@ def test_an_interrupted_conversion_shows_no_file_and_resumes(data, tmp_path, mon
             raise KeyboardInterrupt
         write(*arguments)
 
-    monkeypatch.setattr(record_files, "_write", failing)
+    monkeypatch.setattr(token_records, "_write_file", failing)
     with pytest.raises(KeyboardInterrupt):
         tl.convert(data, tmp_path / "out", to="tfrecord", records_per_file=2)
     assert not list(tmp_path.glob("out/[!.]*"))
@@ -107,3 +110,41 @@ def test_columns_are_kept_or_reported(tmp_path):
     assert [batch.batch(0)[key].tolist() for key in ("weights", "features")] == [[[0, 2]], [[4, 5]]]
     with pytest.warns(UserWarning, match='no place for "features", "weights"'):
         tl.convert(data, tmp_path / "f", to="megatron")
+
+
+def test_convert_works_under_a_tracer(data, tmp_path):
+    def tracer(frame, event, argument):
+        frame.f_locals  # noqa: B018 (debuggers read it, which resets what `locals()` returned)
+        return tracer
+
+    before = sys.gettrace()
+    sys.settrace(tracer)
+    try:
+        tl.convert(data, str(tmp_path / "a.tok16"), to="tok16")
+    finally:
+        sys.settrace(before)
+    assert np.fromfile(tmp_path / "a.tok16", "<u2").tolist() == STREAM
+
+
+def test_a_bad_option_is_named_as_its_caller_spelled_it(data, tmp_path):
+    with pytest.raises(tl.Error, match=r"^seq_len= must be a whole number"):
+        tl.convert(data, tmp_path / "out", to="npz", seq_len=0)
+    done = cli("convert", tmp_path / "data", "--out", tmp_path / "o", "--to", "npz", "--seq-len", 0)
+    assert done.returncode == 2 and "error: --seq-len must be a whole number" in done.stderr
+
+
+def test_a_new_format_is_one_module_and_one_line_in_the_table(data, tmp_path, monkeypatch):
+    def write(conversion):
+        blocks = conversion.blocks(255)
+        conversion.out.write_bytes(b"".join(np.uint8(block.ids).tobytes() for block in blocks))
+        return [str(conversion.out)]
+
+    def open_files(location, files, options):
+        return [open_in_place(location, files, flat.token_file, "uint8")]
+
+    module = types.SimpleNamespace(write=write, open_files=open_files)
+    monkeypatch.setitem(sys.modules, "tokenloom.formats.tok8", module)
+    monkeypatch.setitem(table.FORMATS, "tok8", table.TokenFormat(r"\.tok8", ("tok8",)))
+    monkeypatch.setitem(table.WRITERS, "tok8", "tok8")  # it is derived from FORMATS on import
+    tl.convert(data, tmp_path / "a.tok8", to="tok8")
+    assert lists(tl.open(tmp_path)) == [STREAM]

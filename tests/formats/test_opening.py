@@ -110,7 +110,7 @@ def test_datasets_with_different_tokenizers_are_not_joined(tmp_path):
         build(put(tmp_path / "a.txt", "hi"), tmp_path / name, tokenizer=name)
     with pytest.raises(tl.Error, match="different tokenizers"):
         tl.open([tmp_path / "bytes", tmp_path / "gpt2"])
-    with pytest.raises(tl.Error, match="has the tokenizer bytes"):
+    with pytest.raises(tl.Error, match=r"tokenizer= have different tokenizers \(bytes and gpt2"):
         tl.open(tmp_path / "bytes", tokenizer="gpt2")
 
 
@@ -215,3 +215,11 @@ def test_an_index_follows_its_moved_folder_but_takes_no_namesake(tmp_path):
     assert lists(tl.open(put(tmp_path / "x.index", "/gone/a.tfrecords"))) == DOCUMENTS
     with pytest.raises(tl.Error, match=r"lists /gone/a\.tfrecords"):
         tl.open(put(tmp_path / "x.index", "a.tfrecords\n/gone/a.tfrecords"))
+
+
+def test_a_bad_option_is_named_as_its_caller_spelled_it(tmp_path):
+    path, _ = save("tok16", tmp_path)
+    with pytest.raises(tl.Error, match=r"^eos_id= must be a whole number"):
+        tl.open(path, eos_id=-1)
+    done = cli("info", path, "--eos-id", -1)
+    assert done.returncode == 2 and "error: --eos-id must be a whole number" in done.stderr

@@ -143,3 +143,10 @@ def test_the_pieces_that_rows_make_of_documents_are_no_faults(tmp_path):
         seq_len=2,
     )
     assert found(tmp_path / "r", eos_id=EOS, tokenizer="bytes") == {}
+
+
+def test_remedies_name_options_as_the_caller_spells_them(tmp_path):
+    path, _ = save("tok16", tmp_path)
+    in_python, in_shell = str(tl.check(path)), cli("check", path).stdout
+    assert "Pass eos_id=, so" in in_python and "need tokenizer=\n" in in_python
+    assert "Pass --eos-id, so" in in_shell and "need --tokenizer\n" in in_shell

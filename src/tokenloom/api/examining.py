@@ -1,101 +1,130 @@
-"""The functions that examine data."""
+"""The public functions that examine data."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-from tokenloom.api.arguments import PathLike, local_path
-from tokenloom.api.tokens import open, opened
+from tokenloom.api.arguments import local_path
+from tokenloom.api.tokens import open, open_dataset
 from tokenloom.core.errors import NoSplit, UsageError, whole_number
+from tokenloom.core.options import PathLike, option_field, set_field, takes_options
+from tokenloom.core.spelling import option
+from tokenloom.formats.options import DATA_HELP, DType, OpenOptions, TokenOptions
 from tokenloom.io.files import atomic_write
 from tokenloom.loading.objectives import Holes, Masked
 from tokenloom.store.dataset import Dataset, storage_of
 from tokenloom.store.storage import Storage
 
 
-def check(
-    data: Dataset | PathLike,
-    *,
-    against: Dataset | PathLike | None = None,
-    checksums_only: bool = False,
-    tokenizer: Any = None,
-    dtype: Any = None,
-    eos_id: int | None = None,
-) -> dict[str, Any]:
+@dataclass(frozen=True)
+class CheckOptions(TokenOptions):
+    data: Dataset | PathLike = option_field(metavar="DATA", help=DATA_HELP, kw_only=False)
+    against: Dataset | PathLike | None = option_field(
+        None, "OTHER", help="Also find documents that are in this data."
+    )
+    checksums_only: bool = option_field(False, help="Verify the files, and not their documents.")
+
+
+@takes_options(CheckOptions)
+def check(options: CheckOptions) -> dict[str, Any]:
     """Look for faults. The result has "damaged" and "findings", is JSON-safe, and prints well.
 
-    A path stands for all its splits. `tokenizer`, `dtype` and `eos_id` are `open`'s, for `data`,
-    and also for `against` where that needs them.
+    A path stands for all its splits. `tokenizer`, `dtype` and `eos_id` are as for `open`. They
+    apply to `data`, and also to `against` (a benchmark, for example) where that needs them.
 
-    Args:
-        against: Other data, such as a benchmark, whose documents should not be in `data`.
-        checksums_only: Verify the files, and not their documents.
+    >>> result = tl.check(tl.write([[1, 2], [3, 4], [1, 2]], "data"))
+    >>> result["damaged"], [finding["name"] for finding in result["findings"]]
+    (False, ['duplicates'])
     """
     from tokenloom.reporting import checks
 
-    own_dtype = None if isinstance(data, Dataset) and against is not None else dtype
-    splits = _splits(data, tokenizer=tokenizer, dtype=own_dtype, eos_id=eos_id)
-    others = [] if against is None else _comparable(against, splits[0], dtype)
-    return checks.check(splits, others, checksums_only=checksums_only)
+    data, against, given = options.data, options.against, options.given()
+    if isinstance(data, Dataset) and against is not None:
+        given.pop("dtype", None)  # it can only be meant for `against`
+    splits = _open_splits(data, TokenOptions(**given))
+    others = [] if against is None else _open_for_comparison(against, splits[0], options.dtype)
+    return checks.check(splits, others, checksums_only=options.checksums_only)
 
 
-def _comparable(other: Dataset | PathLike, own: Storage, dtype: Any) -> list[Storage]:
+def _open_for_comparison(
+    other: Dataset | PathLike, own: Storage, dtype: DType | None
+) -> list[Storage]:
+    """Open `other`. Apply `dtype`, and cut it at the EOS of `own`, only where it needs that."""
     try:
-        splits, dtype = _splits(other), None
+        splits, dtype = _open_splits(other, TokenOptions()), None
     except UsageError:
-        splits = _splits(other, dtype=dtype)
-    ours = splits[0].manifest.tokenizer and splits[0].manifest.kind != "rows"
-    if own.manifest.kind == "text" and own.eos_id is not None and not ours:
+        splits = _open_splits(other, TokenOptions(dtype=dtype))
+    has_documents = splits[0].manifest.tokenizer and splits[0].manifest.kind != "rows"
+    if own.manifest.kind == "text" and own.eos_id is not None and not has_documents:
         with suppress(UsageError):  # it has no such id, or is open already
-            return _splits(other, dtype=dtype, eos_id=own.eos_id)
+            return _open_splits(other, TokenOptions(dtype=dtype, eos_id=own.eos_id))
     return splits
 
 
-def _splits(data: Dataset | PathLike, **options: Any) -> list[Storage]:
+def _open_splits(data: Dataset | PathLike, options: TokenOptions) -> list[Storage]:
+    given = options.given()
     if isinstance(data, Dataset):
-        if given := [name for name, value in options.items() if value is not None]:
-            raise UsageError(f"The dataset is open already. Pass {given[0]}= to tl.open.")
+        if given:
+            raise UsageError(f"The dataset is open already. Pass {next(iter(given))}= to tl.open.")
         return [storage_of(data)]
     splits: list[Storage] = []
     for name in ("train", "val", "test"):
         try:
-            storage = storage_of(opened(data, name, wary=False, **options))
+            found = storage_of(
+                open_dataset(data, OpenOptions(split=name, **given), check_ids=False)
+            )
         except NoSplit:
             if splits or name != "test":
                 continue
             raise
-        # A lone file of validation data also opens as "train".
-        if name in storage.manifest.splits or _mark(storage) not in map(_mark, splits):
-            splits.append(storage)
+        # A lone file of validation data also opens as "train", and must not count twice.
+        if name in found.manifest.splits or _files_key(found) not in map(_files_key, splits):
+            splits.append(found)
     return splits
 
 
-def _mark(storage: Storage) -> tuple[str, str | None]:
+def _files_key(storage: Storage) -> tuple[str, str | None]:
     return storage.identity, storage.origin(0).file if storage.documents else None
 
 
-def report(
-    data: Dataset | PathLike,
-    out: PathLike | None = None,
-    *,
-    seq_len: int = 2048,
-    objective: Masked | Holes | None = None,
-) -> dict[str, Any]:
+@dataclass(frozen=True)
+class PageOptions:
+    """The options of `report` that Python and the command line have in common."""
+
+    data: Dataset | PathLike = option_field(metavar="DATA", help=DATA_HELP, kw_only=False)
+    out: PathLike | None = option_field(None, "FILE", help="The HTML page to write.", kw_only=False)
+    seq_len: int = option_field(2048, "N", help="Of the rows to compare packings on.")
+
+    def __post_init__(self) -> None:
+        set_field(self, "seq_len", whole_number(option("seq_len"), self.seq_len, minimum=1))
+
+
+@dataclass(frozen=True)
+class ReportOptions(PageOptions):
+    objective: Masked | Holes | None = option_field(None, help="Also show what it hides.")
+
+
+@takes_options(ReportOptions)
+def report(options: ReportOptions) -> dict[str, Any]:
     """Return a split's statistics as a JSON-safe dict, and write them as an HTML page to `out`.
 
-    Args:
-        seq_len: Of the rows on which packings are compared.
-        objective: One whose masks or holes are to be shown.
+    >>> numbers = tl.report(tl.write([[1, 2, 3], [4, 5]], "data"), seq_len=4)
+    >>> numbers["documents"], numbers["tokens"]
+    (2, 5)
     """
     from tokenloom.reporting import page, statistics
 
+    data, out, objective = options.data, options.out, options.objective
     if not isinstance(objective, Masked | Holes | None):
         raise UsageError(f"objective must be tl.Masked() or tl.Holes(), not {objective!r}.")
     if out is not None:
-        page.plotting()
-        if (path := local_path(out, "--out")).suffix.lower() not in (".html", ".htm"):
-            raise UsageError(f"--out is a page, so its name ends in .html, unlike {path}.")
+        page.require_matplotlib()
+        if (path := local_path(out, option("out"))).suffix.lower() not in (".html", ".htm"):
+            raise UsageError(
+                f"{option('out')} is a page, so its name ends in .html, unlike {path}."
+            )
     dataset = data if isinstance(data, Dataset) else open(data)
-    numbers = statistics.statistics(dataset, whole_number("seq_len", seq_len, minimum=1), objective)
+    numbers = statistics.statistics(dataset, options.seq_len, objective)
     if out is not None:
         with atomic_write(path) as file:
             file.write(page.render(numbers).encode())

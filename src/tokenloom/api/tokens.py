@@ -1,113 +1,101 @@
-"""The functions for data that is already tokens."""
+"""The public functions for data that is already tokenized."""
 
-import os
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
-from tokenloom.api.arguments import PathLike, listed, local_path, location_of, some
-from tokenloom.core.errors import UsageError
-from tokenloom.io.inputs import absolute, stat_file
+from tokenloom.api.arguments import local_path, location_of
+from tokenloom.core.errors import UsageError, quoted, warn
+from tokenloom.core.options import PathLike, as_list, takes_options
+from tokenloom.core.spelling import either, option
+from tokenloom.formats.options import ConvertOptions, DType, OpenOptions
+from tokenloom.formats.table import WRITERS, module_of
+from tokenloom.io.inputs import stat_file
 from tokenloom.store.dataset import Dataset, Decode, storage_of
 from tokenloom.store.manifest import MANIFEST
 from tokenloom.store.native import NativeStorage
-
-_REMEMBERED_PATHS = 64
-"""A loader's state has them, for tracing, and must stay small."""
 
 
 def open(
     path: PathLike | Iterable[PathLike],
     *,
     split: str = "train",
-    tokenizer: Any = None,
-    dtype: Any = None,
+    tokenizer: object = None,
+    dtype: DType | None = None,
     eos_id: int | None = None,
 ) -> Dataset:
-    """Open a dataset of ours, which reads only its manifest, or another tool's tokens.
+    """Open a tokenloom dataset, which reads only its manifest, or another tool's tokens.
+
+    >>> _ = tl.write([[1, 2, 0, 3, 0]], "data")
+    >>> [ids.tolist() for ids in tl.open("data", eos_id=0)]
+    [[1, 2, 0], [3, 0]]
 
     Args:
         path: A folder, file, glob or URL, or a list of them. docs/formats.md lists the formats.
         split: "train" or "val".
         tokenizer: As for `build`, for data that has none. It gives `text` and the padding id.
-        dtype: The tokens' type, such as "uint16", for a file that does not say.
-        eos_id: End a document after each of these, for data without boundaries.
+        dtype: The tokens' type, such as "uint16", for a file that does not record it.
+        eos_id: End a document after each token with this id, for data without boundaries.
     """
-    return opened(path, split, tokenizer=tokenizer, dtype=dtype, eos_id=eos_id)
+    options = OpenOptions(split=split, tokenizer=tokenizer, dtype=dtype, eos_id=eos_id)
+    return open_dataset(path, options)
 
 
-def opened(path: Any, split: str, *, wary: bool = True, **given_options: Any) -> Dataset:
-    if not (paths := [location_of(item, "The dataset") for item in listed(path)]):
+def open_dataset(data: object, options: OpenOptions, *, check_ids: bool = True) -> Dataset:
+    items = [None] if data is None else as_list(data)  # None is a wrong path, not an empty list
+    if not (paths := [location_of(item, "The dataset") for item in items]):
         raise UsageError("The list of paths is empty. Does your glob match anything?")
-    tokenizer, dtype, eos_id = map(given_options.get, ("tokenizer", "dtype", "eos_id"))
-    options = {name: value for name, value in given_options.items() if value is not None}
-    if len(paths) == 1 and not options and stat_file(f"{paths[0]}/{MANIFEST}"):
-        return Dataset(NativeStorage(paths[0], split), _decoder)
-    from tokenloom.formats.opening import open_any
+    if len(paths) == 1 and not options.given() and stat_file(f"{paths[0]}/{MANIFEST}"):
+        return Dataset(NativeStorage(paths[0], options.split), _decoder)
+    from tokenloom.formats.opening import open_storage
 
-    storage = open_any(paths, split, tokenizer, dtype, eos_id, wary=wary)
-    if dtype is not None:
-        options["dtype"] = np.dtype(dtype).name
-    if isinstance(tokenizer, str | os.PathLike) and os.path.exists(tokenizer):
-        options["tokenizer"] = tokenizer if tokenizer == "bytes" else os.path.abspath(tokenizer)
-    storage.opened_with = {
-        name: value if isinstance(value, int) else os.fspath(value)
-        for name, value in options.items()
-        if isinstance(value, str | int | os.PathLike)
-    }
-    if 1 < len(paths) <= _REMEMBERED_PATHS:
-        storage.opened_with["paths"] = list(map(absolute, paths))
-    return Dataset(storage, _decoder)
+    return Dataset(open_storage(paths, options, check_ids=check_ids), _decoder)
 
 
-def convert(
-    data: Dataset | PathLike,
-    out: PathLike,
-    *,
-    to: str,
-    seq_len: int | None = None,
-    shuffle: bool = False,
-    seed: int = 0,
-    name: str | None = None,
-    records_per_file: int = 100_000,
-    compression: str | None = None,
-    overwrite: bool = False,
-) -> dict[str, Any]:
-    """Write tokens in another format, in constant memory. Returns counts, and the files' paths.
+@takes_options(ConvertOptions)
+def convert(options: ConvertOptions) -> dict[str, Any]:
+    """Write tokens in another format, in constant memory. Return counts and the files' paths.
 
-    Args:
-        data: A dataset, or what `open` takes.
-        out: A folder for "tokenloom" and "tfrecord", the common start of the two files for
-            "megatron", and the file for "tok16", "tok32", "npz" and "llmc".
-        seq_len: Cut the token stream into rows of `seq_len + 1`, in place of whole documents.
-        shuffle, seed: Shuffle the documents or rows.
-        name, records_per_file, compression: For TFRecords. The name is by default the folder's.
-        overwrite: Replace files of an earlier conversion.
+    For "megatron", `out` is the common prefix of its two files.
+
+    >>> data = tl.write([[1, 2, 3], [4, 5]], "data")
+    >>> tl.convert(data, "web", to="megatron")["files"]
+    ['web.bin', 'web.idx']
     """
-    options = locals()
-    from tokenloom.formats.converting import Conversion
+    from tokenloom.formats.conversion import Conversion
 
+    data, to = options.data, options.to
     storage = storage_of(data if isinstance(data, Dataset) else open(data))
     if storage.split == "train" and (others := sorted(storage.manifest.splits.keys() - {"train"})):
-        warnings.warn(
-            f"This is the train split alone. Convert {others[0]} with --split.", stacklevel=2
-        )
-    options["out"] = local_path(out, "--out")
-    return Conversion(**some(options, *Conversion.__dataclass_fields__)).run(storage)
+        remedy = either(f'tl.open(..., split="{others[0]}")', "--split")
+        warn(f"This is the train split alone. Convert {others[0]} with {remedy}.", stacklevel=3)
+    conversion = Conversion(storage, options, local_path(options.out, option("out")))
+    if left_out := [] if to == "tokenloom" else sorted(storage.columns):
+        warn(f"{option('to', to)} has no place for {quoted(left_out)}: left out.", stacklevel=3)
+    files = module_of(WRITERS[to]).write(conversion)
+    return {
+        "format": to,
+        "rows" if conversion.row else "documents": conversion.count,
+        "tokens": storage.num_tokens,
+        "files": files,
+        "padding": conversion.padding,
+        "columns_left_out": left_out,
+    }
 
 
 def write(
-    documents: Iterable[Any], out: PathLike, *, tokenizer: Any = None, dtype: Any = None
+    documents: Iterable[Any], out: PathLike, *, tokenizer: object = None, dtype: DType | None = None
 ) -> Dataset:
     """Store token ids that you already have, exactly as given, in constant memory.
+
+    >>> data = tl.write([[104, 105], [33]], "data", tokenizer="bytes")
+    >>> len(data), data.num_tokens, data.text(0)
+    (2, 3, 'hi')
 
     Args:
         documents: Each is a sequence of ids, or a dict with "ids" and any of "weights" and
             "token_type_ids" (a value for each token) and "features" (one vector).
         out: A new or empty folder, or a dataset to replace.
-        tokenizer: As for `build`. It is recorded, for `text` and for checks; nothing is added.
+        tokenizer: As for `build`. It is recorded for `text` and for checks; no token is added.
         dtype: "uint16" or "uint32". By default the narrower, if the ids fit.
     """
     from tokenloom.building.token_ids import write_ids

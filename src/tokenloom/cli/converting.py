@@ -1,92 +1,33 @@
 """The commands that write other tools' formats."""
 
-from typing import Annotated, Any
-
-from typer import Option
+from dataclasses import asdict
+from typing import Any
 
 from tokenloom import api
-from tokenloom.cli import options as shared
+from tokenloom.api.tokens import open_dataset
+from tokenloom.cli.options import AsJson, print_json, with_flags
+from tokenloom.compat import gpt_neo
 from tokenloom.core.errors import printable
 from tokenloom.core.wording import count
+from tokenloom.formats.options import ConvertOptions, OpenOptions
 
 
-def convert(
-    data: shared.Data,
-    out: Annotated[
-        str, Option(metavar="PATH", help="A folder for tokenloom and tfrecord; else the file.")
-    ],
-    to: Annotated[
-        str,
-        Option(metavar="FORMAT", help="tokenloom, tfrecord, megatron, tok16, tok32, npz, llmc."),
-    ],
-    seq_len: Annotated[
-        int | None, Option(metavar="N", help="Write rows of N + 1 tokens, not whole documents.")
-    ] = None,
-    shuffle: Annotated[bool, Option("--shuffle", help="Shuffle the documents or rows.")] = False,
-    seed: shared.Seed = 0,
-    name: Annotated[
-        str | None, Option("--name", metavar="NAME", help="Of TFRecords. Default: their folder's.")
-    ] = None,
-    records_per_file: Annotated[int, Option(metavar="N", help="For TFRecords.")] = 100_000,
-    compression: Annotated[str | None, Option(metavar="gzip|zlib", help="For TFRecords.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier result.")] = False,
-    split: shared.Split = "train",
-    tokenizer: shared.ItsTokenizer = None,
-    dtype: shared.Dtype = None,
-    eos_id: shared.EosId = None,
-    as_json: shared.AsJson = False,
-) -> None:
+@with_flags
+def convert(options: ConvertOptions, opening: OpenOptions, as_json: AsJson = False) -> None:
     """Write tokens of any format in any other."""
-    options = locals()
-    _print(api.convert(shared.opened(options), **shared.without_opening(options)), as_json)
+    arguments = asdict(options)
+    arguments["data"] = open_dataset(options.data, opening)
+    written = api.convert(**arguments)
+    print_json(written) if as_json else _print_summary(written)
 
 
-def create_tfrecords(
-    input_dir: Annotated[str, Option("--input_dir", metavar="DIR", help="Text and archives.")],
-    output_dir: Annotated[
-        str, Option("--output_dir", metavar="DIR", help="Where the TFRecords go.")
-    ] = "./tfrecords",
-    name: Annotated[
-        str, Option("--name", metavar="NAME", help="Files are NAME_NUMBER_RECORDS.tfrecords.")
-    ] = "openwebtext",
-    mode: Annotated[
-        str, Option(metavar="chunks|documents", help="What a record holds.")
-    ] = "chunks",
-    files_per: Annotated[
-        int, Option("--files_per", metavar="N", help="Records in each file.")
-    ] = 100_000,
-    encoder_path: Annotated[
-        str | None, Option("--encoder_path", metavar="FILE", help="A tokenizer. Default: GPT-2's.")
-    ] = None,
-    minimum_size: Annotated[
-        int, Option("--minimum_size", metavar="N", help="Drop documents of fewer tokens.")
-    ] = 100,
-    ftfy: Annotated[bool, Option(help="Repair text with ftfy and NFKC.")] = True,
-    wikitext_detokenize: Annotated[
-        bool, Option("--wikitext-detokenize", help="Undo WikiText's spacing.")
-    ] = False,
-    separator: Annotated[
-        int | None, Option(metavar="ID", help="After each document. Default: the tokenizer's EOS.")
-    ] = None,
-    chunk_size: Annotated[
-        int, Option("--chunk_size", metavar="N", help="The model's context; a chunk has one more.")
-    ] = 2048,
-    write_dataset_config: Annotated[
-        bool, Option("--write_dataset_config", help="Write configs/dataset_configs/NAME.json.")
-    ] = False,
-    processes: Annotated[int, Option(metavar="N", help="0 means all cores.")] = 0,
-) -> None:
+@with_flags
+def create_tfrecords(options: gpt_neo.CreateTFRecordsOptions) -> None:
     """Turn text into TFRecords, with the flags of GPT-Neo's script. Run it again to resume."""
-    options = locals()
-    from tokenloom.compat import gpt_neo
-
-    _print(gpt_neo.create_tfrecords(**options), as_json=False)
+    _print_summary(gpt_neo.create_tfrecords(**asdict(options)))
 
 
-def _print(written: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        shared.print_json(written)
-        return
+def _print_summary(written: dict[str, Any]) -> None:
     noun, files = "row" if "rows" in written else "document", written["files"]
     line = f"Wrote {count(written[f'{noun}s'], noun)}, {count(written['tokens'], 'token')}"
     if written["padding"]:

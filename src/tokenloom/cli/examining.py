@@ -1,86 +1,74 @@
 """The commands that examine data before a run, and a run afterwards."""
 
 import sys
-import warnings
-from typing import Annotated, Any
+from dataclasses import asdict, dataclass
+from typing import Annotated
 
 import numpy as np
 from typer import Argument, Option
 
 from tokenloom import api
-from tokenloom.cli import options as shared
+from tokenloom.api.examining import CheckOptions, PageOptions
+from tokenloom.api.tokens import open_dataset
+from tokenloom.cli.options import AsJson, Limit, print_json, with_flags
 from tokenloom.cli.terminal import excerpt
-from tokenloom.core.errors import UsageError, one_line, one_of, quoted, whole_number
+from tokenloom.core.errors import UsageError, one_line, one_of, quoted, warn, whole_number
+from tokenloom.core.options import option_field
 from tokenloom.core.records import Origin
+from tokenloom.core.spelling import option
+from tokenloom.formats.options import OpenOptions
 from tokenloom.loading.objectives import Holes, Masked
 from tokenloom.store.dataset import decoder_of, storage_of
 
 
+@with_flags
 def check(
-    data: shared.Data,
-    against: Annotated[
-        str | None, Option(metavar="OTHER", help="Also find documents that are in this data.")
-    ] = None,
+    options: CheckOptions,
     strict: Annotated[bool, Option("--strict", help="Exit with 1 for warnings too.")] = False,
-    checksums_only: Annotated[
-        bool, Option("--checksums-only", help="Verify the files, and not their documents.")
-    ] = False,
-    tokenizer: shared.ItsTokenizer = None,
-    dtype: shared.Dtype = None,
-    eos_id: shared.EosId = None,
-    as_json: shared.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Find damage, wrong ids, wrong BOS and EOS, empty masks, duplicates and leaks.
 
     It covers all splits. Damage exits with 1.
     """
-    options: dict[str, Any] = {"tokenizer": tokenizer, "dtype": dtype, "eos_id": eos_id}
-    verdict = api.check(data, against=against, checksums_only=checksums_only, **options)
-    shared.print_json(verdict) if as_json else print(verdict)
-    if verdict["damaged"] or (strict and verdict["findings"]):
+    result = api.check(**asdict(options))
+    print_json(result) if as_json else print(result)
+    if result["damaged"] or (strict and result["findings"]):
         sys.exit(1)
 
 
+@dataclass(frozen=True)
+class ObjectiveFlags:
+    objective: str | None = option_field(None, "masked|holes", help="Also show what it hides.")
+    probability: float | None = option_field(None, "X", help="The share to hide. Default: 0.15.")
+    max_length: int | None = option_field(None, "N", help="Of a hole. Default: 8.")
+    relative_length: float | None = option_field(
+        None, "X", help="The longest hole, as a share of its document."
+    )
+    distribution: str | None = option_field(None, "uniform|normal", help="Of the holes' lengths.")
+
+    def make(self) -> Masked | Holes | None:
+        given = {key: value for key, value in asdict(self).items() if value is not None}
+        name = given.pop("objective", None)
+        if name and one_of("--objective", name, ("masked", "holes")) == "holes":
+            return Holes(**given)
+        if only_for_holes := [key for key in given if key != "probability"]:
+            raise UsageError(f"{option(only_for_holes[-1])} needs --objective holes.")
+        if given and not name:
+            raise UsageError("--probability needs --objective.")
+        return Masked(**given) if name else None
+
+
+@with_flags
 def report(
-    data: shared.Data,
-    out: Annotated[str | None, Option(metavar="FILE", help="The HTML page to write.")] = None,
-    seq_len: Annotated[int, Option(metavar="N", help="Of the rows to compare packings on.")] = 2048,
-    objective: Annotated[
-        str | None, Option(metavar="masked|holes", help="Also show what it hides.")
-    ] = None,
-    probability: Annotated[
-        float | None, Option(metavar="X", help="The share to hide. Default: 0.15.")
-    ] = None,
-    max_length: Annotated[int | None, Option(metavar="N", help="Of a hole. Default: 8.")] = None,
-    relative_length: Annotated[
-        float | None, Option(metavar="X", help="The longest hole, as a share of its document.")
-    ] = None,
-    distribution: Annotated[
-        str | None, Option(metavar="uniform|normal", help="Of the holes' lengths.")
-    ] = None,
-    split: shared.Split = "train",
-    tokenizer: shared.ItsTokenizer = None,
-    dtype: shared.Dtype = None,
-    eos_id: shared.EosId = None,
-    as_json: shared.AsJson = False,
+    page: PageOptions, flags: ObjectiveFlags, opening: OpenOptions, as_json: AsJson = False
 ) -> None:
     """Write one page on lengths, vocabulary, packing, masks and samples. It opens offline."""
-    if out is None and not as_json:
+    if page.out is None and not as_json:
         raise UsageError("Pass --out report.html, or --json for the numbers.")
-    hiding = _objective(objective, locals())
-    numbers = api.report(shared.opened(locals()), out, seq_len=seq_len, objective=hiding)
-    shared.print_json(numbers) if as_json else print(one_line(f"Wrote {out}"))
-
-
-def _objective(name: str | None, options: dict[str, Any]) -> Masked | Holes | None:
-    own = "max_length", "relative_length", "distribution"
-    given = {key: options[key] for key in ("probability", *own) if options[key] is not None}
-    if name and one_of("--objective", name, ("masked", "holes")) == "holes":
-        return Holes(**given)
-    if stray := [key for key in given if key in own or not name]:
-        needed = "--objective" + " holes" * (stray[-1] in own)
-        raise UsageError(f"--{stray[-1].replace('_', '-')} needs {needed}.")
-    return Masked(**given) if name else None
+    objective, dataset = flags.make(), open_dataset(page.data, opening)
+    numbers = api.report(dataset, page.out, seq_len=page.seq_len, objective=objective)
+    print_json(numbers) if as_json else print(one_line(f"Wrote {page.out}"))
 
 
 def trace(
@@ -102,8 +90,8 @@ def trace(
     data: Annotated[
         list[str] | None, Option(metavar="NAME=PATH", help="Where a source is now. Repeatable.")
     ] = None,
-    limit: shared.Limit = 300,
-    as_json: shared.AsJson = False,
+    limit: Limit = 300,
+    as_json: AsJson = False,
 ) -> None:
     """Print what the model saw at a step: text, file and record. Or find a document's steps."""
     from tokenloom.reporting import replay
@@ -120,26 +108,26 @@ def trace(
             raise UsageError(f"Pass --source with one of {quoted(sources)}.")
         steps = loader.steps_of(document, source=source, start=start, stop=stop)
         if as_json:
-            shared.print_json({"steps": steps, "start": start, "stop": stop})
+            print_json({"steps": steps, "start": start, "stop": stop})
         else:
             print(f"Steps from {start} to before {stop}: {' '.join(map(str, steps)) or 'none'}")
         return
     if (step or 0) >= saved.step:
-        warnings.warn(
-            f"The state was saved before step {saved.step:,}: this was yet to come.", stacklevel=1
-        )
+        warn(f"The state was saved before step {saved.step:,}: this was yet to come.")
     for span in replay.seen(loader, step or 0, row):
         dataset = sources[span["source"]]
         decode = decoder_of(dataset, keep_ends=True) if dataset.vocab_size else None
         if as_json:
-            shared.print_json(span | {"text": decode and decode(span["input_ids"])})
+            print_json(span | {"text": decode and decode(span["input_ids"])})
             continue
-        learned = np.array(span["targets"]) >= 0
-        if saved.objective["name"] == "causal":  # mark the targets, if only some tokens are
-            learned = np.append(False, learned[:-1]) & ("weights" in storage_of(dataset).columns)
+        supervised = np.array(span["targets"]) >= 0
+        if saved.objective["name"] == "causal":  # without weights, every token would be marked
+            supervised = np.append(False, supervised[:-1]) & (
+                "weights" in storage_of(dataset).columns
+            )
         origin = Origin(span["file"], span["record"], span["member"])
         where = (
             f"{span['source']} document {span['document']}, tokens {span['start']}:{span['stop']}"
         )
         print(one_line(f"--- row {span['row']}: {where} ({origin})"))
-        print(excerpt(decode, np.array(span["input_ids"]), learned, limit))
+        print(excerpt(decode, np.array(span["input_ids"]), supervised, limit))

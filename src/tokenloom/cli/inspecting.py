@@ -6,30 +6,27 @@ from typing import Annotated
 import numpy as np
 from typer import Argument, Option
 
-from tokenloom.cli import options as shared
+from tokenloom.api.tokens import open_dataset
+from tokenloom.cli.options import AsJson, Data, Limit, print_json, with_flags
 from tokenloom.cli.terminal import excerpt
 from tokenloom.core.errors import printable, whole_number
 from tokenloom.core.wording import count, table
+from tokenloom.formats.options import OpenOptions, TokenOptions
 from tokenloom.store import describe
 from tokenloom.store.dataset import decoder_of, storage_of
 
 
-def info(
-    data: shared.Data,
-    tokenizer: shared.ItsTokenizer = None,
-    dtype: shared.Dtype = None,
-    eos_id: shared.EosId = None,
-    as_json: shared.AsJson = False,
-) -> None:
+@with_flags
+def info(data: Data, options: TokenOptions, as_json: AsJson = False) -> None:
     """Print a dataset's sizes, tokenizer and settings, and what its build dropped."""
-    storage = storage_of(shared.opened(locals()))
+    storage = storage_of(open_dataset(data, OpenOptions(**options.given())))
     manifest = storage.manifest
     manifest.splits[storage.split].fingerprint = storage.fingerprint
     if as_json:
-        shared.print_json(describe.facts(manifest))
+        print_json(describe.facts(manifest))
         return
     rows = describe.rows(manifest)
-    shown = manifest.settings | {"features": list(manifest.settings.get("features") or ())}
+    shown = {name: list(v) if isinstance(v, dict) else v for name, v in manifest.settings.items()}
     if settings := [f"{name}={value}" for name, value in shown.items() if value]:
         rows["settings"] = ", ".join(settings)
     if manifest.libraries:
@@ -37,33 +34,31 @@ def info(
     print(printable(f"{storage.location}: {manifest.kind}\n{table(rows)}"))
 
 
+@with_flags
 def show(
-    data: shared.Data,
+    data: Data,
+    options: OpenOptions,
     index: Annotated[
         list[int] | None,
         Argument(metavar="[INDEX]...", help="Documents, counted from 0. Default: the first three."),
     ] = None,
-    split: shared.Split = "train",
     ids: Annotated[bool, Option("--ids", help="Print token ids in place of text.")] = False,
-    limit: shared.Limit = 2000,
-    tokenizer: shared.ItsTokenizer = None,
-    dtype: shared.Dtype = None,
-    eos_id: shared.EosId = None,
-    as_json: shared.AsJson = False,
+    limit: Limit = 2000,
+    as_json: AsJson = False,
 ) -> None:
     """Print documents, with the file and record that each came from.
 
     Supervised tokens are green, or in ⟦ ⟧ when piped. With --json each is one line, whole.
     """
     limit = whole_number("--limit", limit, minimum=0)
-    dataset = shared.opened(locals())
+    dataset = open_dataset(data, options)
     storage, has_text = storage_of(dataset), dataset.vocab_size is not None
     for number in index or range(min(3, len(dataset))):
         origin = dataset.origin(number)
         start, stop = storage.ends.offsets(at := storage.checked_index(number), at + 1).tolist()
         head = start, stop if as_json or not limit else min(stop, start + 4 * limit + 1)
         tokens, weights = storage.tokens.read(*head), storage.columns.get("weights")
-        learned = weights.read(*head) != 0 if weights else np.zeros(len(tokens), bool)
+        supervised = weights.read(*head) != 0 if weights else np.zeros(len(tokens), bool)
         if as_json:
             text = dataset.text(number) if has_text else None
             entry = {
@@ -72,8 +67,8 @@ def show(
                 "text": text,
                 "ids": tokens.tolist(),
             }
-            shared.print_json(entry | {"supervised": learned.tolist()} if weights else entry)
+            print_json(entry | {"supervised": supervised.tolist()} if weights else entry)
             continue
         print(f"--- document {number}: {origin}, {count(stop - start, 'token')}")
         decode = decoder_of(dataset, keep_ends=bool(weights)) if has_text and not ids else None
-        print(excerpt(decode, tokens, learned, limit))
+        print(excerpt(decode, tokens, supervised, limit))

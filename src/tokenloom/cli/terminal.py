@@ -1,42 +1,44 @@
-"""Showing a corpus's text, which must never steer the terminal."""
+"""Printing a corpus's text, escaped so that it cannot control the terminal."""
 
 import os
 import sys
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.core.errors import printable
 from tokenloom.store.dataset import Decode
 
+Ids = NDArray[np.integer]
+Mask = NDArray[np.bool_]
 
-def excerpt(decode: Decode | None, ids: Any, learned: Any, limit: int) -> str:
-    """The first `limit` characters, or ids if there is no way to decode. 0 means all."""
+
+def excerpt(decode: Decode | None, ids: Ids, supervised: Mask, limit: int) -> str:
+    """Return the first `limit` characters, or ids if there is no decoder. 0 means all."""
     shown = ids[: (limit * 4 if decode else limit) or None]
-    left, cut, parts = limit if decode and limit else sys.maxsize, len(shown) < len(ids), []
-    for text, supervised in _runs(decode, shown, learned):
-        parts += [_marked(text[:left], supervised)] * bool(left)
+    left, cut, result = limit if decode and limit else sys.maxsize, len(shown) < len(ids), ""
+    for text, is_supervised in _runs(decode, shown, supervised):
+        if left:
+            result += _highlight(text[:left]) if is_supervised else printable(text[:left])
         cut, left = cut or len(text) > left, max(left - len(text), 0)
-    return "".join(parts) + "\n[more follows; --limit 0 prints all]" * cut
+    return f"{result}\n[more follows; --limit 0 prints all]" if cut else result
 
 
-def _runs(decode: Decode | None, ids: Any, learned: Any) -> Iterator[tuple[str, bool]]:
-    """The text, or else the ids, in stretches that are supervised or not."""
+def _runs(decode: Decode | None, ids: Ids, supervised: Mask) -> Iterator[tuple[str, bool]]:
+    """Yield the text of each run of tokens that are all supervised or all not, and which it is."""
     decode = decode or (lambda ids: " ".join(map(str, ids)))
-    edges = [0, *(np.flatnonzero(np.diff(learned[: len(ids)])) + 1).tolist(), len(ids)]
+    edges = [0, *(np.flatnonzero(np.diff(supervised[: len(ids)])) + 1).tolist(), len(ids)]
     for low, high in pairwise(edges) if len(ids) else ():
         own = ids[low:high].tolist()
         before = ids[max(low - 1, 0) : low].tolist()  # a decoder may strip the first token's space
         text, start = decode(before + own), decode(before)
-        yield text[len(start) :] if text.startswith(start) else decode(own), bool(learned[low])
+        yield text[len(start) :] if text.startswith(start) else decode(own), bool(supervised[low])
 
 
-def _marked(text: str, learned: bool) -> str:
-    """Supervised text is green in a terminal, and in ⟦ ⟧ elsewhere."""
-    if not learned:
-        return printable(text)
+def _highlight(text: str) -> str:
+    """Make text green in a terminal, and put it in ⟦ ⟧ elsewhere."""
     if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
         return f"\x1b[32m{printable(text)}\x1b[0m"
     return f"⟦{printable(text)}⟧"

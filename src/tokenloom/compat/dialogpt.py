@@ -1,17 +1,20 @@
 """DialoGPT's `data_loader.py`. It needs PyTorch."""
 
-import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tokenloom import api
-from tokenloom.core.errors import UsageError, whole_number
+from tokenloom.core.errors import UsageError, warn, whole_number
 from tokenloom.core.hashing import key_of
+from tokenloom.core.options import PathLike
 from tokenloom.loading.loader import Loader
 from tokenloom.loading.packing.documents import Bucketed
 from tokenloom.store.dataset import Dataset, storage_of
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 __all__ = ["BucketingDataLoader", "DistributedBucketingDataLoader"]
 
@@ -19,16 +22,19 @@ __all__ = ["BucketingDataLoader", "DistributedBucketingDataLoader"]
 class BucketingDataLoader:
     """Yields int64 `(input_ids, position_ids, token_type_ids, labels)`, padded with 0, 0, 0, -1.
 
-    `db_name` is a shelve database, or a dataset built with `--format dialogpt`. Each pass is the
-    next epoch, and `epoch` may be set. Longer examples than `max_seq_len` are left out, with a
-    warning.
+    `db_name` is a shelve database, or a dataset built with `format="dialogpt"`. Each pass is the
+    next epoch, and `epoch` may be set. Examples over `max_seq_len` are left out, with a warning.
+
+    >>> data = tl.write([{"ids": [7, 8, 9], "token_type_ids": [0, 1, 1]}], "data")
+    >>> [labels.tolist() for *_, labels in BucketingDataLoader(data, 1, max_seq_len=4)]
+    [[[8, 9, -1, -1]]]
     """
 
     _rank, _replicas = 0, 1
 
     def __init__(
         self,
-        db_name: Any,
+        db_name: Dataset | PathLike,
         batch_size: int,
         max_seq_len: int,
         bucket: int = 100,
@@ -52,16 +58,13 @@ class BucketingDataLoader:
         once = Loader(self._data, epochs=1, **self._options)
         self._length = len(once)
         if long := once.summary()["sources"]["default"]["dropped"].get("too long"):
-            warnings.warn(
-                f"{long['documents']:,} examples are over max_seq_len, and are left out.",
-                stacklevel=2,
-            )
+            warn(f"{long['documents']:,} examples are over max_seq_len, and are left out.")
 
     def __len__(self) -> int:
         return self._length
 
-    def __iter__(self) -> Iterator[tuple[Any, Any, Any, Any]]:
-        """With several ranks, examples that come twice fill the last batch, so none is empty."""
+    def __iter__(self) -> Iterator[tuple["Tensor", ...]]:
+        """Yield one epoch. With several ranks, repeated examples fill up the last batches."""
         import torch
 
         end = {"epochs": 1} if self._replicas == 1 else {"steps": self._length}
@@ -78,7 +81,12 @@ class BucketingDataLoader:
 
 
 class DistributedBucketingDataLoader(BucketingDataLoader):
-    """`batch_size` is each rank's. All ranks get the same number of batches, of the same widths."""
+    """One rank's loader, with `batch_size` rows. All ranks get equally many, equally wide batches.
+
+    >>> data = tl.write([{"ids": [7, 8, 9], "token_type_ids": [0, 1, 1]}] * 8, "data")
+    >>> len(DistributedBucketingDataLoader(0, 2, data, batch_size=2, max_seq_len=4))
+    2
+    """
 
     def __init__(self, rank: int, num_replica: int, *arguments: Any, **options: Any) -> None:
         self._rank, self._replicas = rank, whole_number("num_replica", num_replica, minimum=1)

@@ -12,11 +12,15 @@ __all__ = ["gpt2_input"]
 
 
 def gpt2_input(params: Mapping[str, Any]) -> Any:
-    """An endless `tf.data.Dataset` of int32 `(inputs, labels)`: random windows, shifted by one.
+    """Return an endless `tf.data.Dataset` of random windows, as int32 `(inputs, labels)`.
 
     `params` has `dataset` (a `Dataset`, or paths and globs joined by commas), `n_ctx`, and this
     host's `batch_size`. It may have `n_vocab`, and a TPU `context` or `dataset_index` with
-    `dataset_num_shards`. New are `seed`, and `step` to resume from.
+    `dataset_num_shards`. tokenloom adds `seed`, and `step` to resume from.
+
+    >>> params = {"dataset": tl.write([[1, 2, 3]], "data"), "n_ctx": 2, "batch_size": 1}
+    >>> [part.numpy().tolist() for part in next(iter(gpt2_input(params)))]
+    [[[1, 2]], [[2, 3]]]
     """
     from tokenloom.frameworks.tensorflow import dataset
 

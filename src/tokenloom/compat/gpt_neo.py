@@ -3,6 +3,7 @@
 import glob
 import json
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,66 +11,96 @@ import numpy as np
 
 from tokenloom import api
 from tokenloom.core.errors import UsageError, one_of, whole_number
-from tokenloom.formats.record_files import checked_name, earlier_files
+from tokenloom.core.options import option_field, takes_options
+from tokenloom.core.spelling import option
+from tokenloom.formats.listings import replaceable_files
 from tokenloom.io.files import atomic_write
 from tokenloom.store.dataset import storage_of
 
 __all__ = ["create_tfrecords"]
 
 
-def create_tfrecords(
-    *,
-    input_dir: str,
-    output_dir: str = "./tfrecords",
-    name: str = "openwebtext",
-    mode: str = "chunks",
-    files_per: int = 100_000,
-    encoder_path: str | None = None,
-    minimum_size: int = 100,
-    ftfy: bool = True,
-    wikitext_detokenize: bool = False,
-    separator: int | None = None,
-    chunk_size: int = 2048,
-    write_dataset_config: bool = False,
-    processes: int = 0,
-) -> dict[str, Any]:
-    """Takes the script's flags, and returns what `tl.convert` does.
+@dataclass(frozen=True)
+class CreateTFRecordsOptions:
+    input_dir: str = option_field(metavar="DIR", help="Text and archives.", flag="--input_dir")
+    output_dir: str = option_field(
+        "./tfrecords", "DIR", help="Where the TFRecords go.", flag="--output_dir"
+    )
+    name: str = option_field("openwebtext", "NAME", help="Files are NAME_NUMBER_RECORDS.tfrecords.")
+    mode: str = option_field("chunks", "chunks|documents", help="What a record holds.")
+    files_per: int = option_field(100_000, "N", help="Records in each file.", flag="--files_per")
+    encoder_path: str | None = option_field(
+        None, "FILE", help="A tokenizer. Default: GPT-2's.", flag="--encoder_path"
+    )
+    minimum_size: int = option_field(
+        100, "N", help="Drop documents of fewer tokens.", flag="--minimum_size"
+    )
+    ftfy: bool = option_field(True, help="Repair text with ftfy and NFKC.")
+    wikitext_detokenize: bool = option_field(False, help="Undo WikiText's spacing.")
+    separator: int | None = option_field(
+        None, "ID", help="After each document. Default: the tokenizer's EOS."
+    )
+    chunk_size: int = option_field(
+        2048, "N", help="The model's context; a chunk has one more.", flag="--chunk_size"
+    )
+    write_dataset_config: bool = option_field(
+        False, help="Write configs/dataset_configs/NAME.json.", flag="--write_dataset_config"
+    )
+    processes: int = option_field(0, "N", help="0 means all cores.")
+
+    def __post_init__(self) -> None:
+        one_of(option("mode"), self.mode, ("chunks", "documents"))
+        for name, least in {
+            "files_per": 1,
+            "chunk_size": 1,
+            "processes": 0,
+            "minimum_size": 0,
+        }.items():
+            whole_number(option(name, flag=f"--{name}"), getattr(self, name), minimum=least)
+
+
+@takes_options(CreateTFRecordsOptions)
+def create_tfrecords(options: CreateTFRecordsOptions) -> dict[str, Any]:
+    """Turn text into TFRecords, given the script's flags. Return what `tl.convert` returns.
 
     The tokenized documents stay in a hidden folder of `output_dir`, so that a rerun is quick.
+
+    >>> _ = open("a.txt", "w").write("word " * 30)
+    >>> create_tfrecords(input_dir=".", name="web", encoder_path="bytes", chunk_size=99)["files"]
+    ['tfrecords/web_0_2.tfrecords', 'tfrecords/web.index']
     """
-    chunks = one_of("--mode", mode, ("chunks", "documents")) == "chunks"
-    whole_number("--files_per", files_per, minimum=1)
-    whole_number("--chunk_size", chunk_size, minimum=1)
-    out = Path(output_dir)
-    work = out / f".{checked_name(name)}.tokenloom"
-    if earlier_files(out, name) and not work.exists():
-        raise UsageError(f"{out} holds records named {name}. Choose another folder or --name.")
-    loading = threading.Thread(target=_load_encoder)
-    loading.start()
+    out, name, encoder = Path(options.output_dir), options.name, options.encoder_path
+    work = out / f".{name}.tokenloom"
+    if replaceable_files(out, name) and not work.exists():
+        remedy = f"Choose another folder or {option('name')}."
+        raise UsageError(f"{out} holds records named {name}. {remedy}")
+    steps = {"ftfy": options.ftfy, "wikitext": options.wikitext_detokenize}
+    warm_up = threading.Thread(target=_load_record_encoder)
+    warm_up.start()
     data = api.build(
-        input_dir,
+        options.input_dir,
         work,
         kind="text",
-        tokenizer=encoder_path or "gpt2",
-        workers=whole_number("--processes", processes, minimum=0) or None,
+        tokenizer=encoder or "gpt2",
+        workers=options.processes or None,
         bos=False,
-        eos=separator,
+        eos=options.separator,
         allow_special=True,
-        clean=["ftfy"] * ftfy + ["wikitext"] * wikitext_detokenize,
-        min_tokens=whole_number("--minimum_size", minimum_size, minimum=0),
+        clean=[step for step, wanted in steps.items() if wanted],
+        min_tokens=options.minimum_size,
         prune=True,
     )
-    loading.join()
+    warm_up.join()
     written = api.convert(
         data,
         out,
         to="tfrecord",
-        seq_len=chunk_size if chunks else None,
+        seq_len=options.chunk_size if options.mode == "chunks" else None,
         name=name,
-        records_per_file=files_per,
+        records_per_file=options.files_per,
         overwrite=True,
     )
-    if write_dataset_config and (info := storage_of(data).manifest.tokenizer):
+    if options.write_dataset_config and (info := storage_of(data).manifest.tokenizer):
         padding = info.pad_id if info.pad_id is not None else info.vocab_size
         definition = json.loads(storage_of(data).definition() or "{}")
         added = {token["content"]: token["id"] for token in definition["added_tokens"]}
@@ -77,8 +108,8 @@ def create_tfrecords(
             "n_vocab": info.vocab_size,
             "path": f"{glob.escape(str(out / name))}_[0-9]*.tfrecords",
             "eval_path": "",
-            "tokenizer_is_pretrained": not (encoder_path and Path(encoder_path).is_file()),
-            "tokenizer_path": encoder_path or "gpt2",
+            "tokenizer_is_pretrained": not (encoder and Path(encoder).is_file()),
+            "tokenizer_path": encoder or "gpt2",
             "eos_id": info.eos_id,
             "padding_id": added.get("<|padding|>", padding),
         }
@@ -88,8 +119,8 @@ def create_tfrecords(
     return written
 
 
-def _load_encoder() -> None:
-    """It takes a second, which can pass while workers build."""
+def _load_record_encoder() -> None:
+    """Load the compiled encoder, which takes a second that can overlap with the build."""
     from tokenloom.formats.tfrecord import varints
 
-    varints.examples(b"text", np.zeros(1, np.uint16), np.arange(2))
+    varints.encode_records(b"text", np.zeros(1, np.uint16), np.arange(2))

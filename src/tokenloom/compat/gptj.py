@@ -2,21 +2,22 @@
 
 import math
 import os
-import warnings
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from tokenloom.core.arrays import to_offsets
-from tokenloom.core.errors import Error, UsageError, whole_number
+from tokenloom.core.errors import Error, UsageError, warn, whole_number
+from tokenloom.core.options import PathLike
 from tokenloom.core.threads import thread_map
 from tokenloom.formats import wit
-from tokenloom.formats.tfrecord.example import Parser
-from tokenloom.formats.tfrecord.framing import Records, read_records
-from tokenloom.formats.token_records import in_one_folder, index_lines, listed_file, token_rows
+from tokenloom.formats.listings import in_one_folder, listed_file, read_index
+from tokenloom.formats.tfrecord.example import ExampleParser
+from tokenloom.formats.tfrecord.framing import TFRecordBlock, read_records
+from tokenloom.formats.token_records import token_rows
 from tokenloom.io.inputs import require_file
 from tokenloom.io.urls import strip_credentials
 
@@ -27,30 +28,34 @@ Position = tuple[int, int]
 
 
 class TFRecordLoader:
-    """Batches of shape `batch_size + a record's shape`. A file's tail begins the next batch.
+    """Loads batches of shape `batch_size + a record's shape`. A batch may span files.
 
     `parse_fn` gets each serialized record, as bytes, and returns an array or tensor, or a dict or
-    tuple of them. `map_fn` gets each batch, flat and in NumPy.
+    tuple of them. `map_fn` gets each batch in NumPy, before it is reshaped to `batch_size`.
+
+    >>> _ = tl.convert(tl.write([[1, 2], [3, 4]], "data"), "web", to="tfrecord")
+    >>> TFRecordLoader("web/web.index", (2,), parse_fn=len).get_samples().tolist()
+    [18, 18]
     """
 
     _threads = 1
 
     def __init__(
         self,
-        index_fname: str | os.PathLike[str],
+        index_fname: PathLike,
         batch_size: Sequence[int],
         parse_fn: Callable[[bytes], Any] | None,
         map_fn: Callable[[Any], Any] | None = None,
         restore_state: Mapping[str, Any] | None = None,
     ) -> None:
         self._listing = require_file(strip_credentials(os.fspath(index_fname)))
-        self.index = list(map(strip_credentials, index_lines(self._listing)))
+        self.index = list(map(strip_credentials, read_index(self._listing)))
         sizes: Any = np.atleast_1d(batch_size)
         self.bs = tuple(whole_number("batch_size", size, minimum=1) for size in sizes)
         self.parse_fn, self.map_fn = parse_fn, map_fn or (lambda batch: batch)
         self._order = self.index
         self._samples: Iterator[Any] | None = None
-        self._start_at((0, 0) if restore_state is None else self._restored(restore_state))
+        self._start_at((0, 0) if restore_state is None else self._restore(restore_state))
 
     def reset(self) -> None:
         """Go back to the first record."""
@@ -58,11 +63,11 @@ class TFRecordLoader:
         self._start_at((0, 0))
 
     def sample_once(self) -> Iterator[Any]:
-        """One pass, from the start or the restored state. It warns of a last, partial batch."""
+        """Yield one pass from the start or the restored state. Warn if records are left over."""
         return self._batches(self._start, endless=False)
 
     def get_samples(self) -> Any:
-        """The next batch, for ever. One epoch's last records begin the next one's first batch."""
+        """Return the next batch. The stream is endless, and a batch may span two epochs."""
         self._samples = self._samples or self._batches(self._position, endless=True)
         try:
             return next(self._samples)
@@ -71,7 +76,7 @@ class TFRecordLoader:
             raise
 
     def get_state(self) -> dict[str, Any]:
-        """The original's two keys, and the exact `record`, which holds for any batch size."""
+        """Return GPT-J's two keys, and `record`, which resumes exactly with any batch size."""
         line, record = self._position
         batch = record // math.prod(self.bs) - 1
         return {"used": self._order[:line], "file_idx": batch, "record": record}
@@ -80,27 +85,27 @@ class TFRecordLoader:
         self._start = self._position = position
         self._samples = None
 
-    def _restored(self, state: Mapping[str, Any]) -> Position:
-        """The used files are put first, in case the index has been changed."""
+    def _restore(self, state: Mapping[str, Any]) -> Position:
+        """Return a state's position. Used files move to the front, in case the index changed."""
         try:
             used = Counter(map(strip_credentials, state["used"]))
             record = state.get("record", (state["file_idx"] + 1) * math.prod(self.bs))
         except (KeyError, TypeError, AttributeError):
             raise UsageError('restore_state needs "used" and "file_idx".') from None
-        sides: tuple[list[str], list[str]] = [], []
+        done, to_do = list[str](), list[str]()
         for line in self.index:
             used[line] -= 1
-            sides[used[line] < 0].append(line)
-        self._order = sides[0] + sides[1]
-        return len(sides[0]), whole_number("The state's record", record, minimum=0)
+            (to_do if used[line] < 0 else done).append(line)
+        self._order = done + to_do
+        return len(done), whole_number("The state's record", record, minimum=0)
 
-    def _parse(self, block: Records) -> Sequence[Any]:
+    def _parse(self, block: TFRecordBlock) -> Sequence[Any]:
         if self.parse_fn is None:
             raise UsageError("parse_fn must be a function of a serialized record.")
         return list(map(self.parse_fn, block.payloads))
 
-    def _blocks(self, order: list[str], start: Position) -> Generator[Any, None, None]:
-        """Records that are skipped are not decoded."""
+    def _blocks(self, order: list[str], start: Position) -> Iterator[tuple[int, TFRecordBlock]]:
+        """Yield each block with its line of the index. Skipped records are not decoded."""
         beside = in_one_folder(order)
         for line in range(start[0], len(order)):
             skipped = start[1] if line == start[0] else 0
@@ -121,16 +126,16 @@ class TFRecordLoader:
                 for record, row in enumerate(parsed, first):
                     rows.append(row)
                     if len(rows) == size:
-                        batch = self.map_fn(_each(self._stack, *rows))
+                        batch = self.map_fn(_tree_map(self._stack, *rows))
                         self._order, self._position, rows = order, (line, record), []
-                        yield _each(lambda a: np.reshape(a, self.bs + np.shape(a)[1:]), batch)
+                        yield _tree_map(lambda a: np.reshape(a, self.bs + np.shape(a)[1:]), batch)
             if empty:
                 raise Error(f"{self._listing.path}: its files hold no records.")
             if not endless:
                 break
             order, start = self.index, (0, 0)
         if rows:
-            warnings.warn(f"The last {len(rows)} records do not fill a batch.", stacklevel=2)
+            warn(f"The last {len(rows)} records do not fill a batch.")
 
     def _stack(self, *rows: Any) -> Any:
         values = [row.numpy() if hasattr(row, "numpy") else row for row in rows]
@@ -139,36 +144,41 @@ class TFRecordLoader:
         return np.array(values, object if isinstance(values[0], bytes) else None)
 
 
-def _each(function: Callable[..., Any], *trees: Any) -> Any:
-    """Calls it with the leaves that are in the same place of some dicts or tuples."""
+def _tree_map(function: Callable[..., Any], *trees: Any) -> Any:
+    """Apply `function` to the corresponding leaves of nested dicts or tuples."""
     if isinstance(trees[0], Mapping):
-        return {key: _each(function, *(tree[key] for tree in trees)) for key in trees[0]}
+        return {key: _tree_map(function, *(tree[key] for tree in trees)) for key in trees[0]}
     if isinstance(trees[0], tuple):
-        return tuple(_each(function, *leaves) for leaves in zip(*trees, strict=True))
+        return tuple(_tree_map(function, *leaves) for leaves in zip(*trees, strict=True))
     return function(*trees)
 
 
 class TFRecordNewInputs(TFRecordLoader):
-    """uint32 batches of the records' `text`. As in the original, `sample_size` is not used."""
+    """Loads uint32 batches of the records' `text`. As in GPT-J, `sample_size` is not used.
+
+    >>> _ = tl.convert(tl.write([[1, 2], [3, 4]], "data"), "web", to="tfrecord")
+    >>> TFRecordNewInputs("web/web.index", (1, 2), sample_size=2).get_samples().tolist()
+    [[[1, 2], [3, 4]]]
+    """
 
     _threads = 2
 
     def __init__(
         self,
-        index_fname: str | os.PathLike[str],
+        index_fname: PathLike,
         batch_size: Sequence[int],
         sample_size: int,
         restore_state: Mapping[str, Any] | None = None,
     ) -> None:
-        self._parser = Parser()
+        self._parser = ExampleParser()
         super().__init__(index_fname, batch_size, None, restore_state=restore_state)
 
-    def _parse(self, block: Records) -> Sequence[Any]:
+    def _parse(self, block: TFRecordBlock) -> Sequence[Any]:
         ids, lengths = token_rows(self._parser, block)
         if ids.view(np.uint64).max(initial=0) >> 32:
             wrong = np.flatnonzero(ids >> 32)
             record = int(np.searchsorted(np.cumsum(lengths), wrong[0], "right"))
-            raise block.fault(record, f"the id {ids[wrong[0]]} is no uint32.")
+            raise block.error(record, f"the id {ids[wrong[0]]} is no uint32.")
         ids = ids.astype(np.uint32)
         return [ids[low:high] for low, high in pairwise(to_offsets(lengths).tolist())]
 
@@ -178,11 +188,18 @@ class TFRecordNewInputs(TFRecordLoader):
 
 
 class TFRecordWIT(TFRecordLoader):
-    """int64 rows of text and image codes, exactly as the original's: code 0 is also the padding."""
+    """Loads int64 rows of text and image codes exactly as GPT-J does: code 0 is also the padding.
+
+    >>> from tokenloom.formats import tfrecord, wit
+    >>> _ = tfrecord.write("a", [dict.fromkeys(wit.FIELDS, "a cat") | {"dalle": [5] * 1024}])
+    >>> _ = open("wit.index", "w").write("a")
+    >>> TFRecordWIT("wit.index", (1,)).get_samples().shape
+    (1, 1280)
+    """
 
     def __init__(
         self,
-        index_fname: str | os.PathLike[str],
+        index_fname: PathLike,
         batch_size: Sequence[int],
         restore_state: Mapping[str, Any] | None = None,
         text_tokens: int = 256,
@@ -190,5 +207,5 @@ class TFRecordWIT(TFRecordLoader):
         self._text_tokens = whole_number("text_tokens", text_tokens, minimum=2)
         super().__init__(index_fname, batch_size, None, restore_state=restore_state)
 
-    def _parse(self, block: Records) -> Sequence[Any]:
+    def _parse(self, block: TFRecordBlock) -> Sequence[Any]:
         return list(wit.rows(block, self._text_tokens, as_gptj=True))

@@ -1,1 +1,1 @@
-"""Other tools' token formats, one module each: opening them, and converting to them."""
+"""Opening and writing token formats. A format is one module and one line in `table.FORMATS`."""

@@ -8,17 +8,24 @@ import numpy as np
 
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import Error
+from tokenloom.formats.importing import import_files
+from tokenloom.formats.options import OpenOptions
 from tokenloom.io.inputs import InputFile
 from tokenloom.io.urls import is_url
 from tokenloom.sources.readers import sqlite
 from tokenloom.sources.streams import Unreadable
 from tokenloom.store.id_writer import TokenBlock
+from tokenloom.store.storage import Storage
 
 _TABLE = "encoded_contentfiles"
 
 
-def read(file: InputFile) -> Iterator[TokenBlock]:
-    """A document's record is its `id`."""
+def open_files(location: str, files: list[InputFile], options: OpenOptions) -> list[Storage]:
+    return [import_files(location, files, _read, kind="text")]
+
+
+def _read(file: InputFile) -> Iterator[TokenBlock]:
+    """Yield the documents, each with its `id` as its record number."""
     if not is_url(file.path):
         sqlite.refuse_unfinished(file.path)
     try:
@@ -34,7 +41,7 @@ def read(file: InputFile) -> Iterator[TokenBlock]:
                 raise Error(f"{file.path}: BenchPress has not finished it (meta lacks done=yes).")
             cursor = database.execute(f"SELECT id, data FROM {_TABLE} ORDER BY id")
             while rows := cursor.fetchmany(256):
-                ids = [_ids(file, *row) for row in rows]
+                ids = [_parse_ids(file, *row) for row in rows]
                 lengths = np.array(list(map(len, ids)))
                 yield TokenBlock(np.concatenate(ids), lengths, [row[0] for row in rows])
     except (sqlite3.Error, Unreadable) as error:
@@ -42,7 +49,7 @@ def read(file: InputFile) -> Iterator[TokenBlock]:
         raise Error(f"{file.path}: the database cannot be read: {found}") from None
 
 
-def _ids(file: InputFile, record: int, data: object) -> Indices:
+def _parse_ids(file: InputFile, record: int, data: object) -> Indices:
     try:
         if isinstance(data, str) and isinstance(record, int) and record >= 0:
             return np.array(data.split(".") if data else [], np.int64)

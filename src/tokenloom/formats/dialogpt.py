@@ -13,33 +13,42 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import Error, UsageError
-from tokenloom.formats.importing import imported
+from tokenloom.formats.importing import import_files
+from tokenloom.formats.options import OpenOptions
 from tokenloom.io.inputs import InputFile, list_files
 from tokenloom.io.urls import is_url
 from tokenloom.store.id_writer import TokenBlock
 from tokenloom.store.storage import Storage
 
 MAX_CHUNK = 1 << 30
-"""Bytes of JSON in one value."""
-_HARMLESS = {"PROTO", "FRAME", "MEMOIZE", "BINPUT", "STOP"}
+"""The most bytes of JSON that one value may decompress to."""
+_FRAMING_OPCODES = {"PROTO", "FRAME", "MEMOIZE", "BINPUT", "STOP"}
 
 
-def open_database(folder: str) -> Storage:
+def open_files(location: str, files: list[InputFile], options: OpenOptions) -> list[Storage]:
+    return [_open_folder(folder.path) for folder in files]
+
+
+def _open_folder(folder: str) -> Storage:
     if is_url(folder):
         raise UsageError(f"{folder}: a dbm database can only be read from a disk. Download it.")
     files = sorted(file for file in list_files(folder) if file.name.partition(".")[0] == "db")
     base = InputFile(f"{folder}/db", (sum(file.size for file in files), 0, 0))
-    return imported(folder, [base], _read, kind="conversations", also=[f.stamp for f in files])
+    return import_files(
+        folder, [base], _read, kind="conversations", extra_key=[f.stamp for f in files]
+    )
 
 
 def _read(file: InputFile) -> Iterator[TokenBlock]:
-    with _opened(file.path) as database:
+    with _open_database(file.path) as database:
         for key in sorted(database.keys(), key=lambda key: (len(key), key)):
             try:
-                if examples := json.loads(_unpacked(database[key])):
-                    ids, weights, types = zip(*map(_document, examples), strict=True)
+                if examples := json.loads(_unpack(database[key])):
+                    ids, weights, types = zip(*map(_to_document, examples), strict=True)
                     columns = {"weights": weights, "token_type_ids": types}
                     joined = {name: np.concatenate(parts) for name, parts in columns.items()}
                     lengths = np.array(list(map(len, ids)))
@@ -52,13 +61,13 @@ def _read(file: InputFile) -> Iterator[TokenBlock]:
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Any]:
+def _open_database(path: str) -> Iterator[Any]:
     with open(path if os.path.isfile(path) else os.devnull, "rb") as file:
         flavour = "sqlite" if file.read(6) == b"SQLite" else dbm.whichdb(path)
     if flavour is None and any(os.path.exists(f"{path}.{end}") for end in ("db", "pag")):
         flavour = "dbm.ndbm"
     try:
-        if flavour == "sqlite":  # Python 3.13's
+        if flavour == "sqlite":  # the default of Python 3.13
             uri = f"{Path(path).as_uri()}?mode=ro&immutable=1"
             with closing(sqlite3.connect(uri, uri=True)) as database:
                 yield dict(database.execute("SELECT CAST(key AS BLOB), value FROM Dict"))
@@ -78,9 +87,9 @@ def _opened(path: str) -> Iterator[Any]:
         raise Error(f"{path}: cannot read: {error}. Copy it again.") from None
 
 
-def _unpacked(pickled: bytes) -> bytes:
+def _unpack(pickled: bytes) -> bytes:
     found = [(op.name, value) for op, value, _ in pickletools.genops(pickled)]
-    values = [value for name, value in found if name not in _HARMLESS]
+    values = [value for name, value in found if name not in _FRAMING_OPCODES]
     if len(values) != 1 or not isinstance(values[0], bytes):
         raise ValueError("its pickle holds more than bytes, and is never run")
     data = (unpacker := zlib.decompressobj(wbits=31)).decompress(values[0], MAX_CHUNK)
@@ -89,8 +98,8 @@ def _unpacked(pickled: bytes) -> bytes:
     return data
 
 
-def _document(example: Any) -> tuple[Any, Any, Any]:
-    """Its labels are shifted, and ours describe their own token. Its padding is left out."""
+def _to_document(example: dict[str, Any]) -> tuple[Indices, NDArray[Any], Indices]:
+    """Return ids, weights and types, without padding and without DialoGPT's shift by one."""
     labels = np.array(example["lm_labels"], np.int64)
     size = np.flatnonzero(labels >= 0)[-1] + 1
     ids = np.append(np.array(example["input_ids"][:size], np.int64), labels[size - 1])

@@ -1,11 +1,10 @@
 """Formats that cannot be read in place are converted once, into the cache that ranks share."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from tokenloom.core.errors import Error, one_line
 from tokenloom.core.hashing import checksum, digest
+from tokenloom.core.progress import notify
 from tokenloom.core.wording import size
 from tokenloom.io.inputs import InputFile, common_root
 from tokenloom.store.derived import Derived, derive, versions
@@ -14,24 +13,26 @@ from tokenloom.store.id_writer import IdWriter, TokenBlock
 from tokenloom.store.manifest import MANIFEST, UnitInfo, checksum_in
 from tokenloom.store.native import NativeStorage
 
-_RECIPE = 1
-_WORTH_A_NOTICE = 1 << 28
+_CACHE_VERSION = 1
+_NOTICE_BYTES = 1 << 28
 
 
-def imported(
+def import_files(
     location: str,
     files: Sequence[InputFile],
     read: Callable[[InputFile], Iterator[TokenBlock]],
     *,
     kind: str | None = None,
-    also: Sequence[Any] = (),
+    extra_key: Sequence[object] = (),
 ) -> NativeStorage:
-    """`also` is what else decides the result. Without a `kind`, one length for all means rows."""
+    """Open the cached conversion of the files, and make it first if it is missing.
+
+    `extra_key` is whatever else decides the result. With no `kind`, equal lengths mean "rows".
+    """
 
     def make(folder: Folder) -> Derived:
-        if (total := sum(file.size for file in files)) > _WORTH_A_NOTICE:
-            notice = f"Converting {location} ({size(total)}) into {folder.path}, once."
-            print(one_line(notice), file=sys.stderr)
+        if (total := sum(file.size for file in files)) > _NOTICE_BYTES:
+            notify(one_line(f"Converting {location} ({size(total)}) into {folder.path}, once."))
         lengths: set[int] = set()
         with IdWriter(folder) as writer:
             for slot, file in enumerate(files):
@@ -48,7 +49,7 @@ def imported(
         named = {name: checksum_in(name) for name in manifest.named_files()}
         return Derived({**named, MANIFEST: checksum(manifest.encode())})
 
-    key = digest(_RECIPE, versions(list(files)), also)
+    key = digest(_CACHE_VERSION, versions(list(files)), extra_key)
     storage = NativeStorage(str(derive("imports", key, Derived, make)[0]), "train")
     storage.location = location
     return storage

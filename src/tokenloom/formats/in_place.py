@@ -1,16 +1,19 @@
-"""Token files that are read where they lie."""
+"""Token files that are read in place, without a conversion."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, to_offsets
-from tokenloom.core.errors import Error, UsageError
+from tokenloom.core.errors import Error, UsageError, quoted
 from tokenloom.core.hashing import checksum, digest
 from tokenloom.core.records import Origin
-from tokenloom.io.inputs import InputFile, common_root
+from tokenloom.core.spelling import option
+from tokenloom.formats.options import DType
+from tokenloom.io.inputs import InputFile, common_root, map_files
 from tokenloom.io.local_file import ForeignFile
 from tokenloom.io.remote_file import ForeignObject
 from tokenloom.io.urls import is_url
@@ -24,22 +27,20 @@ from tokenloom.store.writer import HashedFile
 
 END = np.dtype("<i8")
 _SAMPLE = 1024
-"""Items from the start, the middle and the end of each file. Loader states depend on it."""
+"""Items sampled at each file's start, middle and end. Changing it breaks saved loader states."""
 
 
 class TokenFile(NamedTuple):
-    """One file of tokens."""
-
     files: list[InputFile]
-    """It, and those that describe it."""
+    """The file of tokens, followed by its index and other sidecars."""
     tokens: Extent
     ends: Extent
     weights: Extent | None = None
     kind: str = "text"
 
 
-def extent(file: InputFile, dtype: Any, offset: int = 0, items: int | None = None) -> Extent:
-    """The rest of the file, which must have exactly that many `items`."""
+def extent(file: InputFile, dtype: DType, offset: int = 0, items: int | None = None) -> Extent:
+    """Map the file from `offset` on. Raise unless it holds exactly `items` ids, if given."""
     dtype, size = np.dtype(dtype), file.size - offset
     if dtype.kind not in "iu":
         raise Error(f"{file.path}: holds {dtype}, and token ids are whole numbers.")
@@ -57,8 +58,8 @@ def even_ends(count: int, length: int) -> Extent:
     return Extent(None, count, END, fill=length, step=length)
 
 
-def cached_ends(key: Sequence[Any], ends: Iterable[Indices]) -> Extent:
-    """`ends` is lazy, and is used only if the cache lacks them."""
+def cached_ends(key: Sequence[object], ends: Iterable[Indices]) -> Extent:
+    """Return document ends from the cache. The `ends` iterable is consumed only on a miss."""
 
     def make(folder: Folder) -> Derived:
         file = HashedFile(folder, "ends")
@@ -72,7 +73,25 @@ def cached_ends(key: Sequence[Any], ends: Iterable[Indices]) -> Extent:
     return extent_of(*derive("ends", digest(*key), Derived, make), "ends", END)
 
 
-class InPlace(Storage):
+def open_in_place(
+    location: str,
+    files: Sequence[InputFile],
+    describe: Callable[[InputFile, DType | None], TokenFile],
+    dtype: DType | None,
+) -> Storage:
+    """Open the files as one storage. Raise if a file's own width contradicts `dtype`."""
+    wanted = None if dtype is None else np.dtype(dtype).newbyteorder("<")
+    parts = map_files(lambda file: describe(file, wanted), files)
+    for part in parts:
+        if wanted is not None and part.tokens.dtype.itemsize != wanted.itemsize:
+            raise UsageError(
+                f"{part.files[0].path} holds {part.tokens.dtype.name}, not {wanted.name}. "
+                f"Leave out {option('dtype')}."
+            )
+    return InPlaceStorage(location, parts)
+
+
+class InPlaceStorage(Storage):
     def __init__(self, location: str, parts: Sequence[TokenFile]) -> None:
         root = common_root([part.files[0].path for part in parts])
         self._parts = parts = [part for part in parts if part.tokens.items]
@@ -106,7 +125,7 @@ class InPlace(Storage):
 
     @cached_property
     def fingerprint(self) -> str:
-        """From sizes and samples, since hashing all of it could take hours."""
+        """A hash of sizes and samples, since hashing every token could take hours."""
         columns = [self.tokens, self.ends.column, *self.columns.values()]
         sizes = [(shard.documents, shard.tokens) for shard in self.shards]
         return digest(sizes, [checksum(sample(c).astype("<i8").tobytes()) for c in columns])
@@ -121,27 +140,30 @@ class InPlace(Storage):
         return Origin(self._names[number], document - int(self._firsts[number]) + 1)
 
 
-def sample(column: Column) -> Any:
+def sample(column: Column) -> NDArray[Any]:
     sizes = np.diff(column.starts)[:, None]
     lengths = np.minimum(sizes, _SAMPLE).repeat(3, axis=1)
     starts = column.starts[:-1, None] + (sizes - lengths) * np.arange(3) // 2
     return column.read_runs(starts.ravel(), lengths.ravel())
 
 
-class Recut(Storage):
-    """Data whose documents also end after each `eos_id`. Finding them takes one pass, once."""
+class EosSplitStorage(Storage):
+    """Data whose documents also end after each `eos_id`. One pass finds them, and is cached."""
 
     def __init__(self, base: Storage, eos_id: int) -> None:
         self._base, self._eos_id, self.from_rows = base, eos_id, base.manifest.kind == "rows"
+        remedy = f"Leave out {option('eos_id')}."
         if base.manifest.kind == "conversations":
-            raise UsageError(f"{base.location} holds whole conversations. Leave out eos_id.")
-        if any(column.per != "token" for column in base.manifest.columns.values()):
-            raise UsageError(f"{base.location} has features for each document. Leave out eos_id.")
+            raise UsageError(f"{base.location} holds whole conversations. {remedy}")
+        if names := [name for name, info in base.manifest.columns.items() if info.per != "token"]:
+            raise UsageError(f"{base.location} has {quoted(names)} for each document. {remedy}")
         ends = cached_ends([base.identity, eos_id], self._scan())
         self._ends = Ends(Column([ends]), [base.num_tokens])
         split = Split("", [Shard(ends.items, base.num_tokens, {})])
-        fields = {name: getattr(base.manifest, name) for name in ("dtype", "columns")}
-        super().__init__(base.location, synthetic_manifest(split, **fields))
+        manifest = synthetic_manifest(
+            split, dtype=base.manifest.dtype, columns=base.manifest.columns
+        )
+        super().__init__(base.location, manifest)
         if info := base.manifest.tokenizer:
             self.adopt(info, base.definition() or "")
 
@@ -149,15 +171,15 @@ class Recut(Storage):
         base, found = self._base, False
         for start in range(0, base.num_tokens, 1 << 22):
             stop = min(start + (1 << 22), base.num_tokens)
-            ours = start + 1 + np.flatnonzero(base.tokens.read(start, stop) == self._eos_id)
+            at_eos = start + 1 + np.flatnonzero(base.tokens.read(start, stop) == self._eos_id)
             first, last = base.ends.find(np.array([start, stop - 1])).tolist()
-            theirs = base.ends.offsets(first + 1, last + 1)
-            found = found or len(ours) > 0
-            yield np.union1d(ours, theirs[theirs <= stop])
+            existing = base.ends.offsets(first + 1, last + 1)
+            found = found or len(at_eos) > 0
+            yield np.union1d(at_eos, existing[existing <= stop])
         if not found:
             raise UsageError(
                 f"{base.location} has no id {self._eos_id}, so that cannot be its EOS. "
-                "Check eos_id and dtype."
+                f"Check {option('eos_id')} and {option('dtype')}."
             )
 
     @property
@@ -184,7 +206,7 @@ class Recut(Storage):
         return self._base.checksums()
 
     def origin(self, document: int) -> Origin:
-        """In a file that had no boundaries, the record counts the documents."""
+        """Return the origin. In a file without boundaries, the record is the document's number."""
         base = self._base
         holder = int(base.ends.find(self.ends.offsets(document, document))[0])
         origin = base.origin(holder)

@@ -1,25 +1,36 @@
 """Megatron's indexed datasets: bare tokens in `.bin`, and their boundaries in `.idx`."""
 
+import shutil
 import struct
+import tempfile
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
 from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.errors import Error
-from tokenloom.formats.in_place import TokenFile, cached_ends, extent
+from tokenloom.core.spelling import option
+from tokenloom.formats.conversion import Conversion
+from tokenloom.formats.in_place import TokenFile, cached_ends, extent, open_in_place
+from tokenloom.formats.options import DType, OpenOptions
+from tokenloom.io.files import atomic_write, flush_to_disk
 from tokenloom.io.inputs import InputFile, stat_file
 from tokenloom.store.derived import versions
+from tokenloom.store.storage import Storage
 
 MAGIC = b"MMIDIDX\0\0"
 HEADER = struct.Struct("<9sQBQQ")
-"""Magic, version, type, sequences, and documents + 1."""
+"""The magic bytes, version, dtype code, number of sequences, and number of documents plus 1."""
 TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 6: "<f8", 7: "<f4", 8: "<u2"}
 _CHUNK = 1 << 20
 
 
-def part(index: InputFile, dtype: Any) -> TokenFile:
+def open_files(location: str, files: list[InputFile], options: OpenOptions) -> list[Storage]:
+    return [open_in_place(location, files, _token_file, options.dtype)]
+
+
+def _token_file(index: InputFile, _: DType | None) -> TokenFile:
     head = index.read(0, HEADER.size)
     if len(head) < HEADER.size or not head.startswith(MAGIC):
         raise Error(f"{index.path}: not an index of Megatron's mmap format, or cut short.")
@@ -37,7 +48,7 @@ def part(index: InputFile, dtype: Any) -> TokenFile:
 def _ends(
     index: InputFile, sequences: int, marks: int, width: int, tokens: int
 ) -> Iterator[Indices]:
-    """An index that marks no documents has one for each sequence."""
+    """Yield where each document ends. If the index marks none, each sequence is a document."""
 
     def read(offset: int, kind: str, low: int, high: int) -> Indices:
         size, start = np.dtype(kind).itemsize, HEADER.size + offset
@@ -69,3 +80,30 @@ def _ends(
 
 def _damaged(index: InputFile, found: str) -> Error:
     return Error(f"{index.path}: damaged, or cut short: {found}. Copy both files again.")
+
+
+def write(conversion: Conversion) -> list[str]:
+    stem, count = str(conversion.out).removesuffix(".bin").removesuffix(".idx"), conversion.count
+    data_path, index_path = Path(f"{stem}.bin"), Path(f"{stem}.idx")
+    conversion.refuse_existing(data_path, index_path, *filter(Path.is_dir, [conversion.out]))
+    code = 8 if conversion.ids_are_below(65500) else 4
+    dtype, written = np.dtype(TYPES[code]), 0
+    with atomic_write(index_path) as index, tempfile.TemporaryFile(dir=index_path.parent) as starts:
+        index.write(HEADER.pack(MAGIC, 1, code, count, count + 1))
+        with atomic_write(data_path) as data:
+            for block in conversion.blocks(np.iinfo(dtype).max):
+                if block.lengths.max() >= 2**31:
+                    remedy = f"Pass {option('eos_id')} or {option('seq_len')}."
+                    raise Error(f"A document has 2^31 tokens or more. {remedy}")
+                index.write(block.lengths.astype("<i4").data)
+                starts.write((written + to_offsets(block.lengths)[:-1] * dtype.itemsize).data)
+                written += data.write(block.ids.astype(dtype, copy=False).data)
+            starts.seek(0)
+            shutil.copyfileobj(starts, index)
+            for low in range(0, count + 1, _CHUNK):
+                index.write(np.arange(low, min(low + _CHUNK, count + 1), dtype="<i8").data)
+            index.flush()
+            index_path.unlink(missing_ok=True)  # an old index must never describe the new tokens
+        flush_to_disk(data_path)
+    flush_to_disk(index_path)
+    return [str(data_path), str(index_path)]

@@ -1,111 +1,168 @@
-"""Opening any token format."""
+"""Finding the token files that some paths name, and opening them as one storage."""
 
-import importlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-
-from tokenloom.core.errors import Error, NoSplit, UsageError, one_of, whole_number
-from tokenloom.formats.discovery import FormatMatch, find, split_of
-from tokenloom.formats.in_place import InPlace, Recut, sample
+from tokenloom.core.errors import Error, NoSplit, quoted
+from tokenloom.core.spelling import option
+from tokenloom.formats import listings
+from tokenloom.formats.in_place import EosSplitStorage, sample
+from tokenloom.formats.options import OpenOptions
+from tokenloom.formats.table import FORMATS, module_of
 from tokenloom.io import inputs
-from tokenloom.io.inputs import InputFile, map_files
-from tokenloom.store.native import NativeStorage
+from tokenloom.io.inputs import InputFile, absolute, map_files
+from tokenloom.store.manifest import MANIFEST, why_no_dataset
 from tokenloom.store.storage import JoinedStorage, Storage
 
-_IN_PLACE = ("flat", "megatron", "datatrove")
-_DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
-_SPARE = 8
-"""Ids past the vocabulary that are no sign of a wrong tokenizer: trainers add padding there."""
+_SPARE_IDS = 8
+"""Trainers put padding just past the vocabulary, so this many ids beyond it are accepted."""
+_MAX_SAVED_PATHS = 64
+"""A loader's state records the paths for `trace`, and must stay small."""
+_LISTINGS = {"index": r"\.index", "config": r"\.json"}
+"""Files that name other files, and are tried after the formats. `listings` reads them."""
 
 
-def open_any(
-    paths: Sequence[str], split: str, tokenizer: Any, dtype: Any, eos_id: Any, *, wary: bool = True
-) -> Storage:
-    """If it is `wary`, a sample of the ids must fit the tokenizer."""
-    if dtype is not None:
-        name = getattr(dtype, "__name__", None) or str(dtype)
-        dtype = np.dtype(one_of("dtype", name, _DTYPES)).newbyteorder("<")
-    paths = list(map(inputs.absolute, paths))
+class FormatMatch(NamedTuple):
+    format: str
+    file: InputFile
+
+
+def open_storage(paths: Sequence[str], options: OpenOptions, *, check_ids: bool) -> Storage:
+    """Open and concatenate the paths. With `check_ids`, a sample of ids must fit the tokenizer."""
+    paths, split, tokenizer = list(map(absolute, paths)), options.split, options.tokenizer
     location = paths[0] + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
     found: list[FormatMatch] = []
-    for entry in (entry for part in map_files(lambda p: find(p, split), paths) for entry in part):
-        if entry.format == "config":
-            from tokenloom.formats.gpt_neo import read_config
-
-            config = read_config(entry.file, split)
-            found += find(inputs.absolute(config.pattern), "train")
-            tokenizer = config.tokenizer if tokenizer is None else tokenizer
-        elif split == "train" or entry.format == "tokenloom" or split_of(entry.file) == split:
-            found += _listed(entry)
+    for match in (match for part in map_files(lambda p: _find(p, split), paths) for match in part):
+        if match.format == "config":
+            pattern, its_tokenizer = listings.read_config(match.file, split)
+            found += _find(absolute(pattern), "train")
+            tokenizer = its_tokenizer if tokenizer is None else tokenizer
+        elif split == "train" or match.format == "native" or _split_of(match.file) == split:
+            found += _listed_in(match) if match.format == "index" else [match]
         else:
-            raise NoSplit(f'{entry.file.path} has no "{split}" split. Leave out split.')
-    parts = [
-        part
-        for kind, entries in groupby(found, lambda entry: entry.format)
-        for part in _open(kind, location, [entry.file for entry in entries], split, dtype)
-    ]
+            raise NoSplit(f'{match.file.path} has no "{split}" split. Leave out {option("split")}.')
+    parts: list[Storage] = []
+    for name, matches in groupby(found, lambda match: match.format):
+        parts += module_of(name).open_files(location, [match.file for match in matches], options)
     storage = parts[0] if len(parts) == 1 else JoinedStorage(location, parts)
-    if eos_id is not None:
-        storage = Recut(storage, whole_number("eos_id", eos_id, minimum=0))
+    if options.eos_id is not None:
+        storage = EosSplitStorage(storage, int(options.eos_id))
     if tokenizer is not None:
-        _adopt(storage, tokenizer, eos_id, wary)
-    storage.split = split
+        _attach_tokenizer(storage, tokenizer, options.eos_id, check_ids)
+    storage.split, storage.opened_with = split, _arguments_to_reopen(paths, options)
     return storage
 
 
-def _listed(entry: FormatMatch) -> list[FormatMatch]:
-    if entry.format != "index":
-        return [entry]
-    from tokenloom.formats.token_records import in_one_folder, index_lines, listed_file
-
-    beside = in_one_folder(lines := index_lines(entry.file))
-    files = map_files(lambda line: listed_file(line, entry.file, beside), lines)
-    return [FormatMatch("tfrecord", file) for file in files]
+def _listed_in(index: FormatMatch) -> list[FormatMatch]:
+    beside = listings.in_one_folder(lines := listings.read_index(index.file))
+    files = map_files(lambda line: listings.listed_file(line, index.file, beside), lines)
+    return [FormatMatch("token_records", file) for file in files]
 
 
-def _open(
-    kind: str, location: str, files: list[InputFile], split: str, dtype: Any
-) -> Iterator[Storage]:
-    if kind == "tokenloom":
-        yield from (NativeStorage(os.path.dirname(file.path), split) for file in files)
-    elif kind == "tfrecord":
-        from tokenloom.formats.token_records import open_records
-
-        yield open_records(location, files)
-    elif kind in _IN_PLACE:
-        parts = map_files(lambda file: _module(kind).part(file, dtype), files)
-        for part in parts:
-            if dtype is not None and part.tokens.dtype.itemsize != dtype.itemsize:
-                raise UsageError(
-                    f"{part.files[0].path} holds {part.tokens.dtype.name}, not {dtype.name}. "
-                    "Leave out dtype."
-                )
-        yield InPlace(location, parts)
-    elif kind == "dialogpt":
-        yield from (_module(kind).open_database(file.path) for file in files)
-    else:
-        from tokenloom.formats.importing import imported
-
-        yield imported(location, files, _module(kind).read, kind=None if kind == "npz" else "text")
-
-
-def _module(kind: str) -> Any:
-    return importlib.import_module(f"tokenloom.formats.{kind}")
-
-
-def _adopt(storage: Storage, source: Any, eos_id: int | None, wary: bool) -> None:
+def _attach_tokenizer(storage: Storage, source: object, eos_id: int | None, check: bool) -> None:
     from tokenloom.building.outputs.text import tokenizer_info
     from tokenloom.tokenization.tokenizer import load_tokenizer
 
     tokenizer = load_tokenizer(source, eos=eos_id, strict=False)
     storage.adopt(tokenizer_info(tokenizer), tokenizer.definition)
-    ids = sample(storage.tokens) if wary else np.zeros(0)
-    if len(wrong := ids[(ids < 0) | (ids >= tokenizer.vocab_size + _SPARE)]):
-        raise Error(
-            f"{storage.location} has the id {wrong[0]}, but {tokenizer.name} has only "
-            f"{tokenizer.vocab_size:,}. Check the tokenizer and the dtype."
-        )
+    if check:
+        ids = sample(storage.tokens)
+        if len(wrong := ids[(ids < 0) | (ids >= tokenizer.vocab_size + _SPARE_IDS)]):
+            raise Error(
+                f"{storage.location} has the id {wrong[0]}, but {tokenizer.name} has only "
+                f"{tokenizer.vocab_size:,}. Check {option('tokenizer')} and {option('dtype')}."
+            )
+
+
+def _arguments_to_reopen(paths: Sequence[str], options: OpenOptions) -> dict[str, object]:
+    """Return the arguments that JSON can hold, with local paths made absolute."""
+    given, tokenizer = options.given(), options.tokenizer
+    if isinstance(tokenizer, str | os.PathLike):
+        is_file = tokenizer != "bytes" and os.path.exists(tokenizer)
+        given["tokenizer"] = os.path.abspath(tokenizer) if is_file else os.fspath(tokenizer)
+    if 1 < len(paths) <= _MAX_SAVED_PATHS:
+        given["paths"] = paths
+    return {name: value for name, value in given.items() if isinstance(value, str | int | list)}
+
+
+def _natural_order(path: str) -> list[tuple[int, str]]:
+    """Return a sort key that puts `a_9` before `a_10`."""
+    parts = re.split(r"([0-9]{1,30})", path)
+    return [*((int(p), "") if i % 2 else (-1, p) for i, p in enumerate(parts)), (-1, path)]
+
+
+def _find(path: str, split: str) -> list[FormatMatch]:
+    """Resolve a file, a folder, a glob, or the common prefix of Megatron's two files."""
+    if file := inputs.stat_file(f"{path}/{MANIFEST}") or inputs.stat_file(path):
+        return [_identify(file)]
+    if file := inputs.stat_file(f"{path}.idx") or inputs.stat_file(f"{path}.dir"):
+        return [_identify(file)]
+    if inputs.is_glob(path) and not os.path.exists(path):
+        if not (matches := sorted(inputs.glob_files(path), key=_natural_order)):
+            raise Error(f"No files match {path}. Check the pattern.")
+        found = [entry for part in map_files(lambda p: _find(p, split), matches) for entry in part]
+    else:
+        found = list(_in_folder(path, split))
+    if not found:
+        raise Error(why_no_dataset(path))
+    return list(dict.fromkeys(found))
+
+
+def _in_folder(folder: str, split: str) -> Iterator[FormatMatch]:
+    files = sorted(inputs.list_files(folder), key=lambda file: _natural_order(file.path))
+    wanted = {name for name, entry in FORMATS.items() if entry.in_folders}
+    chosen = [f for f in files if not f.name.startswith(".") and _by_name(f.name) in wanted]
+    if not chosen:
+        yield from (FormatMatch("benchpress", file) for file in files if file.name == "encoded.db")
+    if len(splits := sorted(set(map(_split_of, chosen)))) > 1:
+        if split not in splits:
+            raise NoSplit(f'{folder} has no "{split}" split (it has {quoted(splits)}).')
+        chosen = [file for file in chosen if _split_of(file) == split]
+    yield from map_files(_identify, chosen)
+
+
+def _split_of(file: InputFile) -> str:
+    """Tell a file's split from a word in its name, as nanoGPT and llm.c name theirs."""
+    word = re.search(
+        r"(?i)(?<![a-z])(train|val|valid|validation|eval|dev|test)(?![a-z])", file.name
+    )
+    name = word[1].lower() if word else "train"
+    return name if name in ("train", "test") else "val"
+
+
+def _by_name(name: str) -> str | None:
+    def ends_with(pattern: str | None) -> bool:
+        return bool(pattern and re.search(f"(?i){pattern}\\Z", f"/{name}"))
+
+    for kind, entry in FORMATS.items():
+        if ends_with(entry.pattern):
+            return kind
+        if ends_with(entry.sidecars):
+            return "sidecar"
+    return next((kind for kind, pattern in _LISTINGS.items() if ends_with(pattern)), None)
+
+
+def _identify(file: InputFile) -> FormatMatch:
+    """Return the file's format. A file that only accompanies another stands for that one."""
+    kind, stem = _by_name(file.name), file.path.rpartition(".")[0]
+    if kind == "sidecar":
+        return _identify(inputs.require_file(stem))
+    if kind == "flat" and file.name.endswith(".bin") and (index := inputs.stat_file(f"{stem}.idx")):
+        return FormatMatch("megatron", index)
+    if kind == "dialogpt":
+        return FormatMatch(kind, InputFile(os.path.dirname(file.path), (0, 0, 0)))
+    return FormatMatch(kind or _by_content(file), file)
+
+
+def _by_content(file: InputFile) -> str:
+    from tokenloom.formats.tfrecord.framing import starts_with_record  # it loads numba
+
+    head = file.read(0, 16)
+    if re.search(r"(?i)\.(txt|jsonl|csv|tsv|parquet|md)(\.\w+)?\Z", file.name):
+        raise Error(f"{file.path}: holds text, not tokens. Tokenize it with `tokenloom build`.")
+    if starts_with_record(head) or re.match(rb"\x1f\x8b\x08|\x78[\x01\x5e\x9c\xda]", head):
+        return "token_records"
+    return "npz" if head.startswith(b"PK\3\4") else "flat"

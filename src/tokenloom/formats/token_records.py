@@ -1,104 +1,112 @@
-"""TFRecords as a dataset: records of `text`, or of WIT; and the files that list them."""
+"""TFRecords of token ids in the feature "text", as GPT-Neo and GPT-J use them."""
 
-import json
 import os
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
-from tokenloom.core.errors import Error, quoted
+from tokenloom.core.arrays import Indices, to_offsets
+from tokenloom.core.errors import quoted, wrap_os_errors
+from tokenloom.core.hashing import digest
 from tokenloom.core.threads import thread_map
-from tokenloom.formats import wit
-from tokenloom.formats.importing import imported
-from tokenloom.formats.tfrecord.example import Example, Parser
-from tokenloom.formats.tfrecord.framing import Records, read_records
-from tokenloom.io import inputs
+from tokenloom.formats.conversion import Conversion
+from tokenloom.formats.importing import import_files
+from tokenloom.formats.listings import replaceable_files
+from tokenloom.formats.options import OpenOptions
+from tokenloom.formats.tfrecord import framing, varints
+from tokenloom.formats.tfrecord.example import Example, ExampleParser
+from tokenloom.formats.tfrecord.framing import TFRecordBlock, read_records
+from tokenloom.io.files import atomic_write, flush_to_disk
 from tokenloom.io.inputs import InputFile
-from tokenloom.io.urls import is_url, strip_credentials
 from tokenloom.store.id_writer import TokenBlock
+from tokenloom.store.lock import lock_folder
 from tokenloom.store.storage import Storage
 
-_MAX_LISTING = 1 << 28
 
-
-def open_records(location: str, files: Sequence[InputFile]) -> Storage:
+def open_files(location: str, files: list[InputFile], options: OpenOptions) -> list[Storage]:
+    """Open token records, or WIT's records if the first one has image codes."""
     for file in files:
         with closing(read_records(file)) as blocks:
             if block := next(blocks, None):
-                if "dalle" in next(Parser().examples(block)):
-                    return wit.open_rows(location, files)
+                if "dalle" in next(ExampleParser().examples(block)):
+                    from tokenloom.formats import wit  # it loads `tokenizers`
+
+                    return [wit.open_rows(location, files)]
                 break
-    return imported(location, files, _read)
+    return [import_files(location, files, _read)]
 
 
 def _read(file: InputFile) -> Iterator[TokenBlock]:
-    parser = Parser()
+    parser = ExampleParser()
     return thread_map(lambda block: TokenBlock(*token_rows(parser, block)), read_records(file))
 
 
-def token_rows(parser: Parser, block: Records) -> tuple[Any, Any]:
-    """The records' `text`, end to end, and their lengths."""
+def token_rows(parser: ExampleParser, block: TFRecordBlock) -> tuple[Indices, Indices]:
+    """Return the ids of all the records, concatenated, and the length of each record."""
     if (uniform := parser.uniform(block)) and uniform.key == "text":
         return uniform.values[: uniform.edges[-1]], np.diff(uniform.edges)
-    rows = [_text(example, block, i) for i, example in enumerate(parser.examples(block))]
+    rows = [_ids_of(example, block, i) for i, example in enumerate(parser.examples(block))]
     return np.concatenate(rows), np.array(list(map(len, rows)))
 
 
-def _text(example: Example, block: Records, index: int) -> Any:
+def _ids_of(example: Example, block: TFRecordBlock, index: int) -> Indices:
     ids = example.get("text")
+    if isinstance(ids, np.ndarray) and ids.dtype == np.int64:
+        return ids
     if isinstance(ids, list) and not ids:
         return np.zeros(0, np.int64)
-    if getattr(ids, "dtype", None) != np.int64:
-        raise block.fault(
-            index,
-            f'no int64 feature "text" (it has {quoted(example)}). For other features, use '
-            "tokenloom.formats.tfrecord.read and tl.write.",
-        )
-    return ids
-
-
-def small_text(file: InputFile) -> str:
-    if file.size > _MAX_LISTING:
-        raise Error(f"{file.path}: over 256 MiB, so it is no list of files.")
-    data = file.read(0, file.size)
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeError:
-        raise Error(f"{file.path}: not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
-
-
-def index_lines(index: InputFile) -> list[str]:
-    """Of GPT-J's `.index`: a path or URL on each."""
-    lines = [line.strip("\x1a\ufeff").strip() for line in small_text(index).splitlines()]
-    if "\0" in "".join(lines) or not any(lines):
-        raise Error(f"{index.path}: lists no files. Write one TFRecord path on each line.")
-    return [line for line in lines if line]
-
-
-def candidates(line: str, listing: InputFile, *, beside: bool = True) -> list[str]:
-    """Where a listed path may be: as it stands, then from the listing's folder and those above."""
-    path, folder = strip_credentials(line), os.path.dirname(inputs.absolute(listing.path))
-    if is_url(path):
-        return [path]
-    places = [path]
-    for _ in range(3 * (not os.path.isabs(path))):
-        places.append(f"{folder}/{path.removeprefix('./')}")
-        folder = os.path.dirname(folder)
-    return places + [os.path.join(os.path.dirname(listing.path), os.path.basename(path))] * beside
-
-
-def in_one_folder(lines: Sequence[str]) -> bool:
-    """Only then can their names alone tell the files apart, once that folder has moved."""
-    return len(set(map(os.path.dirname, lines))) == 1
-
-
-def listed_file(line: str, index: InputFile, beside: bool) -> InputFile:
-    for path in candidates(line, index, beside=beside):
-        if file := inputs.stat_file(path):
-            return InputFile(inputs.absolute(path), file.stamp)
-    raise Error(
-        f"{index.path} lists {strip_credentials(line)}, which is neither in the working folder nor near the "
-        "index. Correct the line."
+    raise block.error(
+        index,
+        f'no int64 feature "text" (it has {quoted(example)}). For other features, use '
+        "tokenloom.formats.tfrecord.read and tl.write.",
     )
+
+
+def write(conversion: Conversion) -> list[str]:
+    """Write files with GPT-Neo's names, and GPT-J's index of them.
+
+    The files are made in a hidden folder, where a rerun finds the finished ones. They get their
+    names once all are complete, and the index is written last. Trainers need rows of one length,
+    so a short last row is padded with the EOS, or with 0 if there is none.
+    """
+    out, options, count = conversion.out, conversion.options, conversion.count
+    name, each = options.name or out.resolve().name, options.records_per_file
+    index, work = out / f"{name}.index", out / f".{name}.partial"
+    old, pad_id = replaceable_files(out, name), conversion.storage.eos_id or 0
+    conversion.refuse_existing(index)
+    key = digest(conversion.identity, each, options.compression, pad_id)
+    with lock_folder(work), wrap_os_errors(out, "write"):
+        targets = {}
+        for number, first in enumerate(range(0, count, each)):
+            if not (made := work / f"{key}-{number}").exists():
+                _write_file(made, conversion, range(first, first + each), pad_id)
+            targets[made] = out / f"{name}_{number}_{min(each, count - first)}.tfrecords"
+        for path in (index, *old):
+            path.unlink(missing_ok=True)
+        for made, target in targets.items():
+            os.replace(made, target)
+        with atomic_write(index) as file:
+            file.writelines(os.fsencode(os.path.abspath(p)) + b"\n" for p in targets.values())
+        shutil.rmtree(work)
+    conversion.padding = -conversion.storage.num_tokens % (conversion.row or 1)
+    return list(map(str, [*targets.values(), index]))
+
+
+def _write_file(path: Path, conversion: Conversion, items: range, pad_id: int) -> None:
+    def encode(block: TokenBlock) -> varints.Bytes:
+        ids, edges = block.ids, to_offsets(block.lengths)
+        if conversion.row and (missing := -len(ids) % conversion.row):
+            ids = np.append(ids, np.full(missing, pad_id, np.min_scalar_type(pad_id)))
+            edges[-1] += missing
+        return framing.fill_crcs(*varints.encode_records(b"text", ids, edges))
+
+    with atomic_write(path) as file:
+        put, finish = framing.compressor(file.write, conversion.options.compression)
+        for data in thread_map(encode, conversion.blocks(2**63 - 1, items.start, items.stop)):
+            put(data)
+        finish()
+        file.flush()
+        flush_to_disk(Path(file.name))

@@ -1,17 +1,16 @@
 """Text-and-image rows, as GPT-J made them from WIT: captions, padding, a separator, image codes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 import tokenizers
 
 from tokenloom.building.outputs.text import tokenizer_info
 from tokenloom.core.arrays import Indices
-from tokenloom.formats.importing import imported
-from tokenloom.formats.tfrecord.example import Parser
-from tokenloom.formats.tfrecord.framing import Records, read_records
+from tokenloom.formats.importing import import_files
+from tokenloom.formats.tfrecord.example import Example, ExampleParser
+from tokenloom.formats.tfrecord.framing import TFRecordBlock, read_records
 from tokenloom.io.inputs import InputFile
 from tokenloom.store.id_writer import TokenBlock
 from tokenloom.store.storage import Storage
@@ -20,9 +19,9 @@ from tokenloom.tokenization.tokenizer import load_tokenizer
 
 EOS, SEP, PAD = 50256, 50257, 50258
 FIRST_CODE = PAD + 1
-"""GPT-J begins one lower, where image code 0 is the padding."""
+"""The id of image code 0. GPT-J starts one lower, so that its code 0 is also the padding."""
 IMAGE_TOKENS, CODES, TEXT_TOKENS = 1024, 8192, 256
-_FIELDS = (
+FIELDS = (
     "context_page_description",
     "context_section_description",
     "caption_reference_description",
@@ -38,31 +37,33 @@ def text_tokenizer() -> tokenizers.Tokenizer:
     return engine
 
 
-def rows(block: Records, text_tokens: int, *, as_gptj: bool) -> Indices:
-    """GPT-J also turns special-token text into control ids."""
+def rows(block: TFRecordBlock, text_tokens: int, *, as_gptj: bool) -> Indices:
+    """Return a row for each record. `as_gptj` copies GPT-J's code offset and special tokens."""
     engine = text_tokenizer()
-    engine.encode_special_tokens = not as_gptj
+    engine.encode_special_tokens = not as_gptj  # GPT-J reads "<|sep|>" in a caption as that id
     made = np.full((len(block.payloads), text_tokens + IMAGE_TOKENS), PAD)
-    for index, example in enumerate(Parser().examples(block)):
-        texts, codes = _parts(example, block, index)
+    for index, example in enumerate(ExampleParser().examples(block)):
+        texts, codes = _texts_and_codes(example, block, index)
         if not as_gptj and not 0 <= codes.min() <= codes.max() < CODES:
-            raise block.fault(index, f"an image code is not one of DALL·E's {CODES:,}.")
+            raise block.error(index, f"an image code is not one of DALL·E's {CODES:,}.")
         encoded = engine.encode_batch_fast(texts, add_special_tokens=False)
         ids = [id_ for encoding in encoded for id_ in (EOS, *encoding.ids)][1 - text_tokens :]
         made[index, : len(ids)] = ids
         made[index, text_tokens - 1] = SEP
-        made[index, text_tokens:] = codes + FIRST_CODE - as_gptj
+        made[index, text_tokens:] = codes + (PAD if as_gptj else FIRST_CODE)
     return made
 
 
-def _parts(example: Mapping[str, Any], block: Records, index: int) -> tuple[list[str], Indices]:
+def _texts_and_codes(
+    example: Example, block: TFRecordBlock, index: int
+) -> tuple[list[str], Indices]:
     try:
-        texts, codes = [example[name][0].decode() for name in _FIELDS], example["dalle"]
+        texts, codes = [example[name][0].decode() for name in FIELDS], example["dalle"]
         if codes.dtype == np.int64 and len(codes) == IMAGE_TOKENS:
             return texts, codes
     except (KeyError, IndexError, AttributeError, UnicodeDecodeError):
         pass
-    raise block.fault(index, 'not WIT: that has five UTF-8 descriptions, and 1,024 ids in "dalle".')
+    raise block.error(index, 'not WIT: that has five UTF-8 descriptions, and 1,024 ids in "dalle".')
 
 
 def _read(file: InputFile) -> Iterator[TokenBlock]:
@@ -72,7 +73,7 @@ def _read(file: InputFile) -> Iterator[TokenBlock]:
 
 
 def open_rows(location: str, files: Sequence[InputFile]) -> Storage:
-    storage = imported(location, files, _read, kind="rows", also=["wit"])
+    storage = import_files(location, files, _read, kind="rows", extra_key=["wit"])
     engine = tokenizers.Tokenizer.from_str(text_tokenizer().to_str())
     engine.add_special_tokens([f"<|image {code}|>" for code in range(CODES)])
     engine.enable_padding(pad_id=PAD)

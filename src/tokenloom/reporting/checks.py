@@ -4,68 +4,78 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.errors import Error, UsageError
 from tokenloom.core.hashing import checksum_of
+from tokenloom.core.spelling import option, spell
 from tokenloom.core.threads import thread_map
 from tokenloom.io import remote
 from tokenloom.io.inputs import stat_file
 from tokenloom.io.urls import is_url
 from tokenloom.reporting.duplicates import DuplicateFinder
-from tokenloom.reporting.findings import Findings, Verdict, address
+from tokenloom.reporting.findings import CheckResult, Findings, describe_document
 from tokenloom.store.manifest import MAX_ID, require_same_tokenizer
 from tokenloom.store.storage import Storage
+
+Mask = NDArray[np.bool_]
+Ids = NDArray[Any] | None
+"""The ids of a run of documents, or None for one document that is too long to hold in memory."""
 
 
 def check(
     splits: Sequence[Storage], against: Sequence[Storage], *, checksums_only: bool
-) -> Verdict:
-    findings, left_out = Findings(), list(_doubts(splits[0], against[0])) if against else []
+) -> CheckResult:
+    findings = Findings()
+    skipped = list(_check_comparable(splits[0], against[0])) if against else []
     if not (files := {path: sum_ for s in splits for path, sum_ in s.checksums().items()}):
         if checksums_only:
-            raise UsageError(f"{splits[0].location} has no checksums. Leave out --checksums-only.")
-        left_out.append("checksums, which this format lacks")
-    faults = list(filter(None, thread_map(_fault_of, files.items(), 4)))
+            flag = option("checksums_only", True)
+            raise UsageError(f"{splits[0].location} has no checksums. Leave out {flag}.")
+        skipped.append("checksums, which this format lacks")
+    faults = list(filter(None, thread_map(_checksum_fault, files.items(), 4)))
     findings.add("damaged files", len(faults), ({"text": fault} for fault in faults))
     if faults or checksums_only:
-        left_out.append("the documents")
+        skipped.append("the documents")
     else:
         if not splits[0].manifest.tokenizer:
-            left_out.append("the vocabulary, BOS and EOS, which need --tokenizer")
+            skipped.append(spell(f"the vocabulary, BOS and EOS, which need {option('tokenizer')}"))
         if splits[0].from_rows:
-            left_out.append("BOS, EOS, lengths and duplicates, since rows cut documents apart")
-        with DuplicateFinder(splits, against) as twins:
+            skipped.append("BOS, EOS, lengths and duplicates, since rows cut documents apart")
+        with DuplicateFinder(splits, against) as duplicates:
             try:
                 for number, storage in enumerate(splits):
-                    _check_documents(storage, findings, twins, number)
+                    _check_documents(storage, findings, duplicates, number)
             except Error as error:
                 findings.add("broken structure", 1, [{"text": str(error)}])
             else:
-                twins.compare(findings)
-    listed = findings.listed()
-    return Verdict(
+                duplicates.compare(findings)
+    listed = findings.as_json()
+    return CheckResult(
         damaged=any(found["severity"] == "damage" for found in listed),
         findings=listed,
-        not_checked=left_out,
+        not_checked=skipped,
         documents=sum(storage.documents for storage in splits),
         tokens=sum(storage.num_tokens for storage in splits),
     )
 
 
-def _doubts(own: Storage, other: Storage) -> Iterator[str]:
-    """Refuses a comparison that could not find a leak, and yields what it might miss."""
+def _check_comparable(own: Storage, other: Storage) -> Iterator[str]:
+    """Raise if a comparison could not find a leak, and yield what it might miss."""
     ours, theirs = own.manifest.tokenizer, other.manifest.tokenizer
     require_same_tokenizer([(own.location, ours), (other.location, theirs)])
+    eos_id = option("eos_id")
     for storage in (own, other):
         if not storage.has_boundaries:
-            raise UsageError(f"{storage.location} has no documents to compare. Pass --eos-id.")
+            raise UsageError(f"{storage.location} has no documents to compare. Pass {eos_id}.")
     if own.manifest.kind != other.manifest.kind:
         rows = {own.manifest.kind, other.manifest.kind} == {"rows", "text"}
+        or_cut = f", or cut rows into documents with {eos_id}" if rows else ""
         raise UsageError(
             f"{own.location} holds {own.manifest.kind} and {other.location} holds "
             f"{other.manifest.kind}, and only whole documents are compared. Build both the same "
-            f"way{', or cut rows into documents with --eos-id' * rows}."
+            f"way{or_cut}."
         )
     if not (ours and theirs):
         yield "that the other data has the same tokenizer"
@@ -73,33 +83,35 @@ def _doubts(own: Storage, other: Storage) -> Iterator[str]:
         yield "overlap in documents that cross from one row to the next"
 
 
-def _fault_of(entry: tuple[str, str]) -> str | None:
+def _checksum_fault(entry: tuple[str, str]) -> str | None:
     path, expected = entry
     if not (file := stat_file(path)):
         return f"{path}: missing"
     if is_url(path) and checksum_of(remote.chunks(path, 0, file.size)) == expected:
-        return None  # else it is read with more care, since the fault may lie on the way
+        return None  # a mismatch may come from the network, so it is read again with more care
     found = checksum_of(file.chunks(0, file.size, 1 << 18))
     return None if found == expected else f"{path}: its checksum is {found}, not {expected}"
 
 
 def _check_documents(
-    storage: Storage, findings: Findings, twins: DuplicateFinder, number: int
+    storage: Storage, findings: Findings, duplicates: DuplicateFinder, number: int
 ) -> None:
     if not storage.has_boundaries:
-        findings.add("no document boundaries", storage.documents, [address(storage, 0)])
+        findings.add("no document boundaries", storage.documents, [describe_document(storage, 0)])
     for first, edges in storage.runs():
-        twins.add(number, first, edges, ids := _check_ids(storage, first, edges, findings))
+        duplicates.add(number, first, edges, ids := _check_ids(storage, first, edges, findings))
         if storage.from_rows:
             continue
-        faults = _framing(storage, edges, ids) if storage.has_boundaries else iter(())
-        for name, wrong in (*faults, ("nothing to learn", _learned(storage, edges, ids) == 0)):
+        faults = _bos_eos_faults(storage, edges, ids) if storage.has_boundaries else iter(())
+        for name, wrong in (*faults, ("nothing to learn", _targets(storage, edges, ids) == 0)):
             documents = first + np.flatnonzero(wrong)
-            findings.add(name, len(documents), (address(storage, d) for d in map(int, documents)))
+            findings.add(
+                name, len(documents), (describe_document(storage, d) for d in map(int, documents))
+            )
 
 
-def _check_ids(storage: Storage, first: int, edges: Indices, findings: Findings) -> Any:
-    """Returns the ids, or None if they are one document that is too long to hold."""
+def _check_ids(storage: Storage, first: int, edges: Indices, findings: Findings) -> Ids:
+    """Report the ids that are outside the vocabulary, and return the run's ids."""
     info, ids, wrong = storage.manifest.tokenizer, None, dict[int, int]()
     highest = info.vocab_size - 1 if info else MAX_ID
     for start, ids in storage.pieces(edges):
@@ -107,13 +119,15 @@ def _check_ids(storage: Storage, first: int, edges: Indices, findings: Findings)
             places = np.flatnonzero((ids < 0) | (ids > np.uint64(highest)))
             owners = first + np.searchsorted(edges, start + places, "right") - 1
             wrong |= dict(zip(owners.tolist(), ids[places].tolist(), strict=True))
-    notes = (address(storage, d, f"id {id_}, not 0 to {highest}") for d, id_ in wrong.items())
+    notes = (
+        describe_document(storage, d, f"id {id_}, not 0 to {highest}") for d, id_ in wrong.items()
+    )
     findings.add("ids outside the vocabulary", len(wrong), notes)
     return ids if ids is not None and len(ids) == edges[-1] - edges[0] else None
 
 
-def _at(storage: Storage, edges: Indices, ids: Any, place: int) -> Indices:
-    """Each document's id at `place`, which counts from its end if negative. -1 if it has none."""
+def _id_at(storage: Storage, edges: Indices, ids: Ids, place: int) -> Indices:
+    """Return each document's id at the index `place`, or -1 where a document is too short."""
     has = np.diff(edges) > (place if place >= 0 else -place - 1)
     places, found = (edges[:-1] if place >= 0 else edges[1:])[has] + place, np.full(len(has), -1)
     ones = np.ones_like(places)
@@ -121,24 +135,26 @@ def _at(storage: Storage, edges: Indices, ids: Any, place: int) -> Indices:
     return found
 
 
-def _framing(storage: Storage, edges: Indices, ids: Any) -> Iterator[tuple[str, Any]]:
+def _bos_eos_faults(storage: Storage, edges: Indices, ids: Ids) -> Iterator[tuple[str, Mask]]:
+    """Yield the name of each possible finding, and which documents it applies to."""
     info, kind, eos = storage.manifest.tokenizer, storage.manifest.kind, storage.eos_id
-    for name, id_, place in (("BOS", info.bos_id if info else None, 0), ("EOS", eos, -1)):
+    for name, id_, place, inner in (
+        ("BOS", info.bos_id if info else None, 0, 1),
+        ("EOS", eos, -1, -2),
+    ):
         if id_ is not None and kind != "rows":
-            there = _at(storage, edges, ids, place) == id_
-            yield f"doubled {name}", there & (_at(storage, edges, ids, 1 + 3 * place) == id_)
+            there = _id_at(storage, edges, ids, place) == id_
+            yield f"doubled {name}", there & (_id_at(storage, edges, ids, inner) == id_)
             if kind == "text":
                 yield f"missing {name}", ~there
     if kind == "conversations" and info and ids is not None:
         ends = np.isin(ids, [*info.special.values(), -1 if eos is None else eos])
-        yield (
-            "missing EOS",
-            (_learned(storage, edges, ids, ends) == 0) & (_learned(storage, edges, ids) > 0),
-        )
+        never_stops = _targets(storage, edges, ids, ends) == 0
+        yield "missing EOS", never_stops & (_targets(storage, edges, ids) > 0)
 
 
-def _learned(storage: Storage, edges: Indices, ids: Any, among: Any = True) -> Any:
-    """How many tokens of each document are targets."""
+def _targets(storage: Storage, edges: Indices, ids: Ids, among: Mask | bool = True) -> Any:
+    """Count each document's targets, optionally only `among` some tokens."""
     if "weights" not in storage.columns or ids is None:
         return np.maximum(np.diff(edges) - 1, 0)
     before = to_offsets((storage.columns["weights"].read(edges[0], edges[-1]) != 0) & among)

@@ -1,65 +1,69 @@
-"""What a check finds, and how it is told."""
+"""The findings of a check, their remedies, and how they are printed."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
 from tokenloom.core.errors import printable
+from tokenloom.core.spelling import either, option, spell
 from tokenloom.core.wording import count
 from tokenloom.store.storage import Storage
 
 EXAMPLES = 3
+_NO_BOS, _NO_EOS = either("bos=False", "--bos none"), either("eos=False", "--eos none")
 DAMAGE = {
     "damaged files": "Copy the dataset again, or rerun its build.",
     "broken structure": "Copy the data again, or rerun its build.",
-    "ids outside the vocabulary": "Check --tokenizer and --dtype, or build the data again.",
+    "ids outside the vocabulary": (
+        f"Check {option('tokenizer')} and {option('dtype')}, or build the data again."
+    ),
 }
 WARNINGS = {
-    "no document boundaries": "Pass --eos-id, so that documents can be told apart and checked.",
+    "no document boundaries": (
+        f"Pass {option('eos_id')}, so that documents can be text apart and checked."
+    ),
     "missing BOS": "Build again with this tokenizer, or train a model that expects no BOS.",
-    "doubled BOS": "Remove it from the text or the template, or build with --bos none.",
+    "doubled BOS": f"Remove it from the text or the template, or build with {_NO_BOS}.",
     "missing EOS": "Add it to each document or reply, or the model will not learn to stop.",
-    "doubled EOS": "Remove it from the text or the template, or build with --eos none.",
+    "doubled EOS": f"Remove it from the text or the template, or build with {_NO_EOS}.",
     "nothing to learn": "Remove these documents, or give some token of theirs a weight.",
     "duplicates": "Remove them from the sources, unless you mean to repeat them.",
-    "overlap between splits": "Build with --val-fraction, which keeps equal texts on one side.",
+    "overlap between splits": (
+        f"Build with {option('val_fraction')}, which keeps equal texts on one side."
+    ),
     "overlap with the other data": "Remove these from the training data, or scores will flatter.",
 }
 
 
-@dataclass
-class Finding:
-    name: str
-    severity: str
-    remedy: str
-    count: int = 0
-    examples: list[dict[str, Any]] = field(default_factory=list)
-
-
 class Findings:
     def __init__(self) -> None:
-        self._found: dict[str, Finding] = {}
+        self._found: dict[str, dict[str, Any]] = {}
 
-    def add(self, name: str, number: int, examples: Any) -> None:
-        """`examples` is lazy, and only the first few are taken."""
+    def add(self, name: str, number: int, examples: Iterable[dict[str, Any]]) -> None:
+        """Count `number` more cases. Only the first few `examples` are consumed."""
         if number:
-            severity = "damage" if name in DAMAGE else "warning"
-            found = self._found.setdefault(name, Finding(name, severity, (DAMAGE | WARNINGS)[name]))
-            found.count += int(number)
-            room = range(EXAMPLES - len(found.examples))
-            found.examples += [example for _, example in zip(room, examples, strict=False)]
+            found = self._found.setdefault(name, {"count": 0, "examples": []})
+            found["count"] += int(number)
+            found["examples"] += islice(examples, EXAMPLES - len(found["examples"]))
 
-    def listed(self) -> list[dict[str, Any]]:
-        return [asdict(self._found[name]) for name in DAMAGE | WARNINGS if name in self._found]
+    def as_json(self) -> list[dict[str, Any]]:
+        return [
+            {"name": name, "severity": severity, "remedy": spell(remedy), **self._found[name]}
+            for severity, remedies in (("damage", DAMAGE), ("warning", WARNINGS))
+            for name, remedy in remedies.items()
+            if name in self._found
+        ]
 
 
-def address(storage: Storage, document: int, note: str = "") -> dict[str, Any]:
+def describe_document(storage: Storage, document: int, note: str = "") -> dict[str, Any]:
     origin = storage.origin(document := int(document))
     where = f"{storage.split} document {document} ({origin})"
-    told = f"{where}: {note}" if note else where
-    return {"split": storage.split, "document": document, "origin": asdict(origin), "text": told}
+    text = f"{where}: {note}" if note else where
+    return {"split": storage.split, "document": document, "origin": asdict(origin), "text": text}
 
 
-class Verdict(dict[str, Any]):
+class CheckResult(dict[str, Any]):
     """A JSON-safe dict that prints for people."""
 
     def __str__(self) -> str:

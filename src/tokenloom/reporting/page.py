@@ -3,12 +3,15 @@
 import io
 from collections.abc import Callable, Iterator
 from importlib import resources
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
 
 from tokenloom.core.errors import UsageError, printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _BLUE, _ORANGE = "#2f6fb0", "#d9822b"
 _STYLE = {
@@ -19,10 +22,12 @@ _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
+_METADATA = ("Date", "Creator", "Format", "Type")
 Numbers = dict[str, Any]
+Draw = Callable[["Axes", Numbers], None]
 
 
-def plotting() -> Any:
+def require_matplotlib() -> Any:
     try:
         import matplotlib.figure
         import matplotlib.ticker
@@ -39,18 +44,18 @@ def render(numbers: Numbers) -> str:
     return environment.from_string(source).render(numbers, charts=charts)
 
 
-def _charts(numbers: Numbers) -> Iterator[tuple[str, Callable[[Any, Numbers], None], Any]]:
+def _charts(numbers: Numbers) -> Iterator[tuple[str, Draw, tuple[float, float]]]:
     usual = 5.2, 2.7
     yield from (("lengths", _lengths, usual), ("cumulative", _cumulative, usual))
     yield "frequencies", _frequencies, usual
-    if varying := _varying(numbers):
-        yield "features", _features, (10.4, 0.8 + 0.22 * len(varying))
+    if nonzero := _nonzero_features(numbers):
+        yield "features", _features, (10.4, 0.8 + 0.22 * len(nonzero))
     if numbers["hiding"]:
         yield from (("holes", _holes, usual), ("positions", _positions, usual))
 
 
-def _svg(draw: Callable[[Any, Numbers], None], numbers: Numbers, size: Any) -> str:
-    with (matplotlib := plotting()).rc_context(_STYLE):
+def _svg(draw: Draw, numbers: Numbers, size: tuple[float, float]) -> str:
+    with (matplotlib := require_matplotlib()).rc_context(_STYLE):
         figure = matplotlib.figure.Figure(size, layout="constrained")
         draw(axes := figure.add_subplot(), numbers)
         for axis in (axes.xaxis, axes.yaxis):
@@ -61,22 +66,21 @@ def _svg(draw: Callable[[Any, Numbers], None], numbers: Numbers, size: Any) -> s
     return "<svg" + out.getvalue().partition("<svg")[2]
 
 
-_METADATA = ("Date", "Creator", "Format", "Type")
-
-
-def _by_length(axes: Any, numbers: Numbers) -> Any:
+def _length_axis(axes: "Axes", numbers: Numbers) -> Any:
     axes.set_xscale("log", base=2)
     axes.set_xlabel("tokens in a document")
     return np.maximum(numbers["lengths"]["edges"], 0.7)
 
 
-def _lengths(axes: Any, numbers: Numbers) -> None:
-    axes.stairs(numbers["lengths"]["documents"], _by_length(axes, numbers), fill=True, color=_BLUE)
+def _lengths(axes: "Axes", numbers: Numbers) -> None:
+    axes.stairs(
+        numbers["lengths"]["documents"], _length_axis(axes, numbers), fill=True, color=_BLUE
+    )
     axes.set_ylabel("documents")
 
 
-def _cumulative(axes: Any, numbers: Numbers) -> None:
-    edges = _by_length(axes, numbers)
+def _cumulative(axes: "Axes", numbers: Numbers) -> None:
+    edges = _length_axis(axes, numbers)
     for name, color in (("documents", _BLUE), ("tokens", _ORANGE)):
         shares = np.cumsum([0, *numbers["lengths"][name]]) / numbers[name]
         axes.plot(edges, 100 * shares, color=color, label=name)
@@ -85,32 +89,32 @@ def _cumulative(axes: Any, numbers: Numbers) -> None:
     axes.legend(frameon=False)
 
 
-def _frequencies(axes: Any, numbers: Numbers) -> None:
+def _frequencies(axes: "Axes", numbers: Numbers) -> None:
     axes.loglog(numbers["vocabulary"]["ranks"], numbers["vocabulary"]["counts"], color=_BLUE)
     axes.set(xlabel="rank of a token", ylabel="uses")
 
 
-def _varying(numbers: Numbers) -> dict[str, list[float]]:
+def _nonzero_features(numbers: Numbers) -> dict[str, list[float]]:
     found = {name: feature["quantiles"] for name, feature in numbers["features"].items()}
     return dict([(name, q) for name, q in found.items() if q[0] or q[-1]][:200])
 
 
-def _features(axes: Any, numbers: Numbers) -> None:
+def _features(axes: "Axes", numbers: Numbers) -> None:
     boxes = [
         dict(zip(("whislo", "q1", "med", "q3", "whishi"), q[1:-1], strict=True))
         | {"fliers": [q[0], q[-1]], "label": printable(name)}
-        for name, q in reversed(_varying(numbers).items())
+        for name, q in reversed(_nonzero_features(numbers).items())
     ]
     axes.bxp(boxes, orientation="horizontal", flierprops={"markersize": 3})
     axes.set_xscale("symlog", linthresh=1)
 
 
-def _holes(axes: Any, numbers: Numbers) -> None:
+def _holes(axes: "Axes", numbers: Numbers) -> None:
     counts = numbers["hiding"]["lengths"]
     axes.stairs(counts, np.arange(len(counts) + 1) - 0.5, fill=True, color=_BLUE)
     axes.set(xlabel="tokens hidden in one place", ylabel="places")
 
 
-def _positions(axes: Any, numbers: Numbers) -> None:
+def _positions(axes: "Axes", numbers: Numbers) -> None:
     axes.stairs(numbers["hiding"]["positions"], np.linspace(0, 100, 21), fill=True, color=_BLUE)
     axes.set(xlabel="% of the way through the row", ylabel="places")

@@ -6,11 +6,12 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import Error
 from tokenloom.formats.tfrecord import varints
-from tokenloom.formats.tfrecord.framing import Records
+from tokenloom.formats.tfrecord.framing import TFRecordBlock
 
 Example = dict[str, Any]
 
@@ -19,12 +20,12 @@ _BYTES, _FLOATS, _INTS = 1, 2, 3
 _MAX_LAYOUTS = 1 << 14
 
 
-class _Malformed(Exception):
+class _MalformedExample(Exception):
     pass
 
 
-class Uniform(NamedTuple):
-    """Examples that each have just the int64 feature `key`, as token records do."""
+class Int64Examples(NamedTuple):
+    """Examples whose only feature is the int64 list `key`, as in token records."""
 
     key: str
     values: Indices
@@ -35,46 +36,44 @@ class Uniform(NamedTuple):
         return [{key: values[low:high]} for low, high in pairwise(self.edges.tolist())]
 
 
-class Parser:
-    """Token records of one size begin with the same bytes, so it parses those once.
-
-    Threads may share it.
-    """
+class ExampleParser:
+    """A thread-safe parser. Token records of one size share a header, which it parses once."""
 
     def __init__(self) -> None:
         self._key: str | None = None
         self._heads: dict[int, bytes] = {}
         self._learning = threading.Lock()
 
-    def examples(self, records: Records) -> Iterator[Example]:
-        """Those before a malformed one come first."""
+    def examples(self, records: TFRecordBlock) -> Iterator[Example]:
+        """Yield each example. A malformed one raises after those before it have been yielded."""
         if uniform := self.uniform(records):
             yield from uniform.examples()
             return
         for index, payload in enumerate(records.payloads):
             try:
                 yield _parse(payload)
-            except _Malformed as error:
-                raise records.fault(index, f"not a tf.train.Example: {error}.") from None
+            except _MalformedExample as error:
+                raise records.error(index, f"not a tf.train.Example: {error}.") from None
 
-    def uniform(self, records: Records) -> Uniform | None:
+    def uniform(self, records: TFRecordBlock) -> Int64Examples | None:
+        """Decode all the records at once, or return None unless all are token records."""
         payloads, known = records.payloads, self._heads.get
         if payloads and not (known(len(payloads[0])) or self._learn(payloads[0])):
-            return None  # without parsing all the others too
+            return None  # spares parsing the other records
         heads = [known(len(payload)) or self._learn(payload) for payload in payloads]
         if not (all(heads) and all(map(bytes.startswith, payloads, heads))):
             return None
         stops = np.cumsum(sizes := np.array(list(map(len, payloads))))
         spans = np.stack([stops - sizes + list(map(len, heads)), stops], axis=1)
         values, edges = varints.decode(b"".join(payloads), spans)
-        return Uniform(str(self._key), values, edges) if len(edges) > len(payloads) else None
+        return Int64Examples(str(self._key), values, edges) if len(edges) > len(payloads) else None
 
     def _learn(self, payload: bytes) -> bytes:
-        """All before the values, if the record ends with its only run of them."""
+        """Remember and return a token record's header. Return no bytes for any other record."""
         try:
             ((key, (kind, spans)),) = _features(payload).items()
             ((start, stop),) = spans
-        except (_Malformed, ValueError):
+        except (_MalformedExample, ValueError):
             return b""
         if kind != _INTS or stop != len(payload) or payload[:start] != _head(key, stop - start):
             return b""
@@ -93,42 +92,42 @@ def _parse(payload: bytes) -> Example:
         if kind == _INTS:
             values, edges = varints.decode(payload, np.array(spans, np.int64).reshape(-1, 2))
             if len(edges) <= len(spans):
-                raise _Malformed("a number is cut short or too long")
+                raise _MalformedExample("a number is cut short or too long")
             example[key] = values[: edges[-1]]
             continue
         parts = [payload[start:stop] for start, stop in spans]
         if kind == _FLOATS and any(len(part) % 4 for part in parts):
-            raise _Malformed("a float is cut short")
+            raise _MalformedExample("a float is cut short")
         example[key] = np.frombuffer(b"".join(parts), "<f4").copy() if kind == _FLOATS else parts
     return example
 
 
 def _features(payload: bytes) -> dict[str, tuple[int, list[tuple[int, int]]]]:
-    """By name, each one's kind and its runs of values. What is repeated merges as in protobuf."""
+    """Map each feature to its kind and byte spans. Repeated fields merge as in protobuf."""
     features = {}
-    for _, *all_of_them in _fields(payload, 0, len(payload), (1,)):
-        for _, *entry in _fields(payload, all_of_them[0], all_of_them[1], (1,)):
+    for _, *feature_map in _fields(payload, 0, len(payload), (1,)):
+        for _, *entry in _fields(payload, feature_map[0], feature_map[1], (1,)):
             key, kind = b"", 0
             spans: list[tuple[int, int]] = []
             for number, start, stop in _fields(payload, entry[0], entry[1], (1, 2)):
                 if number == 1:
                     key = payload[start:stop]
                     continue
-                for its, low, high in _fields(payload, start, stop, (_BYTES, _FLOATS, _INTS)):
-                    single = {_FLOATS: _FIXED32, _INTS: _VARINT}.get(its, _SIZED)
-                    kind, spans = its, spans if its == kind else []
+                for found, low, high in _fields(payload, start, stop, (_BYTES, _FLOATS, _INTS)):
+                    single = {_FLOATS: _FIXED32, _INTS: _VARINT}.get(found, _SIZED)
+                    kind, spans = found, spans if found == kind else []
                     spans += [run[1:] for run in _fields(payload, low, high, (1,), single)]
             try:
                 features[key.decode()] = kind, spans
             except UnicodeDecodeError:
-                raise _Malformed("a feature's name is not UTF-8") from None
+                raise _MalformedExample("a feature's name is not UTF-8") from None
     return features
 
 
 def _fields(
     data: bytes, at: int, stop: int, wanted: tuple[int, ...], also: int = _SIZED
 ) -> Iterator[tuple[int, int, int]]:
-    """The number, start and stop of each wanted field that is sized, or of the type `also`."""
+    """Yield (number, start, stop) of wanted fields that are sized or of the wire type `also`."""
     while at < stop:
         tag, start = _varint(data, at, stop)
         if (kind := tag & 7) == _SIZED:
@@ -139,9 +138,9 @@ def _fields(
         elif kind in (_FIXED32, _FIXED64):
             at = start + (4 if kind == _FIXED32 else 8)
         if tag < 8 or kind not in (_SIZED, _VARINT, _FIXED32, _FIXED64):
-            raise _Malformed("a field has no valid tag")
+            raise _MalformedExample("a field has no valid tag")
         if at > stop:
-            raise _Malformed("a field is longer than what holds it")
+            raise _MalformedExample("a field is longer than what holds it")
         if tag >> 3 in wanted and kind in (_SIZED, also):
             yield tag >> 3, start, at
 
@@ -152,11 +151,11 @@ def _varint(data: bytes, at: int, stop: int) -> tuple[int, int]:
         value |= (byte & 127) << 7 * place
         if byte < 128:
             return value, at + place + 1
-    raise _Malformed("a number is cut short or too long")
+    raise _MalformedExample("a number is cut short or too long")
 
 
 def _sized(number: int, body: bytes, more: int = 0) -> bytes:
-    """A field, of whose body `more` bytes are still to follow."""
+    """Encode a length-delimited field whose body is `body` plus `more` bytes that follow later."""
     return bytes([number << 3 | _SIZED]) + varints.scalar(len(body) + more) + body
 
 
@@ -165,8 +164,8 @@ def _head(key: str, size: int) -> bytes:
     return _sized(1, _sized(1, _sized(1, key.encode()) + feature, size), size)
 
 
-def as_values(values: Any, where: str) -> Any:
-    """A list of bytes, or a flat array of integers or of float32."""
+def as_values(values: Any, where: str) -> list[bytes] | NDArray[Any]:
+    """Convert a feature to a list of bytes, or to a flat array of int64 or float32."""
     items = values.tolist() if getattr(values, "dtype", np.dtype(int)).kind in "OSU" else values
     items = [items] if isinstance(items, str | bytes) else items
     try:
@@ -184,8 +183,8 @@ def as_values(values: Any, where: str) -> Any:
     raise Error(f"{where} must be flat int64s, floats or bytes, not {repr(values)[:60]}.")
 
 
-def serialized(example: Mapping[str, Any]) -> bytes:
-    """Each feature has been through `as_values`. An empty list gives a feature of no kind."""
+def serialize(example: Mapping[str, Any]) -> bytes:
+    """Encode features that `as_values` returned. An empty list becomes a feature of no kind."""
     entries = []
     for key, values in sorted(example.items()):
         if isinstance(values, list):

@@ -11,14 +11,14 @@ from tokenloom.core.compiled import compiled, store_word
 Bytes = NDArray[np.uint8]
 U, W = np.uint64, np.uint32
 _STRIDE = 4096
-"""Items that go through both of a fast path's loops while they are in the processor's cache. The
-first loop has no dependence between items, so that it becomes vector instructions."""
+"""A fast path runs its two loops over this many items at a time, so that they stay in the CPU's
+cache. In the first loop no item depends on another, so the compiler can vectorise it."""
 
 
 def decode(data: bytes, spans: Indices) -> tuple[Indices, Indices]:
-    """The values in each (start, stop) of `data`, end to end, and where each span's begin.
+    """Decode each (start, stop) span of `data`. Return all values, and each span's offset in them.
 
-    There are fewer borders than spans + 1 if a span is malformed: they stop at its start.
+    The offsets end at the first malformed span, so there are then fewer than `len(spans) + 1`.
     """
     if len(spans) and not 0 <= spans.min() <= spans.max() <= len(data):
         raise ValueError("a span lies outside its data")
@@ -41,7 +41,7 @@ def _count(data: Bytes, spans: Indices) -> int:
 
 @compiled
 def _decode(data: Bytes, spans: Indices, values: NDArray[np.uint64], edges: Indices) -> int:
-    """Without branches on the data: the length of a token's varint cannot be predicted."""
+    """Return how many spans were valid. It avoids branches, as varint lengths are unpredictable."""
     count, words = U(0), np.empty(_STRIDE, W)
     for number in range(len(spans)):
         part = data[spans[number, 0] : spans[number, 1]]
@@ -68,7 +68,7 @@ def _decode(data: Bytes, spans: Indices, values: NDArray[np.uint64], edges: Indi
 
 @compiled
 def _decode_short(part: Bytes, values: NDArray[np.uint64], count: Any, words: Any) -> Any:
-    """The new count, or 0 unless all are whole varints of up to three bytes."""
+    """Decode varints of up to three bytes and return the new count. Return 0 for any other data."""
     if not len(part) or part[-1] >= 128:
         return U(0)
     value = U(part[0] & 127)
@@ -80,7 +80,7 @@ def _decode_short(part: Bytes, values: NDArray[np.uint64], count: Any, words: An
     for low in range(0, len(part) - 2, _STRIDE):
         thirds, seconds, firsts = part[low:], part[low + 1 :], part[low + 2 : low + 2 + _STRIDE]
         longer = np.uint8(0)
-        for at in range(len(firsts)):  # apart, or it would widen the next loop's vectors
+        for at in range(len(firsts)):  # merging this loop would widen the next one's vectors
             longer = np.uint8(longer | firsts[at] & seconds[at] & thirds[at])
         if longer >= 128:
             return U(0)
@@ -95,14 +95,14 @@ def _decode_short(part: Bytes, values: NDArray[np.uint64], count: Any, words: An
     return count
 
 
-def examples(key: bytes, values: NDArray[Any], edges: Indices) -> tuple[Bytes, Indices]:
-    """Records of one int64 feature each, with their CRCs left blank, and where they begin."""
+def encode_records(key: bytes, values: NDArray[Any], edges: Indices) -> tuple[Bytes, Indices]:
+    """Encode records of one int64 feature, with blank CRCs. Return the bytes and record offsets."""
     if values.dtype != np.uint16:
         values = values.astype(np.int64, copy=False).view(np.uint64)
     entry = np.frombuffer(b"\n" + scalar(len(key)) + key, np.uint8)
     most = len(values) * (3 if values.dtype == np.uint16 else 10) + len(edges) * (len(entry) + 64)
     out, starts = np.empty(most, np.uint8), np.zeros(len(edges), np.int64)
-    _examples(entry, np.ascontiguousarray(values), edges, out, starts)
+    _put_records(entry, np.ascontiguousarray(values), edges, out, starts)
     return out[: starts[-1]], starts
 
 
@@ -132,7 +132,7 @@ def _put_all(values: NDArray[Any], out: Bytes, at: Any) -> Any:
     for low in range(0, len(values), _STRIDE):
         part = values[low : low + _STRIDE]
         wide = W(0)
-        for i in range(len(part)):  # up to three bytes, and their number in the fourth
+        for i in range(len(part)):  # a word holds up to three bytes, then their count
             value, wide = W(part[i]), W(wide | W(U(part[i]) >= U(1 << 21)))
             word = W(value & W(0x7F) | value << W(1) & W(0x7F00) | value << W(2) & W(0x7F0000))
             marks = W(0x2000080) if value < W(1 << 14) else W(0x3008080)
@@ -157,8 +157,8 @@ def _size(value: Any) -> Any:
 
 
 @compiled
-def _examples(entry: Bytes, values: Any, edges: Indices, out: Bytes, starts: Indices) -> None:
-    sizes = np.zeros(6, np.uint64)  # of the nested fields' bodies, from the innermost
+def _put_records(entry: Bytes, values: Any, edges: Indices, out: Bytes, starts: Indices) -> None:
+    sizes = np.zeros(6, np.uint64)  # the nested fields' sizes, innermost first
     at = U(0)
     for number in range(len(edges) - 1):
         part = values[edges[number] : edges[number + 1]]
