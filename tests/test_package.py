@@ -1,9 +1,11 @@
 """The project as a user gets it: installed elsewhere, and through the demo."""
 
 import os
+import re
 import subprocess
 import sys
 import sysconfig
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -53,3 +55,10 @@ def test_without_the_hub_the_demo_falls_back_to_bytes_and_says_so(tmp_path):
     assert done.returncode == 0, done.stderr
     assert 'falls back to the "bytes" tokenizer' in done.stdout
     assert "step 102: the three slices join" in done.stdout
+
+
+def test_no_two_classes_share_a_name():
+    """The adapters' three `Batches` are public, and each has a module of its own."""
+    sources = (path.read_text() for path in (ROOT / "src").rglob("*.py"))
+    names = Counter(name for text in sources for name in re.findall(r"(?m)^class _?(\w+)", text))
+    assert {name: count for name, count in names.items() if count > 1} == {"Batches": 3}

@@ -41,7 +41,7 @@ def _many_units(bench: Bench) -> float:
         for number in range(UNITS):
             (folder / f"in/{number}.txt").write_text("text")
         run = partial(tl.build, folder / "in", folder / "out", tokenizer="bytes", quiet=True)
-        with mock.patch.object(build, "execute", all_alike):
+        with mock.patch.object(build, "run_units", all_alike):
             run(part="0/1")
         (folder / "out/manifest.json").unlink()
         started = time.perf_counter()

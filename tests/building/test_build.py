@@ -138,13 +138,13 @@ def test_an_output_folder_inside_the_sources_is_not_read(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"workers": 0}, "--workers"),
-        ({"val_fraction": 10}, "--val-fraction"),
-        ({"val_fraction": float("nan")}, "--val-fraction"),
+        ({"workers": 0}, "workers="),
+        ({"val_fraction": 10}, "val_fraction="),
+        ({"val_fraction": float("nan")}, "val_fraction="),
         ({"on_error": "skipp"}, 'Did you mean "skip"'),
-        ({"encoding": "rot13"}, "--encoding"),
-        ({"text_field": ""}, "--text-field"),
-        ({"engine": "quick"}, "--engine"),
+        ({"encoding": "rot13"}, "encoding="),
+        ({"text_field": ""}, "text_field="),
+        ({"engine": "quick"}, "engine="),
     ],
 )
 def test_bad_options_are_refused_before_any_work(tmp_path, options, message):

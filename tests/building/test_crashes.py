@@ -20,7 +20,8 @@ BUILD = """
 import os, signal, sys, time
 import tokenloom as tl
 from tokenloom.building import plan
-from tokenloom.cli.building import _run
+from tokenloom.building.options import BuildOptions
+from tokenloom.cli.building import run_and_print
 plan.GROUP_BYTES = 2
 source, out, workers, fate = sys.argv[1:]
 os.environ["FATE"] = fate
@@ -46,7 +47,7 @@ if fate.isdigit():
     os.replace = dying
 options = dict(tokenizer="bytes", clean=step, workers=int(workers), quiet=True, prune=True)
 try:
-    _run(tl.build, False, sources=source, out=out, **options)
+    run_and_print(BuildOptions(source, out, **options), as_json=False)
 except tl.Error as error:
     sys.exit(str(error))
 """

@@ -12,7 +12,7 @@ import contextlib, os, pathlib, threading, time
 import ray, tokenloom as tl
 from ray.cluster_utils import Cluster
 from tokenloom.building import plan
-from tokenloom.building.executors import ray
+from tokenloom.building.executors.ray import without_reporting
 plan.GROUP_BYTES = 2
 
 def step(text):
@@ -27,7 +27,7 @@ tl.build("in", "local", **options)
 os.environ["ON_RAY"] = os.path.abspath("seen")
 node = dict(num_cpus=1, object_store_memory=80 << 24, node_ip_address="127.0.0.1")
 quiet = contextlib.ExitStack()
-quiet.enter_context(ray.without_reporting())
+quiet.enter_context(without_reporting())
 cluster = Cluster(initialize_head=True, head_node_args=node | dict(include_dashboard=False))
 second = cluster.add_node(**node)
 

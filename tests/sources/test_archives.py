@@ -36,7 +36,7 @@ def test_members_are_chosen_by_globs_and_the_rest_reported(tmp_path, pack):
     members = {"a.C": "a", "b.png": b"\0" * 9, "test/c.c": "c", "._a.c": b"\0", "log.gz": b""}
     members |= {"more.tar": tar({"d.c": "d", "e.h": "e"})}
     source = put(tmp_path / "src", pack(members))
-    with pytest.raises(tl.Error, match=r"src, b\.png: this has NUL bytes.*--exclude"):
+    with pytest.raises(tl.Error, match=r"src, b\.png: this has NUL bytes.*exclude="):
         build(source, tmp_path / "d")
     assert texts_of(build(source, tmp_path / "d", include="*.c", exclude=["test"])) == ["a", "d"]
     skipped = manifest_of(tmp_path / "d")["files"]["skipped"]
@@ -113,7 +113,7 @@ def test_every_lm_dataformat_file_gives_the_forty(fixtures, tmp_path):
 
 def test_every_webtext_file_gives_its_texts(fixtures, tmp_path):
     folder = fixtures / "webtext"
-    with pytest.raises(tl.Error, match=r"no_text_field.jsonl.zst, line 1: .*--text-field message"):
+    with pytest.raises(tl.Error, match=r"no_text_field.jsonl.zst, line 1: .*text_field=.message."):
         build(folder, tmp_path / "d")
     first, second = (
         [json.loads(line)["text"] for line in gzip.decompress(path.read_bytes()).splitlines()]

@@ -48,7 +48,7 @@ def test_a_name_that_is_not_utf8_is_read(tmp_path):
     [
         ("in/*.jsonl", r"No files match .*in/\*\.jsonl"),
         ("nowhere", "nowhere: no such file"),
-        ("in", r'No files to read.*"a\.md".*--include'),
+        ("in", r'No files to read.*"a\.md".*include='),
         ("pipe", "cannot be read twice"),
         ("links", r"broken\.txt: cannot read"),
     ],

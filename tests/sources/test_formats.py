@@ -31,7 +31,8 @@ from tests.support import (
 )
 from tokenloom.core.records import Place
 from tokenloom.io.zstd import zstd
-from tokenloom.sources import json_values
+from tokenloom.sources.options import ReadOptions
+from tokenloom.sources.readers.json import _read_values
 from tokenloom.sources.streams import ByteStream
 
 TEXTS = ["plain", 'a, "b";\tc', "two\r\nlines\n", " é中😀 ", "\\", "]},{[", "x" * 200_000]
@@ -161,7 +162,7 @@ def test_damage_anywhere_gives_a_result_or_an_error_of_ours(tmp_path, name):
             "broken row",
         ),
         ("a.csv", 'id,text\n1,a\n2,"b"b\n3,c\n', "line 3: a quote", "broken row"),
-        ("a.csv", b"id,text\n1,a\n2,\xe9\n\xe9,c\n", "line 3: .*--encoding", "invalid UTF-8"),
+        ("a.csv", b"id,text\n1,a\n2,\xe9\n\xe9,c\n", "line 3: .*encoding=", "invalid UTF-8"),
         ("a.parquet", parquet({"text": ["a", None, "c"]}), 'row 2: "text" is null', "not text"),
         (
             "a.arrow",
@@ -204,8 +205,10 @@ def test_json_is_cut_into_records_wherever_blocks_end(records, block, array):
     dumped = json.dumps(records) if array else "".join(json.dumps(r, indent=1) for r in records)
     stream = ByteStream(io.BytesIO(dumped.encode()).read)
     stream.read_some = lambda size=block, read=stream.read_some: read(size)
-    blocks = json_values.read(stream, Place(0), "text", array=array)
-    assert [text for part in blocks for text in part.texts] == [r["text"] for r in records]
+    blocks = _read_values(stream, Place(0), ReadOptions(), array=array)
+    assert [text for part in blocks for text in part.texts.strings()] == [
+        r["text"] for r in records
+    ]
 
 
 @pytest.mark.parametrize(
@@ -250,7 +253,7 @@ def test_a_rows_record_is_the_line_on_which_it_starts(tmp_path):
     ids=["csv", "parquet", "arrow", "sqlite"],
 )
 def test_a_missing_column_is_named_with_the_option_that_works(tmp_path, name, data, field):
-    with pytest.raises(tl.Error, match=f'no "text" column .* Pass --text-field {field}'):
+    with pytest.raises(tl.Error, match=f'no "text" column .* Pass text_field=.{field}.'):
         build(put(tmp_path / name, data), tmp_path / "d")
     assert texts_of(build(tmp_path / name, tmp_path / "d", text_field=field)) == ["hi"]
 
@@ -272,7 +275,7 @@ def test_benchpress_databases_give_their_good_files(tmp_path):
 
 def test_a_database_that_is_ambiguous_or_being_written_is_refused(tmp_path):
     source = put(tmp_path / "a?#.db", database(a=[["text"], ["x"]], b=[["text"], ["y"]]))
-    with pytest.raises(tl.Error, match=r"--text-field a\.text"):
+    with pytest.raises(tl.Error, match=r"text_field=.a\.text."):
         build(source, tmp_path / "d")
     with closing(sqlite3.connect(source)) as writer:
         writer.executescript("PRAGMA journal_mode = WAL; INSERT INTO a VALUES ('z')")
@@ -305,8 +308,8 @@ def test_a_large_parquet_file_is_cut_at_row_groups_and_keeps_its_row_numbers(tmp
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("a.csv", "id,type,content\n1,text,Hello\n2,image,foo\n", "--text-field content"),
-        ("a.tsv", 'id\ttext\n1\t"It begins\n2\tit ends."\n', "--format unquoted-tsv"),
+        ("a.csv", "id,type,content\n1,text,Hello\n2,image,foo\n", "text_field=.content."),
+        ("a.tsv", 'id\ttext\n1\t"It begins\n2\tit ends."\n', "format=.unquoted-tsv."),
         ("a.csv", 'id,text\n1,"open\n2,b\n3,"q"\n', "line 2: .* runs to line 4"),
         ("a.jsonl.gz", "", "it is empty"),
         ("a.txt.gz", "version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 3\n", "LFS"),

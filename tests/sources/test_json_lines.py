@@ -55,15 +55,15 @@ def test_the_text_field_is_found(tmp_path, record, field, text):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (b'{"url": "u", "content": "c"}', r'no "text" field \(it has.*--text-field content\.'),
+        (b'{"url": "u", "content": "c"}', r'no "text" field \(it has.*text_field=.content.\.'),
         (b'{"text": null}', '"text" is null, not text'),
         (b'{"text": 5}', '"text" is a number'),
         (b'{"text": ["a", 5]}', '"text" is a list'),
         (b"[1]", "the record is a list"),
         (b'{"text": "a"} {"text": "b"}', "broken JSON"),
-        (b"plain words", "broken JSON.*--format text"),
+        (b"plain words", "broken JSON.*format=.text."),
         (b"[" * 100_000, "nested too deeply"),
-        (b'{"text": "caf\xe9"}', "not valid UTF-8 .byte 0xe9.*--encoding"),
+        (b'{"text": "caf\xe9"}', "not valid UTF-8 .byte 0xe9.*encoding="),
         (b'{"text": "\\ud83d!"}', "lone surrogate"),
         (b'{"text": "\\udc00"}', "lone surrogate"),
     ],

@@ -19,8 +19,10 @@ def pieces(text, split_on, block):
     stream = ByteStream(source.read)
     stream.read_some = lambda size=block, read=stream.read_some: read(size)
     blocks = list(plain_text.read(stream, Place(0), ReadOptions(split_on=split_on)))
-    found = [pair for part in blocks for pair in zip(part.records, part.texts, strict=True)]
-    return found, [bad.record for part in blocks for bad in part.bad]
+    found = [
+        pair for part in blocks for pair in zip(part.numbers, part.texts.strings(), strict=True)
+    ]
+    return found, [bad.record for part in blocks for bad in part.counts.bad]
 
 
 def test_files_and_one_file_with_markers_give_the_same_documents(tmp_path):

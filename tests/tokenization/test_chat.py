@@ -183,7 +183,7 @@ def test_what_would_be_lost_or_wrong_is_refused(tmp_path, record, template, mess
 def test_options_that_do_not_apply_are_refused(tmp_path):
     with pytest.raises(tl.Error, match="no chat template"):
         built(tmp_path, CHATS, tokenizer="gpt2")
-    with pytest.raises(tl.Error, match="--train-on is only for conversations"):
+    with pytest.raises(tl.Error, match="train_on= is only for conversations"):
         built(tmp_path, [{"text": "a"}], train_on="last")
     with pytest.warns(UserWarning, match="no loss mask"):
         assert built(tmp_path, [{"text": "a", "messages": CHATS[0]}]).text(0) == "a"

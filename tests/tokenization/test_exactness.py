@@ -12,9 +12,10 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 
 import tokenloom as tl
 from tests.support import build, contents, jsonl, put, real_texts, reference, reference_ids
+from tokenloom.core.records import Texts
 from tokenloom.tokenization import cutting
-from tokenloom.tokenization.encoder import Encoder, choose_engine
-from tokenloom.tokenization.engines import gigatoken
+from tokenloom.tokenization.encoder import Encoder
+from tokenloom.tokenization.engines import choose_engine, gigatoken
 from tokenloom.tokenization.files import byte_alphabet
 from tokenloom.tokenization.tokenizer import load_tokenizer
 
@@ -53,7 +54,7 @@ def encoder(name):
 
 
 def ours(name, texts):
-    return [ids.tolist() for ids in encoder(name).encode(texts)]
+    return [ids.tolist() for ids in encoder(name).encode(Texts.from_strings(texts))]
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +105,7 @@ def test_any_text_has_the_reference_ids(name, texts):
 @settings(max_examples=300)
 @given(texts=st.lists(TEXT, max_size=6))
 def test_every_admitted_shape_splits_any_text_as_the_reference_does(probes, shape, texts):
-    assert encoder(probes[shape])._fast
+    assert isinstance(encoder(probes[shape]).engine, gigatoken.Gigatoken)
     assert ours(probes[shape], texts) == reference_ids(probes[shape], texts)
 
 
@@ -128,9 +129,9 @@ def test_every_code_point_has_the_reference_ids(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", ["GPT-2", *gigatoken.SPLIT_PATTERNS])
 def test_every_code_point_that_the_fast_path_takes_is_split_as_the_reference_does(probes, shape):
-    engine = encoder(probes[shape])._fast
+    engine = encoder(probes[shape]).engine
     points = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
-    refused = set(engine.risky(points))
+    refused = set(engine.risky(Texts.from_strings(points)))
     texts = [f"a{c}a1{c}!{c}\t{c}'{c}" for i, c in enumerate(points) if i not in refused]
     texts = ["".join(texts[low : low + 8]) for low in range(0, len(texts), 8)]
     assert len(refused) < 900_000
@@ -139,8 +140,8 @@ def test_every_code_point_that_the_fast_path_takes_is_split_as_the_reference_doe
 
 def test_code_points_that_gigatoken_gets_wrong_are_refused_even_if_python_knows_them(monkeypatch):
     monkeypatch.setattr(gigatoken.unicodedata, "category", lambda _: "Lo")
-    engine = gigatoken.Fast(load_tokenizer("gpt2"))
-    assert engine.risky(["plain", "é中", "x\u088f", "\U000323b0"]) == [2, 3]
+    engine = gigatoken.Gigatoken(load_tokenizer("gpt2"))
+    assert engine.risky(Texts.from_strings(["plain", "é中", "x\u088f", "\U000323b0"])) == [2, 3]
 
 
 def test_a_vocabulary_above_65536_is_stored_whole(probes, tmp_path):
@@ -190,22 +191,22 @@ def test_options_that_gigatoken_would_ignore_send_a_tokenizer_to_the_reference(c
     change(spec)
     path = str(put(tmp_path / "tokenizer.json", json.dumps(spec)))
     texts = ["Hello  World<|endoftext|> Hi", "it's\n\n 5"]
-    assert encoder(path)._fast is None
+    assert choose_engine(load_tokenizer(path)).name == "tokenizers"
     assert ours(path, texts) == reference_ids(path, texts)
 
 
 def test_a_fast_engine_that_goes_wrong_stops_the_build(monkeypatch, tmp_path):
-    encode = gigatoken.Fast.encode
-    monkeypatch.setattr(gigatoken.Fast, "encode", lambda *a: [ids[::-1] for ids in encode(*a)])
-    with pytest.raises(tl.Error, match=r"disagree.*--engine reference"):
+    encode = gigatoken.Gigatoken.encode
+    monkeypatch.setattr(gigatoken.Gigatoken, "encode", lambda *a: [ids[::-1] for ids in encode(*a)])
+    with pytest.raises(tl.Error, match=r'disagree.*engine="reference"'):
         build(put(tmp_path / "a.txt", "one two three"), tmp_path / "d", tokenizer="gpt2")
 
 
 def test_ids_stay_the_same_when_the_fast_engine_is_renewed(limits):
     limits(engine_cache_bytes=float("-inf"))
-    engine = gigatoken.Fast(load_tokenizer("gpt2"))
+    engine = gigatoken.Gigatoken(load_tokenizer("gpt2"))
     first = engine._engine
-    assert [ids.tolist() for ids in engine.encode(["one two"])] == [[505, 734]]
+    assert [ids.tolist() for ids in engine.encode(Texts.from_strings(["one two"]))] == [[505, 734]]
     assert engine._engine is not first
 
 
@@ -235,7 +236,7 @@ def test_a_long_document_has_the_ids_of_one_call(name, like_llama_2, limits):
         "".join(rng.choices(["中", "文", "字", "。", "7"], k=20_000)),
         "=" * 9001 + "a b" + " " * 9000 + "c",
     ]
-    assert len(list(cutting.pieces(texts[0], encoder(name)._encode))) > 10
+    assert len(list(cutting.cut_text(texts[0], encoder(name).encode_strings))) > 10
     assert ours(name, texts) == reference_ids(name, texts)
 
 

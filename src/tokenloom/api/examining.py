@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tokenloom.api.arguments import local_path
 from tokenloom.api.tokens import open, open_dataset
 from tokenloom.core.errors import NoSplit, UsageError, whole_number
 from tokenloom.core.options import PathLike, option_field, set_field, takes_options
 from tokenloom.core.spelling import option
 from tokenloom.formats.options import DATA_HELP, DType, OpenOptions, TokenOptions
 from tokenloom.io.files import atomic_write
+from tokenloom.io.paths import local_path
 from tokenloom.loading.objectives import Holes, Masked
 from tokenloom.store.dataset import Dataset, storage_of
 from tokenloom.store.storage import Storage

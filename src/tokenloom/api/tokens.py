@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tokenloom.api.arguments import local_path, location_of
 from tokenloom.core.errors import UsageError, quoted, warn
 from tokenloom.core.options import PathLike, as_list, takes_options
 from tokenloom.core.spelling import either, option
 from tokenloom.formats.options import ConvertOptions, DType, OpenOptions
 from tokenloom.formats.table import WRITERS, module_of
 from tokenloom.io.inputs import stat_file
+from tokenloom.io.paths import local_path, location_of
 from tokenloom.store.dataset import Dataset, Decode, storage_of
 from tokenloom.store.manifest import MANIFEST
 from tokenloom.store.native import NativeStorage

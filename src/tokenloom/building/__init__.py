@@ -1,1 +1,1 @@
-"""Plan, run and commit: joins sources, cleaning, tokenization and the store."""
+"""A build plans units, runs each through sources, cleaning and an output, and commits them."""

@@ -1,97 +1,94 @@
-"""A whole build: plan, run, commit."""
+"""A whole build: find the files, plan units, run those that are not yet done, and commit."""
 
 import os
-import sys
 import time
-import warnings
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from functools import partial
 
-from tokenloom.building.commit import Joined, join, prune
-from tokenloom.building.execute import Executor, execute
-from tokenloom.building.executors import ray
-from tokenloom.building.executors.local import run_locally, warm_up
+from tokenloom.building.commit import commit
+from tokenloom.building.downloads import resolve_source
+from tokenloom.building.executors import local, ray
 from tokenloom.building.executors.pool import Pool
-from tokenloom.building.job import Job
-from tokenloom.building.outputs.base import Committed, Output
+from tokenloom.building.keys import later_settings
+from tokenloom.building.options import BuildOptions, InputOptions, RunOptions
+from tokenloom.building.outputs.select import select_output
 from tokenloom.building.parts import Bundles, Part
 from tokenloom.building.plan import Unit, numbered, plan
-from tokenloom.building.receipts import receipt_file
-from tokenloom.building.rejects import REJECTS, list_rejects
+from tokenloom.building.receipts import valid_receipt
+from tokenloom.building.rejects import REJECTS
 from tokenloom.building.summary import BuildSummary
-from tokenloom.building.worker import Outcome
-from tokenloom.cleaning.cleaner import Cleaner
-from tokenloom.core.errors import Error, UsageError, one_line, one_of
-from tokenloom.core.wording import by_reason
-from tokenloom.io.inputs import stat_file
+from tokenloom.building.worker import Job, Outcome
+from tokenloom.cleaning.cleaner import Cleaner, language_of
+from tokenloom.core.errors import UsageError
+from tokenloom.core.progress import Progress, notify, reserve_standard_descriptors
+from tokenloom.core.spelling import option
+from tokenloom.io.cache import ChecksumCache
+from tokenloom.io.inputs import Stamp, stat_file
+from tokenloom.io.paths import local_path
 from tokenloom.io.urls import is_url
-from tokenloom.sources.discovery import Discovery, SourceFile, find_files
-from tokenloom.sources.options import ReadOptions
+from tokenloom.sources.discovery import Discovery, find_files
+from tokenloom.sources.ranges import version_checksum
 from tokenloom.sources.readers.cleaned import LISTING
 from tokenloom.store.lock import lock_folder
-from tokenloom.store.manifest import MANIFEST, Ledger
+from tokenloom.store.manifest import MANIFEST
 
-Choose = Callable[[Sequence[SourceFile], ReadOptions], tuple[Output, ReadOptions]]
-"""From the files to what is made of them, and how they are read for that."""
+Executor = Callable[[Job, Sequence[Unit], Progress], Generator[tuple[int, Outcome], None, None]]
+"""Runs units, and yields each one's index and outcome."""
 
-
-@dataclass(frozen=True)
-class Request:
-    """What `build` and `clean` share."""
-
-    sources: Sequence[str]
-    out: str
-    reading: ReadOptions
-    cleaner: Cleaner
-    skip_bad: bool
-    workers: int | None
-    prune: bool
-    quiet: bool
-    executor: str = "local"
-    ray_address: str | None = None
-    part: Part | None = None
-    scratch: str | None = None
-
-    def __post_init__(self) -> None:
-        if one_of("--executor", self.executor, ("local", "ray")) == "ray":
-            ray.load_ray(self.ray_address)
-        elif self.ray_address:
-            raise UsageError("--ray-address needs --executor ray.")
-        if self.part and self.prune:
-            raise UsageError("Other parts may be running. Pass --prune to a plain rerun instead.")
-        if self.part and not self.cleaner.is_known:
-            raise UsageError(
-                "Parts cannot tell whether they run the same cleaning step, since it holds "
-                "something that cannot be looked into. Make that inside the step."
-            )
+_SAVE_CACHE_EVERY = 60.0
 
 
-def run_build(request: Request, choose: Choose, *, text: bool = False) -> BuildSummary:
-    """Until the last step, readers of the folder see what was there before, or nothing."""
-    started, out, part = time.monotonic(), request.out, request.part
-    if stat_file(f"{out}/{MANIFEST if text else LISTING}"):
-        holds = "a dataset" if text else "cleaned text"
-        raise UsageError(f"{out} holds {holds} and was left as it is. Give --out another folder.")
-    found = find_files(request.sources, request.reading, avoid=out)
-    units = plan(found.files, request.reading)
-    units = numbered(units) if text else units
+def run_build(options: RunOptions) -> BuildSummary:
+    """Build tokens if given `BuildOptions`, and else cleaned text.
+
+    Until the commit, readers of the folder see what was there before, or nothing.
+    """
+    started, out, tokenizes = (
+        time.monotonic(),
+        options.out_location,
+        isinstance(options, BuildOptions),
+    )
+    reserve_standard_descriptors()
+    part = None if options.part is None else Part.parse(options.part)
+    scratch = (
+        os.path.abspath(local_path(options.scratch, option("scratch"))) if options.scratch else None
+    )
+    cleaner = Cleaner(options.clean, language_of(options.language, options.include))
+    if part and not cleaner.is_fingerprinted:
+        raise UsageError(
+            "Parts cannot tell whether they run the same cleaning step, since it holds "
+            "something that cannot be looked into. Make that inside the step."
+        )
+    if stat_file(f"{out}/{LISTING if tokenizes else MANIFEST}"):
+        raise UsageError(
+            f"{out} holds {'cleaned text' if tokenizes else 'a dataset'} and was left as it is. "
+            f"Give {option('out')} another folder."
+        )
+    found = discover(options)
+    units = plan(found.files, options) if tokenizes else numbered(plan(found.files, options))
     share = part.share(units) if part else range(len(units))
     with ExitStack() as stack:
-        executor = _executor(request, [units[i] for i in share], stack)
-        output, reading = choose(found.files, request.reading)
-        claimed = lock_folder(out, shared=bool(part), scratch=request.scratch, notify=_notify)
-        job = Job(stack.enter_context(claimed), reading, request.cleaner, output, request.skip_bad)
+        executor = _start_executor(options, [units[i] for i in share], stack)
+        output, reading = select_output(options, found.files)
+        lock = lock_folder(out, shared=bool(part), scratch=scratch, notify=notify)
+        folder, settings = stack.enter_context(lock), later_settings(options)
+        job = Job(folder, reading, cleaner, output, options.skip_bad, settings)
         bundles = Bundles(job, units)
-        outcomes, tokens = _gather(bundles, share, executor, request)
+        outcomes = bundles.read(part)
+        todo = {i: units[i] for i in share if i not in outcomes}
+        made, tokens = run_units(job, todo, executor, quiet=options.quiet)
+        outcomes |= made
+        if part or (made and is_url(out)):  # in a bucket, a bundle saves a request for each receipt
+            bundles.write(part or Part(0, 1), outcomes)
+        if len(outcomes) < len(units) and bundles.may_be_complete():
+            outcomes = bundles.read() | outcomes
         committed, standing, unused = None, None, 0
         if len(outcomes) == len(units):
-            ordered = [outcomes[i] for i in range(len(units))]
-            committed, unused = _commit(bundles, found, ordered, request)
+            committed, unused = commit(bundles, found, outcomes, prune=options.prune)
         else:
             standing = bundles.standing()
-    rejects = committed and any(outcome.receipt.rejects for outcome in outcomes.values())
+    has_rejects = committed and any(outcome.receipt.rejects for outcome in outcomes.values())
     return BuildSummary(
         out=out,
         committed=committed,
@@ -102,69 +99,87 @@ def run_build(request: Request, choose: Choose, *, text: bool = False) -> BuildS
         reused=sum(outcomes[i].reused for i in share),
         tokenized=tokens,
         rerouted=sum(outcome.rerouted for outcome in outcomes.values()),
-        rejects=f"{out}/{REJECTS}" if rejects else None,
+        rejects=f"{out}/{REJECTS}" if has_rejects else None,
         unused_bytes=unused,
-        pruned=request.prune,
+        pruned=options.prune,
     )
 
 
-def _notify(notice: str) -> None:
-    print(one_line(notice), file=sys.stderr)
+def discover(options: InputOptions) -> Discovery:
+    """Find the source files, after downloading any source that is a name in the registry."""
+    registry = options.registry
+    registry = None if registry is None else str(local_path(registry, option("registry")))
+    sources = [
+        resolve_source(name, registry, quiet=options.quiet) for name in options.source_locations
+    ]
+    return find_files(sources, options, avoid=options.out_location)
 
 
-def _executor(request: Request, units: Sequence[Unit], stack: ExitStack) -> Executor:
-    if request.executor == "ray":
-        return partial(ray.run_on_ray, request.ray_address, request.workers)
+def _start_executor(options: RunOptions, units: Sequence[Unit], stack: ExitStack) -> Executor:
+    if options.executor == "ray":
+        ray.import_ray(options.ray_address)
+        return partial(ray.run_on_ray, options.ray_address, options.workers)
     pool = stack.enter_context(Pool())
-    if not os.path.exists(f"{request.out}/receipts"):
-        warm_up(pool, units, request.workers)
-    return partial(run_locally, pool, request.workers)
+    if not os.path.exists(f"{options.out_location}/receipts"):
+        local.warm_up(pool, units, options.workers)
+    return partial(local.run_locally, pool, options.workers)
 
 
-def _gather(
-    bundles: Bundles, share: Sequence[int], executor: Executor, request: Request
+def run_units(
+    job: Job, units: Mapping[int, Unit], executor: Executor, *, quiet: bool
 ) -> tuple[dict[int, Outcome], int]:
-    """The outcomes of the share, and of all other units if those are ready too."""
-    job, units, part = bundles.job, bundles.units, request.part
-    outcomes = bundles.read(part)
-    todo = {i: units[i] for i in share if i not in outcomes}
-    made, tokens = execute(job, todo, executor, quiet=request.quiet)
-    outcomes |= made
-    if part or (made and is_url(request.out)):  # in a bucket it spares a request for each receipt
-        bundles.write(part or Part(0, 1), outcomes)
-    if len(outcomes) < len(units) and bundles.may_be_complete():
-        outcomes = bundles.read() | outcomes
-    return outcomes, tokens
+    """Return the units' outcomes once their files are safely on disk, and the tokens made."""
+    cache, on_disk = ChecksumCache(job.folder.location), not is_url(job.folder.location)
+    cached = ((i, _cached_outcome(job, unit, cache)) for i, unit in units.items() if on_disk)
+    outcomes = {i: outcome for i, outcome in cached if outcome}
+    todo = [i for i in units if i not in outcomes]
+    written: list[tuple[str, Stamp, str]] = []
+    saved_at = time.monotonic()
+
+    def save_cache() -> None:
+        for entry in written:  # the cache would have refused them while they were brand new
+            cache.put(*entry)
+        written.clear()
+        cache.save()
+
+    progress = Progress([units[i].size for i in todo], quiet=quiet)
+    try:
+        with progress, closing(executor(job, [units[i] for i in todo], progress)) as finished:
+            for number, outcome in finished if todo else ():
+                outcomes[todo[number]] = outcome
+                progress.finish(number, reused=outcome.reused)
+                sources = zip(_cache_names(units[todo[number]]), outcome.checksums, strict=True)
+                for (name, stamp), checksum in sources:
+                    cache.put(name, stamp, checksum, hashed_at=outcome.started)
+                for name, checksum in outcome.receipt.files() if on_disk else ():
+                    job.folder.flush(name)  # this process is idle, so it waits and no worker does
+                    written.append((name, job.folder.stamp(name) or (0, 0, 0), checksum))
+                if time.monotonic() - saved_at > _SAVE_CACHE_EVERY:
+                    save_cache()
+                    saved_at = time.monotonic()
+    finally:
+        if units:
+            save_cache()
+    return outcomes, progress.tokens
 
 
-def _commit(
-    bundles: Bundles, found: Discovery, outcomes: Sequence[Outcome], request: Request
-) -> tuple[Committed, int]:
-    """Also returns the bytes that earlier builds left."""
-    job, units = bundles.job, bundles.units
-    folder, receipts = job.folder, [outcome.receipt for outcome in outcomes]
-    joined, rejects = join(found, units, receipts), [receipt.rejects for receipt in receipts]
-    if not joined.ledger.kept:
-        raise _nothing_left(joined.ledger, skipped_bad=any(rejects))
-    _warn_of_unused_marker(job.reading.split_on, joined)
-    list_rejects(folder, zip(joined.units, rejects, strict=True))
-    settings = {**asdict(job.reading), "clean": [step.label for step in job.cleaner.steps]}
-    del settings["whole"]
-    committed = job.output.commit(folder, joined, settings, job.cleaner.libraries)
-    needed = {name for receipt in receipts for name, _ in receipt.files()}
-    needed.update(committed.files, (receipt_file(outcome.key) for outcome in outcomes))
-    needed.update(bundles.names())
-    return committed, prune(folder, needed, remove=request.prune)
+def _cached_outcome(job: Job, unit: Unit, cache: ChecksumCache) -> Outcome | None:
+    """Return the unit's outcome if sizes and times alone show that nothing has changed."""
+    found = [
+        version_checksum(*part) if is_url(part[0].path) else cache.get(*source)
+        for part, source in zip(unit.parts(), _cache_names(unit), strict=True)
+    ]
+    if len(checksums := [checksum for checksum in found if checksum]) < len(found):
+        return None
+
+    def holds(name: str, checksum: str, _: int | None) -> bool:
+        return cache.get(name, job.folder.stamp(name) or (-1, 0, 0)) == checksum
+
+    key = job.key(unit, checksums)
+    receipt = valid_receipt(job.folder, key, skip_bad=job.skip_bad, holds=holds)
+    return Outcome(key, receipt, checksums, 0, reused=True) if receipt else None
 
 
-def _nothing_left(ledger: Ledger, *, skipped_bad: bool) -> Error:
-    advice = ", or leave out --on-error skip to see the first fault" * skipped_bad
-    return Error(
-        f"No documents are left of the {ledger.read:,} that were read. Dropped: "
-        f"{by_reason(ledger.dropped)}. Check the files and the options{advice}."
-    )
-
-
-def _warn_of_unused_marker(marker: str | None, joined: Joined) -> None:
-    if marker and joined.ledger.read - joined.ledger.added == joined.files.read:
-        warnings.warn(f"--split-on {marker!r} cut no file: each is one document.", stacklevel=2)
+def _cache_names(unit: Unit) -> list[tuple[str, Stamp]]:
+    here = os.getcwd()
+    return [(f"{os.path.join(here, f.path)}\0{unit.span}", f.stamp) for f in unit.files]

@@ -13,7 +13,7 @@ from tokenloom.store.derived import Derived, derive
 from tokenloom.store.folder import Folder
 
 
-def fetched(source: str, registry_file: str | None, *, quiet: bool) -> str:
+def resolve_source(source: str, registry_file: str | None, *, quiet: bool) -> str:
     """Return the path of the download that `source` names in a registry, or else `source`."""
     if (entry := registry.look_up(source, registry_file)) is None:
         return source

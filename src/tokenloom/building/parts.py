@@ -12,16 +12,16 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from tokenloom.building.job import Job
 from tokenloom.building.plan import Unit
 from tokenloom.building.receipts import Receipt
-from tokenloom.building.worker import Outcome
+from tokenloom.building.worker import Job, Outcome
 from tokenloom.core.errors import UsageError
 from tokenloom.core.hashing import digest
+from tokenloom.core.spelling import option
 from tokenloom.io import remote
 from tokenloom.io.inputs import Stamp
 from tokenloom.io.urls import is_url
@@ -34,28 +34,29 @@ class Part(NamedTuple):
     of: int
 
     @classmethod
-    def parse(cls, text: Any) -> "Part":
+    def parse(cls, text: object) -> "Part":
         text = "/".join(map(str, text)) if isinstance(text, tuple) else str(text)
         found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
         if not found or int(found[1]) >= int(found[2]):
             raise UsageError(
-                f"--part is I/N, where I counts from 0, as in 0/8 to 7/8; not {text!r}."
+                f"{option('part')} is I/N, where I counts from 0, as in 0/8 to 7/8; not {text!r}."
             )
         return cls(int(found[1]), int(found[2]))
 
     def share(self, units: Sequence[Unit]) -> list[int]:
-        """From the largest unit down, each goes to the part that has the fewest bytes."""
+        """List this part's units. From the largest down, each goes to the part with the least."""
         loads, own = [(0, number) for number in range(min(self.of, len(units)))], []
         weights = [unit.weight for unit in units]
         for index in sorted(range(len(units)), key=lambda index: -weights[index]):
             load, number = loads[0]
             heapq.heapreplace(loads, (load + weights[index] + 1, number))
-            own += [index] * (number == self.number)
+            if number == self.number:
+                own.append(index)
         return sorted(own)
 
 
 class Standing(NamedTuple):
-    """Of a build whose parts are not all done."""
+    """How far a build is whose parts are not all done."""
 
     done: int
     units: int
@@ -64,12 +65,14 @@ class Standing(NamedTuple):
 
 class _Bundle(Struct):
     units: list[tuple[int, str, Receipt]]
-    """Each one's number in the plan, its key, and its receipt."""
+    """Each unit's number in the plan, its key, and its receipt."""
     stamps: dict[str, Stamp]
-    """Of their files, when those were known to be right."""
+    """The stamps that the units' files had when they were known to be right."""
 
 
 class Bundles:
+    """The bundles in the output folder that belong to one plan."""
+
     def __init__(self, job: Job, units: Sequence[Unit]) -> None:
         self.job, self.units = job, units
         self._folder = job.folder
@@ -89,7 +92,7 @@ class Bundles:
         write_checksummed(self._folder, name, _Bundle(units, self._folder.stamps(sorted(names))))
 
     def may_be_complete(self) -> bool:
-        """By their names alone, which spares a thousand parts from each reading all bundles."""
+        """Judge by the bundles' names, so that a thousand parts do not each read all bundles."""
         return sum(int(re.findall("[0-9]+", name)[-1]) for name in self.names()) >= len(self.units)
 
     def standing(self) -> Standing:
@@ -97,11 +100,12 @@ class Bundles:
         for name in self._folder.names("parts"):
             if found := re.fullmatch(r"parts/(\w+)-[0-9]+-([0-9]+)-([0-9]+)\.json", name):
                 plans.add(found[1])
-                done[found[2]] += int(found[3]) * (found[1] == self._plan)
+                if found[1] == self._plan:
+                    done[found[2]] += int(found[3])
         return Standing(max(done.values(), default=0), len(self.units), len(plans - {self._plan}))
 
     def read(self, only: Part | None = None) -> dict[int, Outcome]:
-        """The outcomes of the units whose files are all still right."""
+        """Return the outcomes of the units whose files are all still right."""
         names = [n for n in self.names() if only is None or f"-{only.number}-{only.of}-" in n]
         found = (
             parse_checksummed(data, _Bundle)
@@ -114,7 +118,7 @@ class Bundles:
         }
 
         def is_right(name: str, checksum: str) -> bool:
-            """A file that several units share gets a new stamp from each."""
+            """Hash a file whose stamp has changed: each unit that shares it writes it again."""
             if name not in right and name in now and self._folder.holds(name, checksum):
                 right.add(name)
             return name in right
@@ -128,7 +132,7 @@ class Bundles:
         }
 
 
-def _described(file: SourceFile) -> Any:
-    """Remote storage that tells no version gives no way to know that a file is the same."""
+def _described(file: SourceFile) -> object:
+    """Describe a source for the plan's name. A remote one without a version never matches."""
     where = file.path if is_url(file.path) else None
     return file.name, file.format, file.stamp, where and (file.stamp[1] or time.time_ns(), where)

@@ -1,7 +1,8 @@
-"""Plan: cut the sorted input into units, by the input alone.
+"""Cut the sorted source files into units of work.
 
-The number of workers has no say, so it cannot change the output. Group borders depend on each
-file's own name and rough size, so adding or removing a file disturbs only its group.
+The plan depends on the input alone, so the number of workers cannot change the output. Whether a
+group ends at a file depends only on that file's name and rough size, so adding or removing a file
+disturbs only its own group.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,12 +14,12 @@ from tokenloom.io.inputs import map_files
 from tokenloom.sources import ranges
 from tokenloom.sources.discovery import SourceFile
 from tokenloom.sources.formats import FORMATS, without_compression
-from tokenloom.sources.options import ReadOptions
+from tokenloom.sources.options import SourceOptions
 
 RANGE_BYTES = 64 << 20
-"""Of a large file's text, in one unit."""
+"""How much of a large file's text makes one unit."""
 GROUP_BYTES = 8 << 20
-"""Of small files, in one unit, on average. A file of half this size is a unit by itself."""
+"""The average size of a group of small files. A file of half this size is a unit by itself."""
 GROUP_FILES = 512
 
 
@@ -29,7 +30,7 @@ class Unit:
     files: tuple[SourceFile, ...]
     span: tuple[int, int] | None = None
     first_record: int = 1
-    """Of the span. Only `numbered` fills it in, since that takes a pass over the file."""
+    """The number of the span's first record. Only `numbered` fills it in."""
 
     def parts(self) -> Iterator[tuple[SourceFile, int, int]]:
         for file in self.files:
@@ -49,7 +50,7 @@ class Unit:
         return self.files[0].path + (f" and {others:,} more files" if others else "")
 
 
-def plan(files: Sequence[SourceFile], options: ReadOptions) -> list[Unit]:
+def plan(files: Sequence[SourceFile], options: SourceOptions) -> list[Unit]:
     units: list[Unit] = []
     group: list[SourceFile] = []
 
@@ -80,6 +81,7 @@ def plan(files: Sequence[SourceFile], options: ReadOptions) -> list[Unit]:
 
 
 def numbered(units: Sequence[Unit]) -> list[Unit]:
+    """Fill in `first_record`. It costs a pass over every file that is cut into ranges."""
     done: list[Unit] = []
     for unit in units:
         if unit.span and unit.span[0]:

@@ -1,4 +1,4 @@
-"""Receipts: the record that a unit is done. One is written last, and trusted only once checked."""
+"""A receipt records that a unit is done. It is written last, and checked before it is trusted."""
 
 from collections.abc import Callable, Iterator
 
@@ -13,18 +13,18 @@ class Receipt(Struct):
     splits: dict[str, list[Shard]]
     ledger: Ledger
     records: int
-    """Records in a unit that is a range, from which the next range's numbers follow."""
+    """For a range of a file: how many records it has, so that the next range can be numbered."""
     rejects: Checksum | None = None
-    """Names the list of bad records that were skipped."""
+    """The checksum of the list of bad records that were skipped."""
     skipped: dict[str, int] = {}
-    """Members of archives, by reason."""
+    """How many members of archives were skipped, by reason."""
     examples: list[tuple[int, str]] = []
     """The first few of them, each with its file's slot."""
     versions: dict[str, int] = {}
-    """Of its files in a bucket, by name."""
+    """In a bucket: the version of each of the unit's files, by name."""
 
     def files(self) -> Iterator[tuple[str, str]]:
-        """Each file that the unit wrote, with its checksum."""
+        """Yield each file that the unit wrote, with its checksum."""
         for shards in self.splits.values():
             for shard in shards:
                 yield from ((shard.file(role), name) for role, name in shard.files.items())
@@ -40,10 +40,10 @@ def write_receipt(folder: Folder, key: str, receipt: Receipt) -> None:
     write_checksummed(folder, receipt_file(key), receipt)
 
 
-def sound_receipt(
+def valid_receipt(
     folder: Folder, key: str, *, skip_bad: bool, holds: Callable[[str, str, int | None], bool]
 ) -> Receipt | None:
-    """The unit's receipt, if it has one and all its files are right. Else the unit must run."""
+    """Return the unit's receipt if there is one, and all the files that it names are intact."""
     receipt = parse_checksummed(folder.read(receipt_file(key)), Receipt)
     if receipt is None or (receipt.rejects and not skip_bad):
         return None

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from tokenloom.building.plan import Unit
 from tokenloom.core.errors import Error, one_line, wrap_os_errors
 from tokenloom.core.records import BadRecord, Place
+from tokenloom.core.spelling import option, spell
 from tokenloom.io.inputs import require_file
 from tokenloom.sources.ranges import records_between
 from tokenloom.store.folder import Folder
@@ -15,17 +16,18 @@ from tokenloom.store.writer import HashedFile
 REJECTS = "rejects.jsonl"
 
 
-def stop_at(bad: BadRecord, unit: Unit) -> Error:
+def error_for(bad: BadRecord, unit: Unit) -> Error:
     file = unit.files[bad.place.slot]
     where = [bad.place.file or file.path, *filter(None, [bad.place.member])]
     if bad.noun:
         earlier = records_between(file, 0, unit.span[0]) if unit.span else 0
         where.append(f"{bad.noun} {earlier + bad.record}")
-    return Error(one_line(f"{', '.join(where)}: {bad.message} Or pass --on-error skip."))
+    remedy = f"Or pass {option('on_error', 'skip')}."
+    return Error(one_line(f"{', '.join(where)}: {bad.message} {remedy}"))
 
 
 class RejectsWriter:
-    """One unit's bad records. Like its shards, they do not name its files."""
+    """Writes one unit's bad records. Options are spelled as flags, whoever started the build."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -34,7 +36,8 @@ class RejectsWriter:
     def add(self, records: Sequence[BadRecord]) -> None:
         for record in records:
             self._file = self._file or HashedFile(self._folder, "rejects")
-            self._file.write(json.dumps(record).encode() + b"\n")
+            stored = record._replace(message=spell(record.message, shell=True))
+            self._file.write(json.dumps(stored).encode() + b"\n")
 
     def finish(self) -> str | None:
         return self._file.finish() if self._file else None
@@ -60,8 +63,8 @@ def list_rejects(folder: Folder, units: Iterable[tuple[UnitInfo, str | None]]) -
     folder.publish(temporary, REJECTS)
 
 
-def _entry(storage: list[object], unit: UnitInfo) -> str:
-    bad = BadRecord._make(storage)
+def _entry(stored: list[object], unit: UnitInfo) -> str:
+    bad = BadRecord._make(stored)
     place = Place._make(bad.place)
     entry = {
         "file": place.file or unit.files[place.slot],

@@ -6,6 +6,7 @@ from typing import Any
 from tokenloom.building.outputs.base import Committed
 from tokenloom.building.parts import Standing
 from tokenloom.core.errors import printable
+from tokenloom.core.spelling import option, spell
 from tokenloom.core.wording import amount, count, duration, size, table
 
 
@@ -30,7 +31,7 @@ class BuildSummary:
         engine = None
         if self.committed and self.committed.engine:
             name, why = self.committed.engine
-            engine = {"name": name, "why": why, "texts_left_to_reference": self.rerouted}
+            engine = {"name": name, "why": spell(why), "texts_left_to_reference": self.rerouted}
         return {
             "out": self.out,
             "committed": self.committed is not None,
@@ -53,8 +54,10 @@ class BuildSummary:
         rows = dict(self.committed.rows) if self.committed else {}
         if self.reused < self.units and self.committed and self.committed.engine:
             rows["engine"] = "{} ({})".format(*self.committed.engine)
-            rare = f"; tokenizers took {count(self.rerouted, 'text')} with rare Unicode"
-            rows["engine"] += rare * bool(self.rerouted)
+            if self.rerouted:
+                rows["engine"] += (
+                    f"; tokenizers took {count(self.rerouted, 'text')} with rare Unicode"
+                )
         elif self.standing:
             rows["all parts"] = (
                 f"{self.standing.done:,} of {count(self.standing.units, 'unit')} done"
@@ -63,7 +66,9 @@ class BuildSummary:
                 rows["not counted"] = (
                     "parts that had other settings, library versions or times of source files"
                 )
-            rows["next"] = "the last part commits; a run without --part builds what is missing"
+            rows["next"] = (
+                f"the last part commits; a run without {option('part')} builds what is missing"
+            )
         rows["work"] = (
             f"{size(self.input_bytes)} in {count(self.units, 'unit')}: "
             f"built {self.units - self.reused:,}, reused {self.reused:,}"
@@ -72,7 +77,8 @@ class BuildSummary:
         if self.rejects:
             rows["rejects"] = self.rejects
         if self.unused_bytes:
-            fate = "were removed" if self.pruned else "stay for running jobs; --prune removes them"
+            kept = f"stay for running jobs; {option('prune', True)} removes them"
+            fate = "were removed" if self.pruned else kept
             rows["unused"] = f"{size(self.unused_bytes)} of earlier builds {fate}"
         what = self.out if self.committed else f"a part of {self.out}"
-        return printable(f"Built {what} in {duration(self.seconds)}\n{table(rows)}")
+        return printable(spell(f"Built {what} in {duration(self.seconds)}\n{table(rows)}"))

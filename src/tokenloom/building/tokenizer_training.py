@@ -1,58 +1,65 @@
-"""`train_tokenizer`: sampling the sources, and saving what is trained on the sample."""
+"""Sample the sources, train a tokenizer on the sample, and save it."""
 
 import heapq
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import xxhash
 
-from tokenloom.building.build import Request
+from tokenloom.building.build import discover
+from tokenloom.building.options import TrainingOptions
 from tokenloom.building.plan import Unit
-from tokenloom.building.rejects import stop_at
+from tokenloom.building.rejects import error_for
+from tokenloom.cleaning.cleaner import Cleaner, language_of
 from tokenloom.core.errors import Error, UsageError, one_of, quoted, whole_number, wrap_os_errors
 from tokenloom.core.hashing import key_of
-from tokenloom.core.records import Block
+from tokenloom.core.options import subset
+from tokenloom.core.progress import notify
+from tokenloom.core.records import Counts, Place
+from tokenloom.core.spelling import option
 from tokenloom.io.files import atomic_write
-from tokenloom.sources.discovery import find_files
+from tokenloom.io.paths import local_path
+from tokenloom.sources.options import ReadOptions
 from tokenloom.sources.reading import Reader
 from tokenloom.tokenization import training
 from tokenloom.tokenization.files import find_tokenizer, read_json
 from tokenloom.tokenization.tokenizer import load_tokenizer
 
 _PIECE = 1 << 18
-"""Characters. Longer documents are sampled in pieces, unless they are to be cleaned."""
+"""Documents of more characters are sampled in pieces, unless they are to be cleaned."""
 _FILES = ("tokenizer.json", "tokenizer_config.json")
 
 
-def train_and_save(request: Request, out: Path, options: Mapping[str, Any]) -> str:
-    """Returns a line for people."""
-    _refuse_foreign(out)
-    if options["base"] is not None:
-        if request.sources:
-            raise UsageError("--base only adds the meta tokens to a tokenizer. Give no sources.")
-        eos = load_tokenizer(base := find_tokenizer(options["base"]), strict=False).eos_id
+def train_and_save(options: TrainingOptions) -> Path:
+    """Train a tokenizer or extend one, write its files, and return their folder."""
+    _refuse_foreign(out := local_path(options.out, option("out")))
+    if options.base is not None:
+        if options.source_locations:
+            raise UsageError(
+                f"{option('base')} only adds the meta tokens to a tokenizer. Give no sources."
+            )
+        eos = load_tokenizer(base := find_tokenizer(options.base), strict=False).eos_id
         own = None if eos is None else base.engine.id_to_token(eos)
         (engine, config), source = training.with_meta_tokens(base, own), base.name
     else:
-        kind, listed = one_of("--kind", options["kind"], training.KINDS), options["token_list"]
-        size = whole_number("--vocab-size", options["vocab_size"], minimum=264)
+        kind, listed = one_of(option("kind"), options.kind, training.KINDS), options.token_list
+        size = whole_number(option("vocab_size"), options.vocab_size, minimum=264)
         if size > 1 << 24:
-            raise UsageError("--vocab-size can be 16,777,216 at most.")
+            raise UsageError(f"{option('vocab_size')} can be 16,777,216 at most.")
         if listed is not None and kind not in ("word", "code"):
-            raise UsageError("--token-list is only for --kind word and code.")
+            raise UsageError(f"{option('token_list')} is only for the kinds word and code.")
         words = None if listed is None else training.read_token_list(Path(listed))
-        limit = whole_number("--sample-chars", options["sample_chars"], minimum=1)
-        texts = _sample(request, limit, whole_number("--seed", options["seed"]))
-        engine, config = training.train(kind, texts, size, words)
+        engine, config = training.train(kind, texts := _sample(options), size, words)
         source = f"a sample of {sum(map(len, texts)):,} characters"
     contents = engine.to_str(pretty=True), json.dumps(config | {"made_by": "tokenloom"}, indent=1)
     for name, text in reversed(list(zip(_FILES, contents, strict=True))):
         with atomic_write(out / name) as file:
             file.write(f"{text}\n".encode())
-    return f"Wrote {out}: {engine.get_vocab_size():,} tokens, from {source}."
+    if not options.quiet:
+        notify(f"Wrote {out}: {engine.get_vocab_size():,} tokens, from {source}.")
+    return out
 
 
 def _refuse_foreign(out: Path) -> None:
@@ -61,35 +68,36 @@ def _refuse_foreign(out: Path) -> None:
     if names and not (_FILES[1] in names and "made_by" in read_json(out / _FILES[1])):
         raise UsageError(
             f"{out} holds other things ({quoted(sorted(names), limit=3)}) and was left as it is. "
-            "Give --out a new or empty folder."
+            f"Give {option('out')} a new or empty folder."
         )
 
 
-def _sample(request: Request, limit: int, seed: int) -> list[str]:
-    """The texts with the lowest hashes, so neither their order nor their files matter."""
-    key, size = key_of("sample", seed), 0
+def _sample(options: TrainingOptions) -> list[str]:
+    """Take the texts with the lowest hashes, so that neither their order nor their files matter."""
+    limit = whole_number(option("sample_chars"), options.sample_chars, minimum=1)
+    key, size = key_of("sample", whole_number(option("seed"), options.seed)), 0
+    cleaner = Cleaner(options.clean, language_of(options.language, options.include))
+    step = limit if cleaner.steps else min(limit, _PIECE)
     heap: list[tuple[int, str]] = []
-    step = limit if request.cleaner.steps else min(limit, _PIECE)
-    for block in _blocks(request):
-        for text in (t[at : at + step] for t in block.texts for at in range(0, len(t), step)):
+    for whole in _texts(options):
+        for text in (whole[at : at + step] for at in range(0, len(whole), step)):
             heapq.heappush(heap, (-xxhash.xxh3_64_intdigest(text.encode(), key), text))
             size += len(text)
             while size - len(heap[0][1]) >= limit:
                 size -= len(heapq.heappop(heap)[1])
-    texts = [text for _, text in sorted(heap)]
-    blank: Any = [None] * len(texts)
-    cleaned = request.cleaner.clean(Block(texts, blank, blank))
-    if cleaned.bad and not request.skip_bad:
-        raise Error(f"In the sample, {cleaned.bad[0].message}")
-    if not cleaned.texts:
+    texts, counts = [text for _, text in sorted(heap)], Counts()
+    texts = cleaner.clean_strings(texts, range(len(texts)), [Place(0)] * len(texts), counts).texts
+    if counts.bad and not options.skip_bad:
+        raise Error(f"In the sample, {counts.bad[0].message}")
+    if not texts:
         raise Error("No text is left to train on. Check the files and the cleaning steps.")
-    return cleaned.texts
+    return texts
 
 
-def _blocks(request: Request) -> Iterator[Block]:
-    reader = Reader(request.reading)
-    for file in find_files(request.sources, request.reading, avoid=str(request.out)).files:
+def _texts(options: TrainingOptions) -> Iterator[str]:
+    reader = Reader(subset(options, ReadOptions))
+    for file in discover(options).files:
         for block in reader.read(file, 0, 0, file.size):
-            if block.bad and not request.skip_bad:
-                raise stop_at(block.bad[0], Unit((file,)))
-            yield block
+            if block.counts.bad and not options.skip_bad:
+                raise error_for(block.counts.bad[0], Unit((file,)))
+            yield from block.texts.strings()

@@ -1,136 +1,193 @@
-"""Run: stream one unit through read and process, write its shards, then its receipt.
+"""What a worker does with a unit: read it, process it, write its shards, and then its receipt.
 
-This is the one task body for every executor. Running it twice, or killing it, does no harm.
+Every executor runs `run_unit`. Running it twice, or killing it, does no harm.
 """
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokenloom.building.executors.pool import Pool
-from tokenloom.building.job import Job
-from tokenloom.building.outputs.base import Processed
+from tokenloom.building.keys import RECIPE, read_settings
+from tokenloom.building.outputs.base import Output, Processed
 from tokenloom.building.plan import Unit
-from tokenloom.building.receipts import Receipt, sound_receipt, write_receipt
-from tokenloom.building.rejects import RejectsWriter, stop_at
+from tokenloom.building.receipts import Receipt, valid_receipt, write_receipt
+from tokenloom.building.rejects import RejectsWriter, error_for
+from tokenloom.cleaning.cleaner import Cleaner
+from tokenloom.cleaning.steps import library_version
 from tokenloom.core.errors import Error
+from tokenloom.core.hashing import digest
 from tokenloom.core.records import Block
 from tokenloom.core.threads import thread_map
 from tokenloom.io.inputs import map_files, stat_file
-from tokenloom.io.urls import is_url
-from tokenloom.sources.options import BLOCK
+from tokenloom.io.urls import CredentialCarrier, is_url
+from tokenloom.sources.formats import FORMATS
+from tokenloom.sources.options import BLOCK, ReadOptions
 from tokenloom.sources.ranges import content_checksum
 from tokenloom.sources.reading import Reader
+from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import Ledger
 
 Report = Callable[[int, int], None]
 """Takes the bytes read and the tokens made since its last call."""
 _REPORT_EVERY = 0.25
-_EXAMPLES = 8
+_SKIPPED_EXAMPLES = 8
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything that a worker needs to build a unit."""
+
+    folder: Folder
+    reading: ReadOptions
+    cleaner: Cleaner
+    output: Output
+    skip_bad: bool
+    later_settings: dict[str, Any]
+    credentials: CredentialCarrier = field(default_factory=CredentialCarrier)
+
+    def key(self, unit: Unit, checksums: Sequence[str]) -> str:
+        """Hash all that decides the unit's output. File names and workers play no part."""
+        formats, settings = [file.format for file in unit.files], read_settings(self.reading)
+        used = {name: settings[name] for kind in set(formats) for name in FORMATS[kind].options}
+        midway = bool(unit.span and unit.span[0])
+        return digest(RECIPE, checksums, formats, midway, used, *self._processing(unit))
+
+    def identity(self, unit: Unit) -> list[object]:
+        """List all that decides the output, apart from the sources."""
+        return [RECIPE, read_settings(self.reading), *self._processing(unit)]
+
+    def _processing(self, unit: Unit) -> list[object]:
+        parts = [self.cleaner.identity, self.output.identity(unit)]
+        return [*parts, self.later_settings] if self.later_settings else parts
+
+    def versions(self) -> dict[str, str]:
+        """Return this process's versions of the libraries that affect the output."""
+        cleaning = {n: library_version(n, self.cleaner.language) for n in self.cleaner.libraries}
+        return {"recipe": str(RECIPE), **cleaning, **self.output.libraries}
+
+    @property
+    def speed(self) -> float:
+        return 1 / (1 / self.output.speed + sum(1 / step.speed for step in self.cleaner.steps))
 
 
 class Outcome(NamedTuple):
     key: str
     receipt: Receipt
     checksums: list[str]
-    """Of the unit's files, as they were at `started`."""
+    """The checksums of the unit's source files, as they were at `started`."""
     started: int
     reused: bool
     rerouted: int = 0
 
 
 def run_unit(job: Job, report: Report, unit: Unit, cores: int | Pool = 1) -> Outcome:
-    """With several `cores`, or a started pool, this process only reads and writes."""
+    """Build a unit, unless its receipt shows that it is done.
+
+    With several `cores`, or a started pool, this process only reads and writes.
+    """
     started = time.time_ns()
     checksums = [content_checksum(*part) for part in unit.parts()]
     key = job.key(unit, checksums)
-    receipt = sound_receipt(job.folder, key, skip_bad=job.skip_bad, holds=job.folder.holds)
-    if receipt:
+    if receipt := valid_receipt(job.folder, key, skip_bad=job.skip_bad, holds=job.folder.holds):
         return Outcome(key, receipt, checksums, started, reused=True)
-    receipt, rerouted = _make(job, report, unit, cores)
-    _refuse_changed(unit)
-    receipt.versions = job.folder.versions(name for name, _ in receipt.files())
-    write_receipt(job.folder, key, receipt)
-    return Outcome(key, receipt, checksums, started, reused=False, rerouted=rerouted)
-
-
-def _make(job: Job, report: Report, unit: Unit, cores: int | Pool) -> tuple[Receipt, int]:
-    reader = Reader(job.reading)
-    receipt = Receipt({}, Ledger(), 0)
-    blocks = _blocks(reader, unit, receipt)
-    rerouted = reported = tokens = 0
-    due = time.monotonic() + _REPORT_EVERY
     with ExitStack() as stack:
-        writers = {split: job.output.writer(job.folder, unit) for split in job.output.splits}
-        rejects = RejectsWriter(job.folder)
-        stack.callback(rejects.abandon)
-        for writer in writers.values():
-            stack.callback(writer.abandon)
+        run = _UnitRun(job, unit, report, stack)
         if isinstance(cores, int) and cores > 1:
             cores = stack.enter_context(Pool()).start(job, cores)
         if isinstance(cores, Pool):
-            results = cores.map(_process, blocks, about=str(unit))
+            results = cores.map(_process_in_pool, run.blocks(), about=str(unit))
         else:
-            results = map(job.process, blocks)
+            results = map(partial(job.output.process, cleaner=job.cleaner), run.blocks())
         for done in results:
-            bad = sorted(done.rest.bad, key=lambda bad: (bad.place.slot, bad.record))
-            if bad and not job.skip_bad:
-                _refuse_changed(unit)
-                raise stop_at(bad[0], unit)
-            rejects.add(bad)
-            for split, part in done.parts.items():
-                writers[split].add(*part)
-            dropped = done.rest.dropped + Counter(record.reason for record in bad)
-            added = done.rest.added
-            receipt.ledger.add(Ledger(added, done.kept, dropped, added, done.incomplete))
-            rerouted += done.rerouted
-            tokens += done.tokens
-            if time.monotonic() > due:
-                report(reader.bytes - reported, tokens)
-                reported, tokens, due = reader.bytes, 0, time.monotonic() + _REPORT_EVERY
-        report(reader.bytes - reported, tokens)
-        if receipt.ledger.read != receipt.ledger.kept + sum(receipt.ledger.dropped.values()):
-            raise RuntimeError(f"{unit}: documents went uncounted: {receipt.ledger}")
-        receipt.splits = {split: writer.finish() for split, writer in writers.items()}
-        receipt.records = reader.records if unit.span else 0
-        receipt.rejects = rejects.finish()
-        return receipt, rerouted
+            run.write(done)
+        receipt = run.finish()
+    _refuse_changed_sources(unit)
+    receipt.versions = job.folder.versions(name for name, _ in receipt.files())
+    write_receipt(job.folder, key, receipt)
+    return Outcome(key, receipt, checksums, started, reused=False, rerouted=run.rerouted)
 
 
-def _process(job: Job, _: Report, block: Block) -> Processed:
-    return job.process(block)
+def _process_in_pool(job: Job, _: Report, block: Block) -> Processed:
+    return job.output.process(block, job.cleaner)
 
 
-def _blocks(reader: Reader, unit: Unit, receipt: Receipt) -> Iterator[Block]:
-    """The unit's documents in blocks of a worthwhile size. It notes what is read and skipped."""
-    gathered, size = Block(), 0
-    fetched: Iterable[bytes | None] = repeat(None)
-    if len(unit.files) > 1 and is_url(unit.files[0].path):  # small, so latency is all their cost
-        fetched = thread_map(lambda file: file.input.read(0, file.size), unit.files, 16)
-    for slot, ((file, start, stop), data) in enumerate(zip(unit.parts(), fetched, strict=False)):
-        for block in reader.read(file, slot, start, stop, data):
-            receipt.ledger.read += len(block.texts) + len(block.bad) + block.dropped.total()
-            for place, reason in block.skipped:
-                receipt.skipped[reason] = receipt.skipped.get(reason, 0) + 1
-                if len(receipt.examples) < _EXAMPLES:
-                    receipt.examples.append((slot, str(place.member)))
-            gathered.extend(block)
-            size += sum(map(len, block.texts)) + 32 * len(block.texts)
-            if size >= BLOCK // 2 or block.bad:
-                yield gathered
-                gathered, size = Block(), 0
-    yield gathered
+class _UnitRun:
+    """The reading and writing of one unit, and its receipt so far."""
+
+    def __init__(self, job: Job, unit: Unit, report: Report, stack: ExitStack) -> None:
+        self._job, self._unit, self._report = job, unit, report
+        self._reader, self._receipt = Reader(job.reading), Receipt({}, Ledger(), 0)
+        self._writers = {split: job.output.writer(job.folder, unit) for split in job.output.splits}
+        self._rejects = RejectsWriter(job.folder)
+        stack.callback(self._rejects.abandon)
+        for writer in self._writers.values():
+            stack.callback(writer.abandon)
+        self.rerouted = self._reported_bytes = self._new_tokens = 0
+        self._reported_at = time.monotonic()
+
+    def blocks(self) -> Iterator[Block]:
+        """Yield the unit's records in blocks of a worthwhile size, and count what is read."""
+        unit, receipt, gathered, size = self._unit, self._receipt, [], 0
+        fetched: Iterable[bytes | None] = repeat(None)
+        if len(unit.files) > 1 and is_url(unit.files[0].path):  # small files cost only latency
+            fetched = thread_map(lambda file: file.input.read(0, file.size), unit.files, 16)
+        for slot, (part, data) in enumerate(zip(unit.parts(), fetched, strict=False)):
+            for block in self._reader.read(part[0], slot, part[1], part[2], data):
+                counts = block.counts
+                receipt.ledger.read += len(block) + len(counts.bad) + counts.dropped.total()
+                for place, reason in block.skipped:
+                    receipt.skipped[reason] = receipt.skipped.get(reason, 0) + 1
+                    if len(receipt.examples) < _SKIPPED_EXAMPLES:
+                        receipt.examples.append((slot, str(place.member)))
+                gathered.append(block)
+                size += len(block.texts.data) + 32 * len(block) + 1024 * len(block.fields) + 32
+                if size >= BLOCK // 2 or counts.bad:
+                    yield Block.join(gathered)
+                    gathered, size = [], 0
+        yield Block.join(gathered)
+
+    def write(self, done: Processed) -> None:
+        bad = sorted(done.counts.bad, key=lambda bad: (bad.place.slot, bad.record))
+        if bad and not self._job.skip_bad:
+            _refuse_changed_sources(self._unit)
+            raise error_for(bad[0], self._unit)
+        self._rejects.add(bad)
+        for split, part in done.parts.items():
+            self._writers[split].add(*part)
+        dropped, added = done.counts.dropped + Counter(b.reason for b in bad), done.counts.added
+        self._receipt.ledger.add(Ledger(added, done.kept, dropped, added, done.incomplete))
+        self.rerouted += done.rerouted
+        self._new_tokens += done.tokens
+        if time.monotonic() > self._reported_at + _REPORT_EVERY:
+            self._report_progress()
+
+    def finish(self) -> Receipt:
+        self._report_progress()
+        receipt, ledger = self._receipt, self._receipt.ledger
+        if ledger.read != ledger.kept + sum(ledger.dropped.values()):
+            raise RuntimeError(f"{self._unit}: documents went uncounted: {ledger}")
+        receipt.splits = {split: writer.finish() for split, writer in self._writers.items()}
+        receipt.records = self._reader.records if self._unit.span else 0
+        receipt.rejects = self._rejects.finish()
+        return receipt
+
+    def _report_progress(self) -> None:
+        self._report(self._reader.bytes - self._reported_bytes, self._new_tokens)
+        self._reported_bytes, self._new_tokens = self._reader.bytes, 0
+        self._reported_at = time.monotonic()
 
 
-def _refuse_changed(unit: Unit) -> None:
-    """Else the shards could be filed under the checksum of other text."""
-    for file, now in zip(
-        unit.files, map_files(lambda file: stat_file(file.path), unit.files), strict=True
-    ):
-        if now is None or now.stamp != file.stamp:
+def _refuse_changed_sources(unit: Unit) -> None:
+    """Raise if a source changed after it was hashed, since its shards would get a wrong key."""
+    now = map_files(lambda file: stat_file(file.path), unit.files)
+    for file, found in zip(unit.files, now, strict=True):
+        if found is None or found.stamp != file.stamp:
             raise Error(
                 f"{file.path}: changed during the build. Run it again once the file is "
                 "complete; finished work is kept."

@@ -1,125 +1,39 @@
-"""Running steps in order over a block, and accounting for every document."""
+"""Run cleaning steps in order, and account for every document."""
 
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from secrets import token_hex
-from typing import Any
 
-from tokenloom.cleaning.fingerprint import Reached, fingerprint
-from tokenloom.cleaning.steps import STEPS, Apply, library_version
+from tokenloom.cleaning.fingerprint import CapturedState, fingerprint
+from tokenloom.cleaning.steps import STEPS, BatchFunction, library_version
 from tokenloom.core.errors import UsageError, one_of
-from tokenloom.core.records import BadRecord, Block, Reject
+from tokenloom.core.options import as_list
+from tokenloom.core.records import BadRecord, Block, Counts, Place, Reject, Texts
+from tokenloom.core.spelling import option
 
-_ENDINGS = {"c": ["c"], "c++": ["cc", "cpp", "cxx", "hpp"], "opencl": ["cl"]}
+_EXTENSIONS = {"c": ["c"], "c++": ["cc", "cpp", "cxx", "hpp"], "opencl": ["cl"]}
 
 
 @dataclass(frozen=True)
 class Step:
     label: str
-    """For the manifest and for messages."""
+    """Its name in the manifest and in messages."""
     identity: str
-    make: Callable[[], Apply]
+    """Its part of a unit's key. It starts with "?" if the step could not be fingerprinted."""
+    make: Callable[[], BatchFunction]
     speed: float = 2e6
     libraries: tuple[str, ...] = ()
 
 
-class Cleaner:
-    """`steps` are names, each with an optional `=argument`, or callables."""
+@dataclass
+class Cleaned:
+    """What the steps made of some texts."""
 
-    def __init__(self, steps: Any, language: str | None = None) -> None:
-        several = isinstance(steps, Iterable) and not isinstance(steps, str) and not callable(steps)
-        if isinstance(steps, set | frozenset):
-            raise UsageError("The order of cleaning steps matters. Pass a list, and not a set.")
-        listed = steps if several else [steps] * (steps is not None)
-        self.steps, self.language = [_step(step, language) for step in listed], language
-        self.is_known = not any(step.identity.startswith("?") for step in self.steps)
-        names = sorted({name for step in self.steps for name in step.libraries})
-        self.libraries = {name: library_version(name, language) for name in names}
-        self.identity = [step.identity for step in self.steps], self.libraries
-
-    def clean(self, block: Block) -> Block:
-        """An empty text is dropped before each step, and after the last."""
-        for step in self.steps:
-            block = _without_empty(block)
-            results = step.make()(block.texts)
-            if all(type(result) is str for result in results):
-                block.texts = list(results)
-            else:
-                block = _sort_out(block, results, step)
-        return _without_empty(block)
-
-
-def _without_empty(block: Block) -> Block:
-    if all(block.texts):
-        return block
-    block.dropped["empty"] += block.texts.count("")
-    return block.keeping([i for i, text in enumerate(block.texts) if text])
-
-
-def _sort_out(block: Block, results: Sequence[Any], step: Step) -> Block:
-    after = block.keeping([])
-    for result, record, place in zip(results, block.records, block.places, strict=True):
-        if isinstance(result, str):
-            after.add(result, record, place)
-        elif isinstance(result, Reject):
-            after.dropped[result.reason] += 1
-        elif isinstance(result, _Failure):
-            message = f"the cleaning step {step.label} {result.what}. Mend the step."
-            after.bad.append(BadRecord(place, record, "cleaning failed", message, "record"))
-        elif not result:
-            after.dropped[f"nothing left by {step.label}"] += 1
-        else:
-            after.added += len(result) - 1
-            for text in result:
-                if isinstance(text, Reject):
-                    after.dropped[text.reason] += 1
-                else:
-                    after.add(text, record, place)
-    return after
-
-
-def _step(step: Any, language: str | None) -> Step:
-    if callable(step):
-        inner = getattr(step, "func", step)
-        label = getattr(inner, "__name__", type(inner).__name__)
-        # What cannot be fingerprinted counts as changed.
-        identity = fingerprint(step, reached := Reached()) or f"?{token_hex(16)}"
-        return Step(label, identity, partial(_guarded, reached, step))
-    if not isinstance(step, str):
-        raise UsageError(f"A cleaning step is a name or a callable, not {step!r}.")
-    name, equals, value = (part.strip() for part in step.partition("="))
-    name = one_of("--clean", name.replace("_", "-"), STEPS)
-    kind = STEPS[name]
-    if equals and not kind.argument:
-        raise UsageError(f"--clean {name} takes no value.")
-    arguments = [kind.argument(name, value or None)] if kind.argument else []
-    label = "=".join(map(str, [name, *arguments]))
-    arguments = (
-        [needed_language(language, f"--clean {name}"), *arguments] if kind.code else arguments
-    )
-    identity = "=".join(map(str, [name, *arguments]))
-    return Step(label, identity, partial(_built_in, name, *arguments), kind.speed, kind.libraries)
-
-
-def language_of(chosen: str | None, globs: Sequence[str]) -> str | None:
-    """The one that is chosen, or else the one that the `--include` globs point to."""
-    if chosen is not None:
-        return one_of("--language", {"cpp": "c++", "cl": "opencl"}.get(chosen, chosen), _ENDINGS)
-    endings = {glob.rpartition(".")[2].lower() for glob in globs}
-    found = [language for language, own in _ENDINGS.items() if endings.intersection(own)]
-    return found[0] if len(found) == 1 else None
-
-
-def needed_language(language: str | None, by: str) -> str:
-    if language is None:
-        raise UsageError(f"{by} needs --language c, c++ or opencl.")
-    return language
-
-
-def _built_in(name: str, *arguments: Any) -> Apply:
-    return STEPS[name].make(*arguments)
+    texts: list[str] = field(default_factory=list)
+    parents: list[int] = field(default_factory=list)
+    """For each text, the index of the one that it came from."""
 
 
 @dataclass(frozen=True)
@@ -127,37 +41,140 @@ class _Failure:
     what: str
 
 
-def _guarded(_: Reached, function: Callable[[str], Any]) -> Apply:
-    def call(text: str) -> Any:
+class Cleaner:
+    """Runs `steps`: callables, or names that may end in `=argument`."""
+
+    def __init__(self, steps: object, language: str | None = None) -> None:
+        if isinstance(steps, set | frozenset):
+            raise UsageError("The order of cleaning steps matters. Pass a list, and not a set.")
+        self.steps, self.language = [_step(step, language) for step in as_list(steps)], language
+        self.is_fingerprinted = not any(step.identity.startswith("?") for step in self.steps)
+        names = sorted({name for step in self.steps for name in step.libraries})
+        self.libraries = {name: library_version(name, language) for name in names}
+        self.identity = [step.identity for step in self.steps], self.libraries
+
+    def clean(self, block: Block) -> Block:
+        """Clean a block, and add to its counts. Without steps, no string is made."""
+        if self.steps:
+            done = self.clean_strings(
+                block.texts.strings(), block.numbers, block.places, block.counts
+            )
+            return block.take(done.parents, Texts.from_strings(done.texts))
+        if not (sizes := block.texts.sizes).all():
+            block.counts.dropped["empty"] += int((sizes == 0).sum())
+            return block.take(sizes.nonzero()[0].tolist())
+        return block
+
+    def clean_strings(
+        self, texts: list[str], numbers: Sequence[int], places: Sequence[Place], counts: Counts
+    ) -> Cleaned:
+        """Run the steps. An empty text is dropped before each step, and after the last."""
+        now = _without_empty(Cleaned(texts, list(range(len(texts)))), counts)
+        for step in self.steps:
+            results, parents, now = step.make()(now.texts), now.parents, Cleaned()
+            for result, parent in zip(results, parents, strict=True):
+                if isinstance(result, _Failure):
+                    message = f"the cleaning step {step.label} {result.what}. Mend the step."
+                    where = places[parent], numbers[parent]
+                    counts.bad.append(BadRecord(*where, "cleaning failed", message, "record"))
+                    continue
+                made = result if isinstance(result, list) else [result]
+                counts.added += max(len(made) - 1, 0)
+                for item in made or [Reject(f"nothing left by {step.label}")]:
+                    if isinstance(item, Reject):
+                        counts.dropped[item.reason] += 1
+                    else:
+                        now.texts.append(item)
+                        now.parents.append(parent)
+            now = _without_empty(now, counts)
+        return now
+
+
+def _without_empty(cleaned: Cleaned, counts: Counts) -> Cleaned:
+    if all(cleaned.texts):
+        return cleaned
+    counts.dropped["empty"] += cleaned.texts.count("")
+    parents = [parent for parent, text in zip(cleaned.parents, cleaned.texts, strict=True) if text]
+    return Cleaned(list(filter(None, cleaned.texts)), parents)
+
+
+def _step(step: object, language: str | None) -> Step:
+    if callable(step):
+        inner = getattr(step, "func", step)
+        label = getattr(inner, "__name__", type(inner).__name__)
+        # A step that cannot be fingerprinted counts as changed on every run.
+        identity = fingerprint(step, reached := CapturedState()) or f"?{token_hex(16)}"
+        return Step(label, identity, partial(_user_step, reached, step))
+    if not isinstance(step, str):
+        raise UsageError(f"A cleaning step is a name or a callable, not {step!r}.")
+    name, equals, value = (part.strip() for part in step.partition("="))
+    name = one_of(option("clean"), name.replace("_", "-"), STEPS)
+    kind = STEPS[name]
+    if equals and not kind.argument:
+        raise UsageError(f"{option('clean', name)} takes no value.")
+    arguments = [kind.argument(name, value or None)] if kind.argument else []
+    label = "=".join(map(str, [name, *arguments]))
+    if kind.code:
+        arguments.insert(0, require_language(language, option("clean", name)))
+    identity = "=".join(map(str, [name, *arguments]))
+    return Step(label, identity, partial(_built_in, name, *arguments), kind.speed, kind.libraries)
+
+
+def language_of(chosen: str | None, include: Iterable[str]) -> str | None:
+    """Return the chosen language, or else the only one that the `include` globs point to."""
+    if chosen is not None:
+        name = {"cpp": "c++", "cl": "opencl"}.get(chosen, chosen)
+        return one_of(option("language"), name, _EXTENSIONS)
+    extensions = {glob.rpartition(".")[2].lower() for glob in include}
+    found = [language for language, own in _EXTENSIONS.items() if extensions.intersection(own)]
+    return found[0] if len(found) == 1 else None
+
+
+def require_language(language: str | None, needed_by: str) -> str:
+    if language is None:
+        raise UsageError(f"{needed_by} needs {option('language', 'c')}, c++ or opencl.")
+    return language
+
+
+def _built_in(name: str, *arguments: object) -> BatchFunction:
+    return STEPS[name].make(*arguments)
+
+
+def _user_step(_: CapturedState, function: Callable[[str], object]) -> BatchFunction:
+    """Wrap a user's function, so that a wrong result or an exception becomes a bad record.
+
+    The unused argument is pickled with the step, and restores the function's globals in a worker.
+    """
+
+    def call(text: str) -> list[str] | Reject | _Failure:
         try:
             result = function(text)
-            if isinstance(result, Iterator | tuple):
-                result = list(result)
             if isinstance(result, Reject):
                 return result
-            texts = result if isinstance(result, list) else [result]
-            if wrong := [item for item in texts if not isinstance(item, str)]:
-                return _Failure(
-                    f"gave {type(wrong[0]).__name__}, but must return text, a list of texts, "
-                    'or tl.Reject("reason")'
-                )
-            return _checked([str.__str__(item) for item in texts])
+            items = list(result) if isinstance(result, Iterator | tuple | list) else [result]
         except Reject as rejection:
             return rejection
         except (MemoryError, OSError):
-            raise  # no fault of the document's, so it must not be remembered as one
+            raise  # the document is not at fault, so it must not be recorded as bad
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             return _Failure(f"raised {repr(error)[:300]} in {frame.name}, line {frame.lineno}")
+        return _checked_texts(items)
 
     return lambda texts: list(map(call, texts))
 
 
-def _checked(texts: list[str]) -> Any:
+def _checked_texts(items: list[object]) -> list[str] | _Failure:
+    texts = [str.__str__(item) for item in items if isinstance(item, str)]
+    if wrong := [item for item in items if not isinstance(item, str)]:
+        return _Failure(
+            f"gave {type(wrong[0]).__name__}, but must return text, a list of texts, "
+            'or tl.Reject("reason")'
+        )
     try:
         for text in texts:
             if not text.isascii():
                 text.encode()
     except UnicodeEncodeError:
         return _Failure("gave text with a lone surrogate")
-    return texts[0] if len(texts) == 1 else texts
+    return texts

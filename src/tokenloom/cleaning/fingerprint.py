@@ -27,7 +27,7 @@ _PLAIN = (*_ATOMS, bytes, list, tuple, set, frozenset, dict)
 _BOOKKEEPING = {"__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
 
 
-class Reached:
+class CapturedState:
     """The module and class attributes that a callable uses, which a script may have changed.
 
     A worker imports the user's modules afresh. Unpickling this object sets the same values there.
@@ -40,14 +40,14 @@ class Reached:
         return _restore, (self.values,)
 
 
-def _restore(values: dict[tuple[object, str], object]) -> Reached:
-    (reached := Reached()).values = values
+def _restore(values: dict[tuple[object, str], object]) -> CapturedState:
+    (reached := CapturedState()).values = values
     for (owner, name), value in values.items():
         setattr(owner, name, value)
     return reached
 
 
-def fingerprint(function: object, reached: Reached | None = None) -> str | None:
+def fingerprint(function: object, reached: CapturedState | None = None) -> str | None:
     """Return the hash of `function`, or None if it reaches something that cannot be inspected.
 
     Functions can pass a module to each other, so a module's hash covers every attribute that any
@@ -56,7 +56,7 @@ def fingerprint(function: object, reached: Reached | None = None) -> str | None:
     names: frozenset[str] = frozenset()
     try:
         while True:
-            result = (hasher := _Hasher(names, reached or Reached())).hash(function)
+            result = (hasher := _Hasher(names, reached or CapturedState())).hash(function)
             if hasher.names <= names:
                 return None if hasher.opaque else digest(sys.version_info[:2], result)
             names |= hasher.names
@@ -65,7 +65,7 @@ def fingerprint(function: object, reached: Reached | None = None) -> str | None:
 
 
 class _Hasher:
-    def __init__(self, known: frozenset[str], reached: Reached) -> None:
+    def __init__(self, known: frozenset[str], reached: CapturedState) -> None:
         self._seen: dict[int, tuple[object, str]] = {}  # holding an object stops reuse of its id
         self._modules: set[tuple[str, frozenset[str]]] = set()
         self._known, self._reached = known, reached

@@ -14,7 +14,7 @@ from tokenloom.core.errors import UsageError, one_of
 from tokenloom.core.records import Reject
 from tokenloom.core.spelling import option
 
-Apply = Callable[[Sequence[str]], Sequence[Any]]
+BatchFunction = Callable[[Sequence[str]], Sequence[Any]]
 """Maps each text to its outcome: a text, a list of texts, a `Reject` or a failure."""
 ParseArgument = Callable[[str, str | None], object]
 """Takes a step's name and the text after its `=`, and returns the checked argument."""
@@ -48,7 +48,7 @@ _WIKITEXT_LAST = {
 
 
 @cache
-def _ftfy(form: str) -> Apply:
+def _ftfy(form: str) -> BatchFunction:
     from tokenloom.cleaning.repair import FastFtfy
 
     return FastFtfy(form)
@@ -103,14 +103,14 @@ def _parse_count(name: str, value: str | None) -> int:
 
 
 class BuiltInStep(NamedTuple):
-    make: Callable[..., Apply]
+    make: Callable[..., BatchFunction]
     argument: ParseArgument | None = None
     libraries: tuple[str, ...] = ()
     speed: float = 100e6  # a rough estimate, in bytes per second
     code: bool = False  # whether `make` takes the language before the argument
 
 
-def _per_text(function: Callable[..., object]) -> Callable[..., Apply]:
+def _per_text(function: Callable[..., object]) -> Callable[..., BatchFunction]:
     """Turn `function(*arguments, text)` into the `make` of a step."""
     return lambda *arguments: lambda texts: list(map(partial(function, *arguments), texts))
 

@@ -77,7 +77,7 @@ def create_tfrecords(options: CreateTFRecordsOptions) -> dict[str, Any]:
     steps = {"ftfy": options.ftfy, "wikitext": options.wikitext_detokenize}
     warm_up = threading.Thread(target=_load_record_encoder)
     warm_up.start()
-    data = api.build(
+    api.build(
         options.input_dir,
         work,
         kind="text",
@@ -90,6 +90,7 @@ def create_tfrecords(options: CreateTFRecordsOptions) -> dict[str, Any]:
         min_tokens=options.minimum_size,
         prune=True,
     )
+    data = api.open(work)
     warm_up.join()
     written = api.convert(
         data,

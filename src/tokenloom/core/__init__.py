@@ -1,1 +1,1 @@
-"""What every other package may use: errors, hashes, documents and safe file writes."""
+"""What every other package may use: errors, options, hashes, arrays and the block of records."""

@@ -10,7 +10,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def compiled(function: F) -> F:
-    """It runs without the GIL, and checks no bounds."""
+    """Compile a function so that it runs without the GIL. It checks no bounds."""
     jit: Any = numba.njit
     try:
         made: F = jit(nogil=True, cache=True)(function)

@@ -47,7 +47,7 @@ class OutOfRange(Error, IndexError):
 
 def warn(message: str, *, stacklevel: int = 2) -> None:
     """Issue a warning whose message may name options. `stacklevel` is as for `warnings.warn`."""
-    warnings.warn(spell(message), stacklevel=stacklevel + 1)
+    warnings.warn(redact(spell(message)), stacklevel=stacklevel + 1)
 
 
 @contextmanager
@@ -83,7 +83,7 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
 def quoted(names: Iterable[object], *, limit: int = 8) -> str:
     """List names as `"a", "b" and 3 more`, in a form that is safe to print."""
     items = list(names)
-    shown = ", ".join(f'"{one_line(str(name)[:80])}"' for name in items[:limit])
+    shown = ", ".join(f'"{one_line(redact(str(name)[:4000])[:80])}"' for name in items[:limit])
     return shown + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
 
 

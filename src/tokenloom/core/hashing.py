@@ -17,12 +17,12 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def checksum(data: bytes | memoryview) -> str:
-    """XXH3-128 in hex, as `xxhsum -H2` prints it."""
+    """Return the XXH3-128 in hex, as `xxhsum -H2` prints it."""
     return xxhash.xxh3_128_hexdigest(data)
 
 
 def checksum_of(parts: Iterable[bytes]) -> str:
-    """`checksum` of the parts end to end."""
+    """Return the `checksum` of the parts joined together."""
     state = xxhash.xxh3_128()
     for part in parts:
         state.update(part)
@@ -35,17 +35,17 @@ def file_checksum(path: str | os.PathLike[str]) -> str:
 
 
 def digest(*parts: object) -> str:
-    """`checksum` of JSON-safe values. The order of a dict's keys does not matter."""
+    """Return a `checksum` of JSON-safe values. The order of a dict's keys does not matter."""
     return checksum(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode())
 
 
 def key_of(*parts: object) -> int:
-    """A 64-bit key for `draw`, from JSON-safe values."""
+    """Make a 64-bit key for `draw` from JSON-safe values."""
     return int(digest(*parts)[:16], 16)
 
 
 def scramble(words: Words) -> Words:
-    """The SplitMix64 finaliser, in place: one-to-one, and every bit affects every other."""
+    """Apply the SplitMix64 finaliser in place. It is one-to-one, and mixes all bits."""
     words ^= words >> np.uint64(30)
     words *= np.uint64(0xBF58476D1CE4E5B9)
     words ^= words >> np.uint64(27)
@@ -55,7 +55,7 @@ def scramble(words: Words) -> Words:
 
 
 def draw(key: int | Words, counters: NDArray[np.integer]) -> Words:
-    """One random 64-bit word per counter. A word can serve as the key of further draws."""
+    """Return a random 64-bit word for each counter. A word can be the key of more draws."""
     words = scramble((counters.astype(np.uint64) + np.uint64(1)) * GOLDEN)
     words ^= np.asarray(key, np.uint64)
     return scramble(words)

@@ -32,6 +32,13 @@ class OptionInfo(NamedTuple):
     """The command-line flag, if it is not the field's name with hyphens."""
 
 
+class Options:
+    """A base for classes of options that are combined by inheritance, and each check their own."""
+
+    def __post_init__(self) -> None:
+        pass
+
+
 def option_field(
     default: Any = dataclasses.MISSING,
     metavar: str | None = None,
@@ -81,8 +88,9 @@ def takes_options(kind: Callable[P, T]) -> Callable[[Callable[[T], R]], Callable
 
 
 def subset(options: object, kind: Callable[..., T]) -> T:
-    """Copy the options that one base class declares, to send a worker no more than it needs."""
-    return kind(**{name: getattr(options, name) for name in option_infos(kind)})
+    """Copy the options that `kind` also declares, to send a worker no more than it needs."""
+    names = option_infos(kind).keys() & option_infos(options).keys()
+    return kind(**{name: getattr(options, name) for name in names})
 
 
 def set_field(options: object, name: str, value: object) -> None:
@@ -96,7 +104,7 @@ def check_whole_number(options: object, name: str, *, minimum: int | None = None
         set_field(options, name, whole_number(option(name), value, minimum=minimum))
 
 
-def as_list(given: Iterable[T] | T | None) -> list[T]:
+def as_list(given: object) -> list[Any]:
     """Turn an argument that may be one item, several or None into a list."""
     if isinstance(given, Iterable) and not isinstance(given, str | bytes) and not callable(given):
         return list(given)

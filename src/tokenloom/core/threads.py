@@ -1,4 +1,4 @@
-"""Overlapping work that releases the GIL."""
+"""Overlap work that releases the GIL."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -12,7 +12,7 @@ R = TypeVar("R")
 def thread_map(
     function: Callable[[T], R], items: Iterable[T], threads: int = 1
 ) -> Generator[R, None, None]:
-    """As `map`, a few items ahead. A fault in `items` is raised after the results before it."""
+    """Map in threads, a few items ahead. An error from `items` comes after the earlier results."""
     pending: deque[Future[R]] = deque()
     pool, source = ThreadPoolExecutor(threads, "tokenloom"), iter(items)
     try:

@@ -31,7 +31,7 @@ def count(number: int, noun: str) -> str:
 
 
 def by_reason(counts: Mapping[str, int]) -> str:
-    """`3 (empty: 2, broken JSON: 1)`."""
+    """Format counts as `3 (empty: 2, broken JSON: 1)`."""
     reasons = ", ".join(f"{reason}: {number:,}" for reason, number in counts.items())
     return f"{sum(counts.values()):,}" + (f" ({reasons})" if counts else "")
 

@@ -7,7 +7,7 @@ from tokenloom.core.hashing import checksum, digest
 from tokenloom.core.progress import notify
 from tokenloom.core.wording import size
 from tokenloom.io.inputs import InputFile, common_root
-from tokenloom.store.derived import Derived, derive, versions
+from tokenloom.store.derived import Derived, derive, file_versions
 from tokenloom.store.folder import Folder
 from tokenloom.store.id_writer import IdWriter, TokenBlock
 from tokenloom.store.manifest import MANIFEST, UnitInfo, checksum_in
@@ -49,7 +49,7 @@ def import_files(
         named = {name: checksum_in(name) for name in manifest.named_files()}
         return Derived({**named, MANIFEST: checksum(manifest.encode())})
 
-    key = digest(_CACHE_VERSION, versions(list(files)), extra_key)
+    key = digest(_CACHE_VERSION, file_versions(list(files)), extra_key)
     storage = NativeStorage(str(derive("imports", key, Derived, make)[0]), "train")
     storage.location = location
     return storage

@@ -18,7 +18,7 @@ from tokenloom.io.local_file import ForeignFile
 from tokenloom.io.remote_file import ForeignObject
 from tokenloom.io.urls import is_url
 from tokenloom.store.column import Column, Extent
-from tokenloom.store.derived import Derived, by_path, derive, extent_of, versions
+from tokenloom.store.derived import Derived, checksums_by_path, derive, extent_of, file_versions
 from tokenloom.store.ends import Ends
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import COLUMNS, Shard, Split
@@ -66,7 +66,7 @@ def cached_ends(key: Sequence[object], ends: Iterable[Indices]) -> Extent:
         try:
             for part in ends:
                 file.write(part.astype(END))
-            return Derived(by_path({"ends": file.finish()}))
+            return Derived(checksums_by_path({"ends": file.finish()}))
         finally:
             file.abandon()
 
@@ -133,7 +133,7 @@ class InPlaceStorage(Storage):
     @property
     def identity(self) -> str:
         files = [file for part in self._parts for file in part.files]
-        return digest(self.fingerprint, versions(files))
+        return digest(self.fingerprint, file_versions(files))
 
     def origin(self, document: int) -> Origin:
         number = int(np.searchsorted(self._firsts, document, "right")) - 1

@@ -16,7 +16,7 @@ from tokenloom.formats.in_place import TokenFile, cached_ends, extent, open_in_p
 from tokenloom.formats.options import DType, OpenOptions
 from tokenloom.io.files import atomic_write, flush_to_disk
 from tokenloom.io.inputs import InputFile, stat_file
-from tokenloom.store.derived import versions
+from tokenloom.store.derived import file_versions
 from tokenloom.store.storage import Storage
 
 MAGIC = b"MMIDIDX\0\0"
@@ -42,7 +42,7 @@ def _token_file(index: InputFile, _: DType | None) -> TokenFile:
         raise Error(f"{index.path}: its .bin is missing. Put it beside the .idx.")
     tokens = extent(data, TYPES[code])
     ends = _ends(index, sequences, marks, tokens.dtype.itemsize, tokens.items)
-    return TokenFile([data, index], tokens, cached_ends(versions([index, data]), ends))
+    return TokenFile([data, index], tokens, cached_ends(file_versions([index, data]), ends))
 
 
 def _ends(

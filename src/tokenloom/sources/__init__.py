@@ -1,1 +1,1 @@
-"""Files to documents: finding them, opening containers, and one module per record format."""
+"""Files to records: finding the files, opening containers, and reading each format."""

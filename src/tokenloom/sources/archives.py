@@ -10,23 +10,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
-from tokenloom.sources.as_files import seekable
 from tokenloom.sources.options import BLOCK
-from tokenloom.sources.streams import ByteStream, Unreadable, damaged
+from tokenloom.sources.streams import ByteStream, Unreadable, damaged, seekable
 
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, struct.error)
-_SELF_DESCRIBING = (zipfile.ZIP_BZIP2, 93, 95)  # bzip2, zstd and xz
+_HAS_MAGIC_NUMBER = (zipfile.ZIP_BZIP2, 93, 95)  # bzip2, zstd and xz
 _MAX_HEADER = 16 << 20
 
 
 class Member(NamedTuple):
     name: str
     stream: ByteStream | None
-    """Good until the next member is asked for. None for a link or a device."""
+    """Valid until the next member is asked for. None for a link or a device."""
 
 
-class _Forward:
-    """What `tarfile` needs of a file, if it only moves forward. Its stream mode is much slower."""
+class _ForwardFile:
+    """A file that only seeks forward. `tarfile` reads it much faster than in its stream mode."""
 
     def __init__(self, stream: ByteStream) -> None:
         self._stream = stream
@@ -51,12 +50,12 @@ class _Forward:
         return data
 
 
-class _Header(tarfile.TarInfo):
-    """Left alone, `tarfile` takes a damaged or missing header for the end of the archive."""
+class _StrictTarInfo(tarfile.TarInfo):
+    """Raises at a damaged or missing header, which `tarfile` takes for the archive's end."""
 
     @classmethod
     def fromtarfile(cls, archive: Any) -> Any:
-        source: _Forward = archive.fileobj
+        source: _ForwardFile = archive.fileobj
         try:
             header = super().fromtarfile(archive)
         except tarfile.HeaderError as error:
@@ -72,7 +71,7 @@ class _Header(tarfile.TarInfo):
 
 
 @contextmanager
-def _faults(kind: str, faults: tuple[type[Exception], ...]) -> Iterator[None]:
+def _as_damage(kind: str, faults: tuple[type[Exception], ...]) -> Iterator[None]:
     try:
         yield
     except faults as error:
@@ -80,21 +79,21 @@ def _faults(kind: str, faults: tuple[type[Exception], ...]) -> Iterator[None]:
 
 
 def tar_members(stream: ByteStream) -> Iterator[Member]:
-    """Archives that were joined with `cat` are read through."""
+    """Yield every member, also of archives that were joined with `cat`."""
     faults = tarfile.TarError, ValueError, RecursionError, IndexError
 
     def content(file: IO[bytes]) -> ByteStream:
         def pull(size: int) -> bytes:
-            with _faults("tar", faults):
+            with _as_damage("tar", faults):
                 return file.read(min(size, BLOCK))
 
         return ByteStream(pull, depth=stream.depth + 1)
 
-    with _faults("tar", faults):
-        source: Any = _Forward(stream)
+    with _as_damage("tar", faults):
+        source: Any = _ForwardFile(stream)
         archive: Any = tarfile.TarFile(
             fileobj=source,
-            tarinfo=_Header,
+            tarinfo=_StrictTarInfo,
             ignore_zeros=True,
             encoding="utf-8",
             errors="backslashreplace",
@@ -102,20 +101,16 @@ def tar_members(stream: ByteStream) -> Iterator[Member]:
         while header := archive.next():
             archive.members.clear()  # there may be millions
             if header.isfile():
-                yield Member(header.name, content(_tar_content(archive, header)))
+                # Without its buffer, the member's file cannot read past where its reader stops.
+                yield Member(header.name, content(archive.extractfile(header).detach()))
             elif not header.isdir():
                 yield Member(header.name, None)
-
-
-def _tar_content(archive: Any, header: tarfile.TarInfo) -> Any:
-    """Without the buffer that `extractfile` adds, which could read past where we stop."""
-    return archive.extractfile(header).detach()
 
 
 def zip_members(stream: ByteStream) -> Iterator[Member]:
     with (
         seekable(stream, "zip archive") as file,
-        _faults("zip", (*_ZIP_FAULTS, NotImplementedError)),
+        _as_damage("zip", (*_ZIP_FAULTS, NotImplementedError)),
         zipfile.ZipFile(file) as archive,
     ):
         for entry in archive.infolist():
@@ -126,18 +121,18 @@ def zip_members(stream: ByteStream) -> Iterator[Member]:
 
 
 def _zip_content(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, depth: int) -> ByteStream:
-    """It is opened at the first read, so that a member that is skipped cannot fail."""
-    if entry.compress_type in _SELF_DESCRIBING:
-        # Taken as stored, for our own decompressors, which bound their output.
+    """Open the member only at its first read, so that a skipped member cannot fail."""
+    if entry.compress_type in _HAS_MAGIC_NUMBER:
+        # Read it as if uncompressed, so that our decompressors run: they bound their output.
         entry = copy.copy(entry)
         entry.compress_type, entry.file_size = zipfile.ZIP_STORED, entry.compress_size
         del entry.CRC
-    most = 4096 if entry.compress_type == zipfile.ZIP_LZMA else BLOCK  # its output is unbounded
+    most = 4096 if entry.compress_type == zipfile.ZIP_LZMA else BLOCK  # LZMA's has no bound
     file: Any = None
 
     def pull(size: int) -> bytes:
         nonlocal file
-        with _faults("zip", (*_ZIP_FAULTS, OSError)):
+        with _as_damage("zip", (*_ZIP_FAULTS, OSError)):
             try:
                 file = file or archive.open(entry)
             except (RuntimeError, NotImplementedError):

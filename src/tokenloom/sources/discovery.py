@@ -1,4 +1,4 @@
-"""From the files, folders and globs that a user names to a sorted list of files."""
+"""Turn the files, folders, globs and URLs that a user names into a sorted list of files."""
 
 import glob
 import os
@@ -8,21 +8,22 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tokenloom.core.errors import Error, UsageError, one_of, quoted, wrap_os_errors
+from tokenloom.core.spelling import option
+from tokenloom.io import inputs, remote
 from tokenloom.io.files import MARKER
 from tokenloom.io.inputs import InputFile, Stamp, is_glob, stamp_of
-from tokenloom.io.urls import is_url
+from tokenloom.io.urls import is_url, is_web
 from tokenloom.sources import selection
 from tokenloom.sources.formats import CHOICES, format_of
-from tokenloom.sources.options import ReadOptions
+from tokenloom.sources.options import SourceOptions
 from tokenloom.sources.readers import cleaned
-from tokenloom.sources.remote_discovery import remote_files
 
 
 class SourceFile(NamedTuple):
     path: str
-    """As the user would write it, for opening and for messages."""
+    """The path as the user would write it, for opening and for messages."""
     name: str
-    """Relative to the folder that holds all sources, for the manifest."""
+    """The path from the folder that holds all sources, for the manifest."""
     format: str
     stamp: Stamp
 
@@ -39,11 +40,11 @@ class SourceFile(NamedTuple):
 class Discovery:
     files: list[SourceFile] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)
-    """Names, each with the reason."""
+    """The names of the files that are not read, each with the reason."""
 
 
-def find_files(sources: Sequence[str], options: ReadOptions, *, avoid: str) -> Discovery:
-    """Every file once, in the order of its path's bytes, whatever the order of `sources`.
+def find_files(sources: Sequence[str], options: SourceOptions, *, avoid: str) -> Discovery:
+    """List every file once, in the order of its path's bytes, whatever the order of `sources`.
 
     A file that is named, or matched by a glob, is taken whatever its name, unless it is
     excluded. `avoid` is the output folder.
@@ -51,12 +52,14 @@ def find_files(sources: Sequence[str], options: ReadOptions, *, avoid: str) -> D
     if not sources:
         raise UsageError("No sources were given. Name some files, folders or globs.")
     if options.format is not None:
-        one_of("--format", options.format, CHOICES)
+        one_of(option("format"), options.format, CHOICES)
     found, urls = Discovery(), [source for source in sources if is_url(source)]
     entries: dict[str, tuple[InputFile | str, str | None]] = {}
     if len(urls) < len(sources):
-        entries |= _on_disk([source for source in sources if not is_url(source)], options, avoid)
-    for name, file, reason in remote_files(urls, options, avoid) if urls else ():
+        entries |= _local_files(
+            [source for source in sources if not is_url(source)], options, avoid
+        )
+    for name, file, reason in _remote_files(urls, options, avoid) if urls else ():
         entries[file.path if name in entries else name] = file, reason
     for name in sorted(entries, key=lambda name: os.fsencode(name).replace(b"/", b"\0")):
         path, reason = entries[name]
@@ -72,25 +75,27 @@ def find_files(sources: Sequence[str], options: ReadOptions, *, avoid: str) -> D
         passed = f" Skipped: {quoted(name for name, _ in found.skipped)}." if found.skipped else ""
         raise Error(
             f"No files to read in {quoted(sources)}.{passed} A folder gives its data files and "
-            "its .txt; take others as plain text with --include, as in --include '*.md'."
+            f"its .txt; take others as plain text with {option('include')}, as in "
+            f"{option('include', '*.md')}."
         )
     return found
 
 
-def _on_disk(
-    sources: Sequence[str], options: ReadOptions, avoid: str
+def _local_files(
+    sources: Sequence[str], options: SourceOptions, avoid: str
 ) -> dict[str, tuple[str, str | None]]:
-    """By name, each file's path and any reason to skip it."""
+    """Map each file's name to its path and any reason to skip it."""
     named = {os.path.abspath(path): path for source in sources for path in _expand(source)}
     avoid = os.path.realpath(avoid)
     for full, path in list(named.items()):
         if (os.path.realpath(full) + os.sep).startswith(avoid + os.sep):
             if path in sources:
-                raise UsageError(f"The source {path} is inside --out. Give --out another folder.")
+                out = option("out")
+                raise UsageError(f"The source {path} is inside {out}. Give {out} another folder.")
             del named[full]
     folders = {full for full in named if os.path.isdir(full)}
-    homes = [full if full in folders else os.path.dirname(full) for full in named]
-    root = os.path.join(os.path.commonpath(homes or ["/"]), "")
+    parents = [full if full in folders else os.path.dirname(full) for full in named]
+    root = os.path.join(os.path.commonpath(parents or ["/"]), "")
 
     entries: dict[str, tuple[str, str | None]] = {}
     for full in sorted(folders):
@@ -118,11 +123,11 @@ def _expand(source: str) -> list[str]:
 
 
 def _walk(folder: str, prefix: str, barred: set[str]) -> Iterator[tuple[str, str, str | None]]:
-    """Names, paths and reasons to skip. Links are followed, except back into `barred` folders."""
+    """Yield names, paths and reasons to skip. Links are followed, but not into `barred` ones."""
     barred = barred | {os.path.realpath(folder)}
     if (parts := cleaned.listed_parts(folder)) is not None:
         yield from ((prefix + part, os.path.join(folder, part), None) for part in parts)
-        others = set(os.listdir(folder)) - {*parts, *cleaned.BESIDE}
+        others = set(os.listdir(folder)) - {*parts, *cleaned.BOOKKEEPING}
         yield from ((prefix + name, name, "not cleaned") for name in others if name[0] != ".")
         return
     with wrap_os_errors(folder, "list"):
@@ -136,7 +141,7 @@ def _walk(folder: str, prefix: str, barred: set[str]) -> Iterator[tuple[str, str
         if is_folder and os.path.realpath(entry.path) in barred:
             continue
         if selection.is_hidden(entry.name):
-            yield name + "/" * is_folder, entry.path, "hidden"
+            yield f"{name}/" if is_folder else name, entry.path, "hidden"
         elif not is_folder:
             about_data = saved_by_datasets and entry.name in selection.DATASETS_METADATA
             yield name, entry.path, "metadata" if about_data else None
@@ -156,7 +161,8 @@ def _source_file(path: InputFile | str, name: str, kind: str) -> SourceFile:
     try:
         status = os.stat(path)
     except OSError as error:
-        raise Error(f"{path}: cannot read: {error.strerror}. Mend it, or --exclude it.") from error
+        remedy = f"Mend it, or leave it out with {option('exclude')}."
+        raise Error(f"{path}: cannot read: {error.strerror}. {remedy}") from error
     if not stat.S_ISREG(status.st_mode):
         raise Error(f"{path}: a pipe or device, which cannot be read twice. Save it to a file.")
     if kind == "sqlite":
@@ -164,3 +170,65 @@ def _source_file(path: InputFile | str, name: str, kind: str) -> SourceFile:
 
         refuse_unfinished(path)
     return SourceFile(path, name, kind, stamp_of(status))
+
+
+def _remote_files(
+    sources: Sequence[str], options: SourceOptions, avoid: str
+) -> Iterator[tuple[str, InputFile, str | None]]:
+    """Yield each object with its name and any reason to skip it. Across hosts, names are URLs."""
+    found: dict[str, tuple[InputFile, str | None]] = {}
+    named, parents = set(), set()
+    for source, file in zip(sources, remote.threads().map(inputs.stat_file, sources), strict=True):
+        if file or inputs.is_glob(source):
+            matches = [file] if file else _listed(source, "glob", avoid)
+            found |= {match.path: (match, None) for match in matches}
+            named |= {match.path for match in matches}
+            parents |= {os.path.dirname(match.path) for match in matches}
+        else:
+            matches = [] if is_web(source) else _listed(source, "find", avoid)
+            found = dict(_in_folder(source, matches)) | found
+            parents.add(source)
+        if not matches:
+            raise Error(f"{source}: no such object, and none under or like it. Check the URL.")
+    hosts = {"/".join(parent.split("/")[:3]) for parent in parents}
+    root = inputs.common_root([f"{parent}/" for parent in parents]) if len(hosts) == 1 else ""
+    for url, (file, reason) in found.items():
+        name = url.removeprefix(root)
+        yield (
+            name,
+            file,
+            reason or (None if url in named else selection.reason_to_skip_file(name, options)),
+        )
+
+
+def _listed(url: str, method: str, avoid: str) -> list[InputFile]:
+    entries = remote.listing(url, method).items()
+    kept = ((path, entry) for path, entry in entries if not path.startswith(f"{avoid}/"))
+    return [InputFile(path, inputs.remote_stamp(entry)) for path, entry in kept if path[-1] != "/"]
+
+
+def _in_folder(
+    folder: str, files: list[InputFile]
+) -> Iterator[tuple[str, tuple[InputFile, str | None]]]:
+    paths = {file.path for file in files}
+    outputs = {
+        os.path.dirname(path): cleaned.listed_parts(os.path.dirname(path))
+        for path in paths
+        if os.path.basename(path) in (MARKER, cleaned.LISTING)
+    }
+    if outputs.get(folder, []) is None and f"{folder}/{MARKER}" in paths:
+        raise Error(f"{folder} is a dataset, or an unfinished run. Name the text it came from.")
+    for file in files:
+        reason, parent = None, os.path.dirname(file.path)
+        if owner := next((owner for owner in outputs if file.path.startswith(f"{owner}/")), None):
+            if (parts := outputs[owner]) is None:
+                reason = "tokenloom's output" if f"{owner}/{MARKER}" in paths else None
+            elif parent != owner or file.name in (MARKER, *cleaned.BOOKKEEPING):
+                continue
+            elif file.name not in parts:
+                reason = "not cleaned"
+        if any(map(selection.is_hidden, file.path[len(folder) :].split("/"))):
+            reason = reason or "hidden"
+        elif file.name in selection.DATASETS_METADATA and f"{parent}/dataset_info.json" in paths:
+            reason = "metadata"
+        yield file.path, (file, reason)

@@ -1,9 +1,10 @@
-"""Finding a document's text in a record."""
+"""Find a document's text in a record."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from tokenloom.core.errors import quoted
+from tokenloom.core.spelling import option
 
 _KINDS = {
     type(None): "null",
@@ -17,11 +18,11 @@ _LIKELY = ("content", "body", "contents", "document", "article", "code", "messag
 
 
 class NoText(Exception):
-    """Takes the ledger's reason, and the message."""
+    """A record has no usable text. The arguments are the ledger's reason and the message."""
 
 
 def match_name(wanted: str, names: Iterable[str]) -> str | None:
-    """The name itself, or else the only one that differs from it in case or outer spaces."""
+    """Find `wanted`, or else the only name that differs from it in case or outer spaces."""
     names = list(names)
     if wanted in names:
         return wanted
@@ -30,22 +31,21 @@ def match_name(wanted: str, names: Iterable[str]) -> str | None:
 
 
 def missing(field: str, names: Iterable[str], noun: str = "field") -> tuple[str, str]:
-    """The reason and message for a record without `field`. `names` are the candidates."""
+    """Return the reason and the message for a record that has `names`, but not `field`."""
     names = list(names)
     if not names:
         return "missing field", f'no "{field}" {noun}, nor any other. Remove or mend the record.'
     guess = next((name for name in names if name.lower() in _LIKELY), names[0])
-    option = guess if guess.replace(".", "_").isidentifier() else "NAME"
-    message = f'no "{field}" {noun} (it has {quoted(names)}). Pass --text-field {option}.'
-    return "missing field", message
+    remedy = option("text_field", guess if guess.replace(".", "_").isidentifier() else "NAME")
+    return "missing field", f'no "{field}" {noun} (it has {quoted(names)}). Pass {remedy}.'
 
 
-def text_of(record: Any, field: str) -> str:
-    """The text of a parsed record: the record itself if it is a string, else its `field`."""
+def text_of(record: object, field: str) -> bytes:
+    """Return a parsed record's `field` as UTF-8. A record that is a string is its own text."""
     if isinstance(record, dict):
-        return as_text(_look_up(record, field), field)
+        return as_utf8(_look_up(record, field), field)
     if isinstance(record, str):
-        return as_text(record, field)
+        return as_utf8(record, field)
     raise NoText(
         "not text",
         f"the record is {_kind(record)}, not an object or a string. "
@@ -53,14 +53,15 @@ def text_of(record: Any, field: str) -> str:
     )
 
 
-def as_text(value: Any, field: str) -> str:
-    """A field's value as text. A list of strings holds paragraphs, as in lm_dataformat."""
+def as_utf8(value: object, field: str) -> bytes:
+    """Return a field's value as UTF-8. A list of strings holds paragraphs, as in lm_dataformat."""
     if isinstance(value, bytes):
         try:
-            return value.decode()
+            value.decode()
         except UnicodeDecodeError as error:
             found = f"not valid UTF-8 (byte 0x{value[error.start]:02x}). Mend the record."
             raise NoText("invalid UTF-8", found) from None
+        return value
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         value = "\n\n".join(value)
     if not isinstance(value, str):
@@ -68,22 +69,20 @@ def as_text(value: Any, field: str) -> str:
         raise NoText(
             "not text",
             f'"{field}" is {_kind(value)}{inner}, not text. '
-            "Mend the record, or pass another --text-field.",
+            f"Mend the record, or pass another {option('text_field')}.",
         )
-    if not value.isascii():
-        try:
-            value.encode()
-        except UnicodeEncodeError as error:
-            raise NoText(
-                "lone surrogate",
-                f"the text has a lone surrogate ({value[error.start]!a}), which is half of a "
-                "character. Remove or complete it.",
-            ) from None
-    return value
+    try:
+        return value.encode()
+    except UnicodeEncodeError as error:
+        raise NoText(
+            "lone surrogate",
+            f"the text has a lone surrogate ({value[error.start]!a}), which is half of a "
+            "character. Remove or complete it.",
+        ) from None
 
 
-def _look_up(record: dict[str, Any], field: str) -> Any:
-    """`a.b` is the field `b` of the object `a`, or failing that a field with a dot in its name."""
+def _look_up(record: dict[str, Any], field: str) -> object:
+    """Look up `a.b` as the field `b` of the object `a`, or else as a name with a dot in it."""
     value: Any = record
     for part in field.split("."):
         name = match_name(part, value) if isinstance(value, dict) else None
@@ -96,7 +95,7 @@ def _look_up(record: dict[str, Any], field: str) -> Any:
 
 
 def _candidates(record: dict[str, Any]) -> list[str]:
-    """The record's fields, one level deep, with the longest text first."""
+    """List the record's fields, one level deep, with the longest text first."""
     flat: dict[str, Any] = {}
     for name, value in record.items():
         nested = isinstance(value, dict) and value
@@ -104,5 +103,5 @@ def _candidates(record: dict[str, Any]) -> list[str]:
     return sorted(flat, key=lambda name: -len(flat[name]) if isinstance(flat[name], str) else 0)
 
 
-def _kind(value: Any) -> str:
+def _kind(value: object) -> str:
     return _KINDS.get(type(value), f"of type {type(value).__name__}")

@@ -3,7 +3,6 @@
 import importlib
 import re
 from collections.abc import Iterator
-from dataclasses import fields
 from typing import NamedTuple
 
 from tokenloom.core.records import Block, Place
@@ -13,10 +12,10 @@ from tokenloom.sources.streams import ByteStream
 
 class Format(NamedTuple):
     module: str
-    """It has `read(stream, place, options)`, and is imported when first needed."""
+    """The reader's module in `readers`, which is imported when first needed."""
     extensions: tuple[str, ...]
     options: tuple[str, ...]
-    """The fields of `ReadOptions` that affect its documents."""
+    """Which of the first release's options affect it. Later options count for every format."""
     expansion: int = 1
     """A guess at its bytes of text for each byte of file."""
 
@@ -26,8 +25,8 @@ class Format(NamedTuple):
         return blocks
 
 
-_ALL = tuple(field.name for field in fields(ReadOptions))
 _FIELD = ("encoding", "text_field")
+_ALL = (*_FIELD, "format", "split_on", "include", "exclude", "turn_weights", "whole")
 FORMATS = {
     "text": Format("plain_text", ("txt", "text"), ("encoding", "split_on")),
     "jsonl": Format("json", ("jsonl", "ndjson", "jsonlines"), (*_FIELD, "whole")),
@@ -52,7 +51,7 @@ CLEANED_SUFFIX = ".cleaned.jsonl.zst"
 _BY_EXTENSION = {ext: name for name, entry in FORMATS.items() for ext in entry.extensions}
 _COMPRESSED = re.compile(r"(\.(gz|gzip|zst|zstd|bz2|xz))+\Z", re.IGNORECASE)
 _EXTENSION = re.compile(r"\.([a-z][a-z0-9+]{0,9})\Z", re.IGNORECASE)
-_SIGNS = {
+_MAGIC = {
     "tar": re.compile(rb"(?s).{257}ustar[\0 ]|.{148}[0-7]{6}\0 "),
     "zip": re.compile(rb"PK(\x03\x04|\x05\x06)"),
     "parquet": re.compile(rb"PAR1\x15"),
@@ -67,7 +66,7 @@ def without_compression(name: str) -> str:
 
 
 def format_by_name(name: str) -> str | None:
-    """The format that a name stands for, if any. It is "auto" for a bare `data.xz`."""
+    """Return the format that a file name stands for, if any. It is "auto" for a bare `data.xz`."""
     if name.endswith(CLEANED_SUFFIX):
         return "cleaned"
     bare = without_compression(name)
@@ -77,7 +76,7 @@ def format_by_name(name: str) -> str | None:
 
 
 def format_of(name: str, chosen: str | None, *, member: bool = False) -> str:
-    """A `chosen` format of records also holds inside archives; one of archives does not."""
+    """Choose a file's format. A `chosen` format holds for members too, unless it is an archive."""
     named = format_by_name(name)
     if chosen in ARCHIVES:
         chosen = None if member else chosen
@@ -87,5 +86,5 @@ def format_of(name: str, chosen: str | None, *, member: bool = False) -> str:
 
 
 def format_by_content(head: bytes, chosen: str | None) -> str:
-    found = next((name for name, sign in _SIGNS.items() if sign.match(head)), "text")
+    found = next((name for name, magic in _MAGIC.items() if magic.match(head)), "text")
     return found if found in ARCHIVES or chosen in (None, *ARCHIVES) else str(chosen)

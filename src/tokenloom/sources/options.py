@@ -5,80 +5,109 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from tokenloom.core.errors import UsageError
+from tokenloom.core.options import Options, as_list, option_field, set_field
+from tokenloom.core.spelling import option
 
 MAX_DOCUMENT = 512 << 20
-"""Bytes in one record, as it stands in the file once decompressed."""
+"""The most bytes in one record, as it stands in the file once decompressed."""
 MAX_NESTING = 8
-"""Layers of archive and compression around a record. OpenWebText has four."""
+"""The most layers of archive and compression around a record. OpenWebText has four."""
 MAX_IN_MEMORY = 512 << 20
-"""Bytes in a file that needs seeking, such as a zip, when it is itself compressed or archived."""
+"""The most bytes in a file that needs seeking, such as a zip, but is compressed or archived."""
 BLOCK = 1 << 20
-"""Bytes read at a time: small enough that each stage finds them in the processor's cache."""
+"""Bytes read at a time. They are few enough that each stage finds them in the processor's cache."""
 
 TOO_LARGE = (
     "too large",
     f"a document of over {MAX_DOCUMENT >> 20} MiB, which is the limit. "
-    "Cut it up; for plain text, --split-on does that.",
+    f"Cut it up; for plain text, {option('split_on')} does that.",
 )
 
 LINE, BLANK_LINE = "line", "blank-line"
-_WAYS_TO_SPLIT = {
+_SPLIT_SPELLINGS = {
     LINE: re.compile(r"(new)?lines?|\n", re.IGNORECASE),
     BLANK_LINE: re.compile(r"blank([-_ ]?lines?)?|paragraphs?|\n\n", re.IGNORECASE),
 }
-_TYPED_BREAKS = re.compile(r".*\\[nft]")
+_ENDS_IN_ESCAPE = re.compile(r".*\\[nft]")
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    format: str | None = None
-    text_field: str = "text"
-    encoding: str | None = None
-    split_on: str | None = None
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    turn_weights: bool | None = None
-    whole: tuple[str, ...] = ()
-    """If it names fields, a document is its record as JSON, with at least those fields."""
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions(Options):
+    """The options of every function that reads sources."""
+
+    format: str | None = option_field(
+        None,
+        "NAME",
+        help="Read all as text, jsonl, json, csv, tsv, unquoted-tsv, parquet, arrow, sqlite, dat, "
+        "dialogpt, tar or zip. Default: by name.",
+    )
+    text_field: str = option_field(
+        "text", "F", help="The field or column with the text; a.b is b inside a."
+    )
+    encoding: str | None = option_field(
+        None, "NAME", help="For text that is not UTF-8 and has no byte order mark, such as cp1252."
+    )
+    split_on: str | None = option_field(
+        None, "line|blank-line|MARKER", help="Cut plain text into documents."
+    )
+    include: Iterable[str] = option_field(
+        (), "GLOB", help="Take only these from folders and archives."
+    )
+    exclude: Iterable[str] = option_field((), "GLOB", help="Leave out these files or folders.")
 
     def __post_init__(self) -> None:
-        for option, value in (("--text-field", self.text_field), ("--split-on", self.split_on)):
+        super().__post_init__()
+        for name, value in (("text_field", self.text_field), ("split_on", self.split_on)):
             if value is not None and not _is_text(value):
-                raise UsageError(f"{option} must be some text, not {value!r}.")
+                raise UsageError(f"{option(name)} must be some text, not {value!r}.")
         if self.split_on is not None:
-            object.__setattr__(self, "split_on", _way_to_split(self.split_on))
-        for option in ("include", "exclude"):
-            object.__setattr__(self, option, _globs(option, getattr(self, option)))
+            set_field(self, "split_on", _normal_split(self.split_on))
+        set_field(self, "include", _globs("include", self.include))
+        set_field(self, "exclude", _globs("exclude", self.exclude))
         if self.encoding is not None:
-            try:
-                b"a".decode(self.encoding, "ignore")
-                codecs.getincrementaldecoder(self.encoding)("backslashreplace").decode(b"a.")
-                object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
-            except (LookupError, TypeError, ValueError):
-                raise UsageError(
-                    f"--encoding {self.encoding!r} is not a text encoding that Python knows. "
-                    "Usual ones are utf-8, utf-16, cp1252, latin-1, shift_jis and gb18030."
-                ) from None
+            set_field(self, "encoding", _codec_name(self.encoding))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(SourceOptions):
+    """Everything that a reader is told: the user's options, and what later steps need."""
+
+    turn_weights: bool | None = None
+    fields: tuple[str, ...] = option_field(
+        (), help="The top-level fields to give for each record.", changes_output=False
+    )
+    needs_text: bool = option_field(
+        True, help="If false, records need no text, and texts are left empty.", changes_output=False
+    )
 
 
 def _is_text(value: object) -> bool:
     return isinstance(value, str) and bool(value) and not re.search("[\ud800-\udfff]", value)
 
 
-def _way_to_split(text: str) -> str:
-    """A shell leaves the backslashes in '\\n---\\n', so such a marker is read as it was meant."""
-    if _TYPED_BREAKS.fullmatch(text):
+def _normal_split(text: str) -> str:
+    """Resolve other spellings of "line" and "blank-line", and the escapes that a shell leaves."""
+    if _ENDS_IN_ESCAPE.fullmatch(text):
         text = text.replace("\\n", "\n").replace("\\f", "\f").replace("\\t", "\t")
-    return next((way for way, names in _WAYS_TO_SPLIT.items() if names.fullmatch(text)), text)
+    return next((way for way, names in _SPLIT_SPELLINGS.items() if names.fullmatch(text)), text)
 
 
-def _globs(option: str, value: Any) -> tuple[str, ...]:
-    several = isinstance(value, Iterable) and not isinstance(value, str)
-    globs = list(value) if several else [value] * (value is not None)
-    globs = [os.fspath(glob) if isinstance(glob, os.PathLike) else glob for glob in globs]
+def _globs(name: str, value: Iterable[str]) -> tuple[str, ...]:
+    globs = [os.fspath(glob) if isinstance(glob, os.PathLike) else glob for glob in as_list(value)]
     if not all(map(_is_text, globs)):
-        raise UsageError(f"--{option} takes globs such as '*.md', not {value!r}.")
+        raise UsageError(f"{option(name)} takes globs such as '*.md', not {value!r}.")
     return tuple(sorted(set(globs)))
+
+
+def _codec_name(encoding: str) -> str:
+    try:
+        b"a".decode(encoding, "ignore")
+        codecs.getincrementaldecoder(encoding)("backslashreplace").decode("a.".encode(encoding))
+        return codecs.lookup(encoding).name
+    except (LookupError, TypeError, ValueError):
+        raise UsageError(
+            f"{option('encoding', str(encoding))} is not a text encoding that Python knows. "
+            "Usual ones are utf-8, utf-16, cp1252, latin-1, shift_jis and gb18030."
+        ) from None

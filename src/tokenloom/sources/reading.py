@@ -1,11 +1,11 @@
-"""Reading a file, or a range of one, as blocks of documents. Archives are read through."""
+"""Read a file, or a range of one, as blocks of records. Archives are read member by member."""
 
 import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from tokenloom.core.errors import wrap_os_errors
-from tokenloom.core.records import BadRecord, Block, Place
+from tokenloom.core.records import BadRecord, Block, Counts, Place
 from tokenloom.sources.discovery import SourceFile
 from tokenloom.sources.formats import (
     ARCHIVES,
@@ -15,8 +15,9 @@ from tokenloom.sources.formats import (
     without_compression,
 )
 from tokenloom.sources.options import BLOCK, ReadOptions
+from tokenloom.sources.readers.json import parse_texts
 from tokenloom.sources.selection import reason_to_skip_member
-from tokenloom.sources.streams import ByteStream, InFile, Unreadable, damaged, decompressed
+from tokenloom.sources.streams import ByteStream, FileRange, Unreadable, damaged, decompressed
 
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\s+oid sha256:\w+\s+size \d+\s*")
 
@@ -27,15 +28,15 @@ class Reader:
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
         self.bytes = 0
-        """Read from disk so far."""
+        """How many bytes have been read from disk."""
         self.records = 0
-        """Lines or rows in the last file or range."""
+        """How many lines or rows the last file or range had."""
         self._fault: tuple[object, ...] = ()
 
     def read(
         self, file: SourceFile, slot: int, start: int, stop: int, data: bytes | None = None
     ) -> Generator[Block, None, None]:
-        """Record numbers count from `start`. A fault in the data comes as a `BadRecord`.
+        """Yield blocks whose records are numbered from `start`. Faults come as bad records.
 
         `data` is the range's bytes, if they have been fetched already.
         """
@@ -48,10 +49,11 @@ class Reader:
 
             stream = ByteStream(pull)
             stream.midway = start > 0
-            stream.in_file = InFile(file.input, start, stop, self._count)
+            stream.file_range = FileRange(file.input, start, stop, self._count)
             if not file.size and without_compression(file.name) != file.name:
                 fault = damaged("it is empty, which a compressed file never is")
-                yield Block(bad=[BadRecord(Place(slot), 1, fault.reason, fault.message, "")])
+                bad = BadRecord(Place(slot), 1, fault.reason, fault.message, "")
+                yield Block(counts=Counts([bad]))
                 return
             yield from self._read_stream(stream, file.format, Place(slot))
 
@@ -64,29 +66,31 @@ class Reader:
         kind: str,
         place: Place,
         number: int = 1,
-        unless: str | None = None,
+        skip_reason: str | None = None,
     ) -> Iterator[Block]:
-        """`unless` is the reason to skip it, if it turns out to be no archive."""
+        """Read a file or member. With a `skip_reason`, it is read only if it is an archive."""
         self._fault = ()
         try:
-            if not unless and _LFS_POINTER.fullmatch(stream.peek(200)):
+            if not skip_reason and _LFS_POINTER.fullmatch(stream.peek(200)):
                 raise Unreadable("damaged file", "a Git LFS pointer. Run `git lfs pull`.")
             stream = decompressed(stream)
-            stream.number = number
+            stream.member_number = number
             if kind == "auto":
                 kind = format_by_content(stream.peek(512), self._options.format)
             if kind in ARCHIVES:
                 yield from self._read_members(stream, kind, place)
-            elif unless:
-                yield Block(skipped=[(place, unless)])
+            elif skip_reason:
+                yield Block(skipped=[(place, skip_reason)])
             else:
-                yield from FORMATS[kind].read(stream, place, self._options)
+                for block in FORMATS[kind].read(stream, place, self._options):
+                    is_unparsed = not self._options.needs_text and len(block) and not block.fields
+                    yield parse_texts(block) if is_unparsed else block
         except Unreadable as fault:
             if fault.args != self._fault:  # a cut archive fails in a member, and again after it
                 self._fault = fault.args
                 noun = stream.noun if stream.records else ""
                 bad = BadRecord(place, stream.records + 1, fault.reason, fault.message, noun)
-                yield Block(bad=[bad])
+                yield Block(counts=Counts([bad]))
         self.records = stream.records
 
     def _read_members(self, stream: ByteStream, kind: str, place: Place) -> Iterator[Block]:

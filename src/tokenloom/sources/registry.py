@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 
 
 def look_up(source: str, registry: str | None) -> Entry | None:
-    """For a source that is no file. The usual registry lies where the file would."""
+    """Find a source that is no file in `registry`, or in the default one in the source's folder."""
     if is_url(source) or os.path.lexists(source):
         return None
     path = registry or os.path.join(os.path.dirname(source), USUAL_NAME)
@@ -58,17 +58,17 @@ def look_up(source: str, registry: str | None) -> Entry | None:
 
 
 def mismatch(path: Path, checksum: str) -> str | None:
-    """The file's checksum, if it is not the expected one."""
+    """Return the file's checksum if it is not the expected one."""
     with wrap_os_errors(path, "read"), open(path, "rb") as file:
         found = hashlib.file_digest(file, _BY_LENGTH[len(checksum)]).hexdigest()
     with suppress(tarfile.TarError, zipfile.BadZipFile, EOFError, OSError):
-        if len(checksum) == 40 and found != checksum == _of_members(path):
+        if len(checksum) == 40 and found != checksum == _folder_checksum(path):
             return None
     return None if found == checksum else found
 
 
-def _of_members(path: Path) -> str:
-    """BenchPress hashes the unpacked folder: the SHA-1 of its files' SHA-1s, sorted."""
+def _folder_checksum(path: Path) -> str:
+    """Hash an archive as BenchPress hashes its folder: the SHA-1 of the files' sorted SHA-1s."""
     sums = sorted(hashlib.file_digest(member, "sha1").hexdigest() for member in _members(path))
     return hashlib.sha1("".join(sums).encode()).hexdigest()
 

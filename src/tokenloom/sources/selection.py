@@ -2,10 +2,11 @@
 
 import fnmatch
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from tokenloom.sources.formats import ARCHIVES, format_by_name, without_compression
-from tokenloom.sources.options import ReadOptions
+from tokenloom.sources.options import SourceOptions
 
 _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
 DATASETS_METADATA = {"dataset_info.json", "dataset_dict.json", "state.json"}
@@ -16,19 +17,19 @@ def is_hidden(part: str) -> bool:
     return (part.startswith(".") and part not in (".", "..")) or part in _CLUTTER
 
 
-def is_excluded(name: str, options: ReadOptions) -> bool:
+def is_excluded(name: str, options: SourceOptions) -> bool:
     return _matches(name, options.exclude)
 
 
-def reason_to_skip_file(name: str, options: ReadOptions) -> str | None:
-    """For a file in a folder. `--include` takes the place of the known formats."""
+def reason_to_skip_file(name: str, options: SourceOptions) -> str | None:
+    """Say why a file in a folder is skipped. `include` replaces the choice by known formats."""
     if options.include:
         return None if _matches(name, options.include) else "not included"
     return None if options.format or format_by_name(name) else "unknown format"
 
 
-def reason_to_skip_member(name: str, options: ReadOptions) -> str | None:
-    """Members of any name are taken, unless `--include` has globs for more than archives."""
+def reason_to_skip_member(name: str, options: SourceOptions) -> str | None:
+    """Say why a member is skipped. Globs in `include` that only match archives skip no member."""
     if any(map(is_hidden, name.split("/"))):
         return "hidden"
     if is_excluded(name, options):
@@ -37,11 +38,11 @@ def reason_to_skip_member(name: str, options: ReadOptions) -> str | None:
     return "not included" if narrowed and not _matches(name, options.include) else None
 
 
-def _matches(name: str, globs: tuple[str, ...]) -> bool:
-    """Whether a glob matches the file, or a folder above it, from any folder on."""
+def _matches(name: str, globs: Iterable[str]) -> bool:
+    """Tell whether a glob matches the end of the file's path, or that of a folder above it."""
     if not globs:
         return False
-    pattern, parts = _compiled(globs), name.split("/")
+    pattern, parts = _compiled(tuple(globs)), name.split("/")
     paths = [name, without_compression(name), *("/".join(parts[:i]) for i in range(1, len(parts)))]
     return any(pattern.fullmatch(f"/{path}") for path in paths)
 

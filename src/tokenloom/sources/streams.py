@@ -1,22 +1,23 @@
-"""Byte streams: looking ahead, and peeling off whatever compression the content shows."""
+"""Streams of bytes that can look ahead, be decompressed, and be handed to libraries as files."""
 
 import bz2
 import copy
+import io
 import lzma
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from isal import igzip_lib
 
 from tokenloom.io.inputs import InputFile
 from tokenloom.io.zstd import zstd
-from tokenloom.sources.options import BLOCK, MAX_NESTING
+from tokenloom.sources.options import BLOCK, MAX_IN_MEMORY, MAX_NESTING
 
 
 class Unreadable(Exception):
-    """The rest of a file cannot be read. Takes the ledger's reason, and the message."""
+    """The rest of a file cannot be read. `reason` is the ledger's heading for it."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(reason, message)
@@ -27,18 +28,19 @@ def damaged(found: str) -> Unreadable:
     return Unreadable("damaged file", f"{found}. Fetch or write the file again.")
 
 
-class InFile(NamedTuple):
+class FileRange(NamedTuple):
     file: InputFile
     start: int
     stop: int
     note_read: Callable[[int], None]
-    """Takes the size of each read that goes round the stream, for the progress bar."""
+    """Tells the progress bar the size of each read that bypasses the stream."""
 
 
 class ByteStream:
-    """Bytes from `pull`, which returns some bytes, at most about as many as asked, until it ends.
+    """A stream of bytes, and how far its reader has come.
 
-    Bytes that came before a fault are handed out before the fault is raised.
+    `pull(size)` returns at most about `size` bytes, and none at the end. The bytes that came before
+    a fault are handed out before the fault is raised.
     """
 
     def __init__(self, pull: Callable[[int], bytes], *, depth: int = 0) -> None:
@@ -49,14 +51,14 @@ class ByteStream:
                 "Unpack the outer ones.",
             )
         self.depth = depth
-        self.in_file: InFile | None = None
-        """Where exactly these bytes lie, if they do."""
-        self.number = 1
-        """Its place among the members of its archive."""
+        self.file_range: FileRange | None = None
+        """Where the bytes lie in a file, unless they are decompressed or converted."""
+        self.member_number = 1
+        """Which member of its archive this is, counted from 1."""
         self.midway = False
         """Whether it starts inside a file, at the start of a line."""
         self.encoding = "UTF-8"
-        """What the bytes were before they became UTF-8, for messages."""
+        """The file's own encoding, for messages."""
         self.records = 0
         """How many lines or rows the format's reader has passed."""
         self.noun = "line"
@@ -67,7 +69,7 @@ class ByteStream:
         self._fault: Unreadable | None = None
 
     def peek(self, size: int) -> bytes:
-        """The next `size` bytes, or all that are left, without using them up."""
+        """Return the next `size` bytes, or all that are left, without using them up."""
         while len(self._ahead) - self._at < size and self._fault is None:
             try:
                 more = self._pull(max(size, BLOCK))
@@ -80,7 +82,7 @@ class ByteStream:
         return self._ahead[self._at : self._at + size]
 
     def read_some(self, size: int = BLOCK) -> bytes:
-        """Up to `size` bytes, with as little copying as can be. Empty only at the end."""
+        """Read up to `size` bytes with the least copying. The result is empty only at the end."""
         if not self.peek(1) and self._fault:
             raise self._fault
         data = self._ahead[self._at : self._at + size]
@@ -88,7 +90,7 @@ class ByteStream:
         return data
 
     def read(self, size: int) -> bytes:
-        """Exactly `size` bytes, or all that are left. A false size allocates nothing."""
+        """Read `size` bytes, or all that are left. Memory is taken only as bytes arrive."""
         parts = []
         while size > 0 and (data := self.read_some(size)):
             parts.append(data)
@@ -105,10 +107,10 @@ class ByteStream:
                 if (converted := function(data)) or not data:
                     return converted
 
-        self._pull, self._ahead, self._at, self._fault, self.in_file = pull, b"", 0, None, None
+        self._pull, self._ahead, self._at, self._fault, self.file_range = pull, b"", 0, None, None
 
 
-def _zstd() -> Any:
+def _zstd() -> zstd.ZstdDecompressor:
     return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31})
 
 
@@ -129,7 +131,7 @@ def compression_of(head: bytes) -> str | None:
 
 
 def decompressed(stream: ByteStream, *, zlib: bool = False) -> ByteStream:
-    """Ordinary text can begin as `zlib` does, so that is looked for only on request."""
+    """Undo every layer of compression. Text can begin as zlib does, so `zlib` is opt-in."""
     head = stream.peek(2)
     if zlib and len(head) == 2 and head[0] & 0x8F == 8 and int.from_bytes(head) % 31 == 0:
         make = partial(igzip_lib.IgzipDecompressor, flag=igzip_lib.DECOMP_ZLIB)
@@ -139,7 +141,7 @@ def decompressed(stream: ByteStream, *, zlib: bool = False) -> ByteStream:
             _Frames(stream, name, _COMPRESSIONS[name][1]).pull, depth=stream.depth + 1
         )
         if zlib:
-            break  # what a TFRecord file begins with may look like anything
+            break  # the first bytes of a TFRecord file may look like another layer
     return stream
 
 
@@ -173,3 +175,41 @@ class _Frames:
                 return output
             if starved and not self._frame.eof:
                 raise damaged(f"the {self._name} data ends too early")
+
+
+class _Sequential(io.RawIOBase):
+    def __init__(self, stream: ByteStream) -> None:
+        self._stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read_some(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def sequential(stream: ByteStream) -> io.BufferedReader:
+    return io.BufferedReader(_Sequential(stream))
+
+
+def seekable(stream: ByteStream, what: str) -> BinaryIO:
+    """Open the file itself if it can be, or else read it into memory. `what` names its kind."""
+    where = stream.file_range
+    return where.file.open(where.note_read) if where else in_memory(stream, what)
+
+
+def in_memory(stream: ByteStream, what: str) -> io.BytesIO:
+    file = io.BytesIO()
+    while data := stream.read_some():
+        if file.tell() + len(data) > MAX_IN_MEMORY:
+            raise Unreadable(
+                "too large",
+                f"a {what} that is compressed, archived or remote must be held in memory, and "
+                f"this one is over {MAX_IN_MEMORY >> 20} MiB, which is the limit. "
+                "Unpack it to disk first.",
+            )
+        file.write(data)
+    file.seek(0)
+    return file

@@ -48,12 +48,12 @@ def extent_of(folder: Path, record: Derived, role: str, dtype: np.dtype[Any]) ->
     return Extent(file, file.size // dtype.itemsize, dtype)
 
 
-def by_path(checksums: dict[str, str]) -> dict[str, str]:
+def checksums_by_path(checksums: dict[str, str]) -> dict[str, str]:
     """Turn checksums by role into checksums by path, for `Derived.files`."""
     return {shard_file(checksum, role): checksum for role, checksum in checksums.items()}
 
 
-def versions(files: list[InputFile]) -> list[tuple[str, Stamp]]:
+def file_versions(files: list[InputFile]) -> list[tuple[str, Stamp]]:
     """Return a part of a cache key that changes whenever one of the files does."""
     return [(file.path.encode(errors="backslashreplace").decode(), file.stamp) for file in files]
 

@@ -130,7 +130,7 @@ class Folder:
         self.write(MANIFEST, manifest.encode(), durable=True)
 
 
-class Bucket(Folder):
+class BucketFolder(Folder):
     """An output folder in object storage. It needs no rename, as objects appear atomically."""
 
     def _default_scratch(self) -> str:

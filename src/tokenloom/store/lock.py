@@ -12,7 +12,7 @@ from tokenloom.core.spelling import option
 from tokenloom.io import remote
 from tokenloom.io.files import MARKER
 from tokenloom.io.urls import is_url
-from tokenloom.store.folder import PARTIAL, Bucket, Folder
+from tokenloom.store.folder import PARTIAL, BucketFolder, Folder
 from tokenloom.store.manifest import MANIFEST, is_ours
 
 _SYSTEM_FILES = {"lost+found", ".DS_Store"}
@@ -32,7 +32,7 @@ def lock_folder(
     protects the removal of leftovers, so a bucket is just as safe to write to without one.
     """
     if is_url(out):
-        yield _claim_bucket(Bucket(str(out), scratch))
+        yield _claim_bucket(BucketFolder(str(out), scratch))
         return
     folder, path = Folder(str(out), scratch), Path(out)
     with wrap_os_errors(path, "write"):
@@ -54,7 +54,7 @@ def lock_folder(
         os.close(lock)
 
 
-def _claim_bucket(folder: Bucket) -> Bucket:
+def _claim_bucket(folder: BucketFolder) -> BucketFolder:
     if not folder.stamp(MARKER):
         try:
             listed = remote.call(folder.location, "list", "ls", detail=False)

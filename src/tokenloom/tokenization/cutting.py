@@ -11,7 +11,7 @@ from itertools import islice
 
 import numpy as np
 
-from tokenloom.tokenization.engines.reference import Ids
+from tokenloom.tokenization.engines.base import Ids
 
 Encode = Callable[[Sequence[str]], list[Ids]]
 
@@ -35,7 +35,7 @@ class Uncuttable(Exception):
     """More than `MAX_UNCUT` bytes have no place to cut. The argument is where they start."""
 
 
-def pieces(text: str, encode: Encode) -> Iterator[str]:
+def cut_text(text: str, encode: Encode) -> Iterator[str]:
     """Yield pieces of `text` whose ids, concatenated, are the ids of the whole text."""
     start = 0
     while len(text) - start > LONG:

@@ -1,110 +1,104 @@
-"""Documents to ids, by whichever engine is right for each. The engine never changes the output."""
+"""Documents to ids, each by an engine that is exact for it. The engine never changes the output."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import islice
 
 import numpy as np
 
-from tokenloom.core.errors import Error, one_of, quoted
+from tokenloom.core.errors import Error, quoted
+from tokenloom.core.records import Texts
+from tokenloom.core.spelling import option
 from tokenloom.tokenization import cutting
-from tokenloom.tokenization.engines import gigatoken
-from tokenloom.tokenization.engines.reference import Ids, Reference
+from tokenloom.tokenization.engines import EngineChoice
+from tokenloom.tokenization.engines.base import Ids
+from tokenloom.tokenization.engines.reference import Reference
 from tokenloom.tokenization.tokenizer import Tokenizer
 
-_SAMPLE = 256
+_SAMPLE_CHARACTERS = 256
 _SAMPLE_EVERY = 1 << 21
-"""Characters. The reference is so much slower that this costs 1% of the time."""
-_GROUP = 8
-
-
-class Engine(NamedTuple):
-    name: str
-    why: str
-
-
-def choose_engine(tokenizer: Tokenizer, wish: str = "auto") -> Engine:
-    if one_of("--engine", wish, ("auto", "reference")) == "reference":
-        return Engine("tokenizers", "--engine reference was given")
-    if tokenizer.kind == "bytes" and not tokenizer.allow_special:
-        return Engine("bytes", "each UTF-8 byte is its own id")
-    if reason := gigatoken.obstacle(tokenizer):
-        return Engine("tokenizers", f"no fast path for this tokenizer: {reason}")
-    return Engine("gigatoken", "byte-level BPE of a shape that is proven equal to tokenizers")
+"""Bytes between comparisons with the reference. It is so slow that they cost 1% of the time."""
+_PIECES_AT_ONCE = 8
 
 
 class Encoder:
-    """One process's engines. It takes a third of a second to make, so keep it."""
+    """One process's engines. Making one takes a third of a second, so callers keep it."""
 
-    def __init__(self, tokenizer: Tokenizer, engine: Engine) -> None:
-        self._dtype = tokenizer.dtype
-        self._bytes = engine.name == "bytes"
+    def __init__(self, tokenizer: Tokenizer, choice: EngineChoice) -> None:
+        self._dtype, self._name = tokenizer.dtype, choice.name
         self._reference = Reference(tokenizer)
-        self._fast = gigatoken.Fast(tokenizer) if engine.name == "gigatoken" else None
+        self.engine = self._reference if choice.kind is Reference else choice.kind(tokenizer)
         self._before, self._after = (
-            np.array([] if id_ is None else [id_], np.uint32)
+            [] if id_ is None else [np.array([id_], np.uint32)]
             for id_ in (tokenizer.bos_id, tokenizer.eos_id)
         )
-        self.frame = len(self._before) + len(self._after)
+        self.added_tokens = len(self._before) + len(self._after)
         """How many tokens `join` adds to each document."""
         self._unchecked = _SAMPLE_EVERY
         self.rerouted = 0
         """How many texts the fast engine has left to the reference."""
 
-    def encode(self, texts: Sequence[str]) -> list[Ids | None]:
-        """Each text's ids, without BOS or EOS. None for one that is too long and cannot be cut."""
-        if self._bytes:
-            return [np.frombuffer(text.encode(), np.uint8) for text in texts]
-        if max(map(len, texts), default=0) <= cutting.LONG:
+    def encode(self, texts: Texts) -> list[Ids | None]:
+        """Return each text's ids without BOS or EOS, or None if it is long and cannot be cut."""
+        is_long = texts.sizes > cutting.LONG
+        if not (self.engine.cuts_long_texts and is_long.any()):
             return list(self._encode(texts))
-        short = iter(self._encode([text for text in texts if len(text) <= cutting.LONG]))
-        return [next(short) if len(text) <= cutting.LONG else self._long(text) for text in texts]
+        short = iter(self._encode(texts.take(np.flatnonzero(~is_long).tolist())))
+        return [
+            self._encode_long(texts.string(i)) if long else next(short)
+            for i, long in enumerate(is_long.tolist())
+        ]
 
     def join(self, documents: Sequence[Ids]) -> Ids:
-        """The documents end to end, each between its BOS and EOS, in the stored width."""
-        frame = [self._before] if len(self._before) else []
-        at = len(frame)
-        frame += [self._after] * (1 + len(self._after))
-        parts = frame * len(documents)
-        parts[at :: len(frame)] = documents
-        tokens: Ids = np.concatenate(
-            parts or [self._after[:0]], dtype=self._dtype, casting="unsafe"
-        )
+        """Put the documents end to end, each between its BOS and EOS, in the stored width."""
+        empty: Ids = np.zeros(0, np.uint32)
+        parts = [*self._before, empty, *self._after] * len(documents)
+        parts[len(self._before) :: self.added_tokens + 1] = documents
+        tokens: Ids = np.concatenate(parts or [empty], dtype=self._dtype, casting="unsafe")
         return tokens
 
-    def _long(self, text: str) -> Ids | None:
+    def encode_strings(self, strings: Sequence[str]) -> list[Ids]:
+        """Return the ids of strings that are short enough to need no cutting."""
+        return self._encode(Texts.from_strings(strings))
+
+    def _encode_long(self, text: str) -> Ids | None:
         parts = []
-        pieces = cutting.pieces(text, self._encode)
+        pieces = cutting.cut_text(text, self.encode_strings)
         try:
-            while group := [piece for _, piece in zip(range(_GROUP), pieces, strict=False)]:
-                ids = self._encode(group)
+            while group := list(islice(pieces, _PIECES_AT_ONCE)):
+                ids = self.encode_strings(group)
                 parts.append(np.concatenate(ids, dtype=self._dtype, casting="unsafe"))
         except cutting.Uncuttable:
             return None
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _encode(self, texts: Sequence[str]) -> list[Ids]:
-        if self._fast is None:
-            return self._reference.encode(texts)
-        risky = self._fast.risky(texts)
-        safe = list(texts)
-        for i in risky:
-            safe[i] = ""
-        ids = self._fast.encode(safe)
-        self._unchecked += sum(map(len, safe))
-        if self._unchecked > _SAMPLE_EVERY:
+    def _encode(self, texts: Texts) -> list[Ids]:
+        risky, safe = self.engine.risky(texts), texts
+        if risky:
+            parts = texts.utf8()
+            for i in risky:
+                parts[i] = b""
+            safe = Texts.from_utf8(parts)
+        ids = self.engine.encode(safe)
+        self._unchecked += len(safe.data)
+        if self._unchecked > _SAMPLE_EVERY and self.engine is not self._reference:
             self._unchecked = 0
-            self._spot_check(self._fast, safe)
-        for i, right in zip(risky, self._reference.encode([texts[i] for i in risky]), strict=True):
-            ids[i] = right
-        self.rerouted += len(risky)
+            self._compare_a_sample(safe)
+        if risky:
+            for i, right in zip(risky, self._reference.encode(texts.take(risky)), strict=True):
+                ids[i] = right
+            self.rerouted += len(risky)
         return ids
 
-    def _spot_check(self, engine: gigatoken.Fast, texts: Sequence[str]) -> None:
-        text = texts[len(texts[0]) % len(texts)] or max(texts, key=len)
-        start = max(0, (len(text) - _SAMPLE) // 2)
-        sample = [text[start : start + _SAMPLE]]
-        if not np.array_equal(engine.encode(sample)[0], self._reference.encode(sample)[0]):
+    def _compare_a_sample(self, texts: Texts) -> None:
+        middle = len(texts.data) // 2
+        chosen = int(np.searchsorted(texts.offsets, middle, "right"))
+        start = max(texts.offsets[chosen - 1], middle - _SAMPLE_CHARACTERS)
+        stop = min(texts.offsets[chosen], start + 4 * _SAMPLE_CHARACTERS)
+        text = texts.data[start:stop].decode(errors="ignore")[:_SAMPLE_CHARACTERS]
+        sample = Texts.from_strings([text])
+        if not np.array_equal(self.engine.encode(sample)[0], self._reference.encode(sample)[0]):
             raise Error(
-                f"gigatoken and tokenizers disagree on the text {quoted(sample)}. Nothing was "
-                "committed. Build into a new folder with --engine reference, and please report it."
+                f"{self._name} and tokenizers disagree on the text {quoted([text])}. Nothing was "
+                f"committed. Build into a new folder with {option('engine', 'reference')}, and "
+                "please report it."
             )

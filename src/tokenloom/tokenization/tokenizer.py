@@ -108,7 +108,7 @@ def make_decoder(definition: str, bos: int | None, eos: int | None) -> Callable[
     return decode
 
 
-def parsed(tokenizer: Tokenizer) -> dict[str, Any]:
+def parse_definition(tokenizer: Tokenizer) -> dict[str, Any]:
     """Parse the definition into a new dict. Its large "model" entry stays raw JSON."""
     parts = msgspec.json.decode(tokenizer.definition, type=dict[str, msgspec.Raw])
     return {key: raw if key == "model" else msgspec.json.decode(raw) for key, raw in parts.items()}

@@ -7,18 +7,18 @@ from contextlib import contextmanager
 from functools import partial
 
 from tokenloom.building.executors.pool import Pool
-from tokenloom.building.job import Job
-from tokenloom.building.outputs.text import TOP_SPEED
 from tokenloom.building.plan import Unit
-from tokenloom.building.worker import Outcome, run_unit
+from tokenloom.building.worker import Job, Outcome, run_unit
 from tokenloom.core.progress import Progress
 
+_TOP_SPEED = 100e6
+"""Bytes a second that no output exceeds by much on one core."""
 _WORTH_A_PROCESS = 1.0
-"""Seconds of work. Starting a worker and loading its tokenizer takes half of that."""
+"""The seconds of work that pay for a worker. Starting one takes half of that."""
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
+    """Count the cores that this process may run on, within its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:
         with open("/sys/fs/cgroup/cpu.max", encoding="ascii") as file:
@@ -29,8 +29,8 @@ def usable_cores() -> int:
 
 
 def warm_up(pool: Pool, units: Sequence[Unit], workers: int | None) -> None:
-    """Start the workers that these units will need even at the best of speeds."""
-    sure = int(2 * sum(unit.weight for unit in units) / TOP_SPEED / _WORTH_A_PROCESS)
+    """Start the workers that these units will need even at top speed."""
+    sure = int(2 * sum(unit.weight for unit in units) / _TOP_SPEED / _WORTH_A_PROCESS)
     if (size := min(workers or usable_cores(), len(units), sure)) > 1:
         pool.warm_up(size)
 
@@ -38,9 +38,9 @@ def warm_up(pool: Pool, units: Sequence[Unit], workers: int | None) -> None:
 def run_locally(
     pool: Pool, workers: int | None, job: Job, units: Sequence[Unit], progress: Progress
 ) -> Generator[tuple[int, Outcome], None, None]:
-    """Each unit's index and outcome, as they finish.
+    """Yield each unit's index and outcome as it finishes.
 
-    The largest go first. One that would still be running long after the others gets more cores.
+    The largest go first. A unit that would still be running long after the others gets more cores.
     """
     seconds = [unit.weight / job.speed for unit in units]
     if workers is None:
@@ -78,8 +78,8 @@ def run_locally(
             future = pool.submit(run_unit, unit, cores, about=str(unit), report=report)
             running[future] = index, cores
 
-    with pool:  # it ends here, so that no worker outlives the claim on the folder
-        while next_takes_all():  # read here, so that the workers load the tokenizer only once
+    with pool:  # closed here, so that no worker outlives the lock on the folder
+        while next_takes_all():  # reading here lets the workers keep their tokenizers
             waiting_work -= seconds[index := waiting.pop()]
             yield index, run_unit(job, partial(progress.advance, index), units[index], pool)
         start_more()
@@ -92,7 +92,7 @@ def run_locally(
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """Left alone, `tokenizers` takes every core, and warns in each process forked later."""
+    """Keep `tokenizers` from taking every core, and from warning in processes forked later."""
     if "TOKENIZERS_PARALLELISM" in os.environ:
         yield
         return

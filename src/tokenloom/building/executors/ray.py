@@ -1,5 +1,6 @@
 """The Ray executor: maps `run_unit` over units on a cluster."""
 
+import importlib
 import os
 import pickle
 import site
@@ -10,44 +11,45 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from tokenloom.building.job import Job
 from tokenloom.building.plan import Unit
-from tokenloom.building.worker import Outcome, run_unit
+from tokenloom.building.worker import Job, Outcome, run_unit
 from tokenloom.core.errors import Error, UsageError, one_line
 from tokenloom.core.progress import Progress
+from tokenloom.core.redaction import redact
+from tokenloom.core.spelling import option
 from tokenloom.io.inputs import absolute
 
-_OWN_HOME = "TOKENLOOM_OWN_HOME"
+_REAL_HOME = "TOKENLOOM_OWN_HOME"
 RETRIES = 4
-"""Of a unit whose worker or node dies."""
+"""How often a unit is tried again after its worker or node has died."""
 
 
 def _address(chosen: str | None) -> str:
     return chosen or os.environ.get("RAY_ADDRESS") or "local"
 
 
-def load_ray(address: str | None) -> Any:
-    """A cluster of our own stays on loopback, which Ray decides when it is imported."""
+def import_ray(address: str | None) -> ModuleType:
+    """Import Ray, which decides at that moment whether a local cluster stays on loopback."""
     if _address(address) == "local" and "ray" not in sys.modules:
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     try:
-        import ray
+        return importlib.import_module("ray")
     except ImportError:
-        raise UsageError("--executor ray needs Ray: pip install ray") from None
-    return ray
+        raise UsageError(f"{option('executor', 'ray')} needs Ray: pip install ray") from None
 
 
 @contextmanager
 def without_reporting() -> Iterator[None]:
-    """For starting a cluster that reports no usage, and asks no metadata service where it runs.
+    """Keep a cluster that starts meanwhile from reporting usage or asking a metadata service.
 
     Ray asks even with reporting off, unless it finds a cluster's configuration in the home folder.
     """
     with tempfile.TemporaryDirectory(prefix="tokenloom-") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        settings = {"HOME": home, _OWN_HOME: str(Path.home()), "RAY_USAGE_STATS_ENABLED": "0"}
+        settings = {"HOME": home, _REAL_HOME: str(Path.home()), "RAY_USAGE_STATS_ENABLED": "0"}
         settings["PYTHONUSERBASE"] = site.getuserbase()
         before = {name: os.environ.get(name) for name in settings}
         os.environ.update(settings)
@@ -60,9 +62,9 @@ def without_reporting() -> Iterator[None]:
 
 
 @contextmanager
-def _connected(chosen: str | None, workers: int | None) -> Iterator[Any]:
-    """A connection that the caller has made stays open."""
-    if (ray := load_ray(chosen)).is_initialized():
+def _connected(chosen: str | None, workers: int | None) -> Iterator[ModuleType]:
+    """Connect to Ray, unless the caller has. Such a connection is used, and stays open."""
+    if (ray := import_ray(chosen)).is_initialized():
         yield ray
         return
     options: dict[str, Any] = {"logging_level": "ERROR", "log_to_driver": False}
@@ -74,22 +76,23 @@ def _connected(chosen: str | None, workers: int | None) -> Iterator[Any]:
         try:
             ray.init(address, **options)
         except (OSError, ValueError, RuntimeError) as error:
-            raise Error(f"Cannot reach Ray at {address}: {error} Check --ray-address.") from None
+            remedy = f"Check {option('ray_address')}."
+            raise Error(f"Cannot reach Ray at {address}: {error} {remedy}") from None
         stack.callback(ray.shutdown)
-        _go_home()
+        _restore_home()
         yield ray
 
 
-def _go_home() -> None:
-    """Credentials and caches are looked for in the real home folder."""
-    if _OWN_HOME in os.environ:
-        os.environ["HOME"] = os.environ[_OWN_HOME]
+def _restore_home() -> None:
+    """Point `$HOME` at the real home folder again, where credentials and caches are."""
+    if _REAL_HOME in os.environ:
+        os.environ["HOME"] = os.environ[_REAL_HOME]
 
 
 def run_on_ray(
     address: str | None, workers: int | None, job: Job, units: Sequence[Unit], progress: Progress
 ) -> Generator[tuple[int, Outcome], None, None]:
-    """Each unit's index and outcome, as they finish. The largest go first."""
+    """Yield each unit's index and outcome as it finishes. The largest go first."""
     import cloudpickle
 
     job = replace(job, folder=replace(job.folder, location=absolute(job.folder.location)))
@@ -114,14 +117,14 @@ def run_on_ray(
                 ray.cancel(unfinished, force=True)
 
 
-def _result(ray: Any, ready: Any, unit: Unit) -> tuple[Outcome, int]:
+def _result(ray: ModuleType, ready: object, unit: Unit) -> tuple[Outcome, int]:
     try:
         result: tuple[Outcome, int] | Error = ray.get(ready)
     except ray.exceptions.RayError as error:
-        found = one_line(str(error).strip().splitlines()[-1][:300])
+        found = one_line(redact(str(error)).strip().splitlines()[-1][:300])
         raise Error(
             f"{unit}: its Ray task failed ({found}). Every node needs tokenloom, and the same "
-            "paths to the sources and --out. Run it again; finished work is kept."
+            f"paths to the sources and {option('out')}. Run it again; finished work is kept."
         ) from error
     if isinstance(result, Error):
         raise result
@@ -130,8 +133,8 @@ def _result(ray: Any, ready: Any, unit: Unit) -> tuple[Outcome, int]:
 
 @lru_cache(1)
 def _job(packed: bytes) -> Job:
-    """A worker keeps it from task to task, and with it the tokenizer's engines."""
-    _go_home()
+    """Unpickle the job once for each worker, so that its tokenizer lasts from task to task."""
+    _restore_home()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     job: Job = pickle.loads(packed)
     return job
@@ -147,4 +150,4 @@ def _run(packed: bytes, versions: dict[str, str], unit: Unit) -> tuple[Outcome, 
             )
         return run_unit(job, lambda _, tokens: counts.append(tokens), unit), sum(counts)
     except Error as error:
-        return type(error)(*error.args)
+        return error

@@ -1,25 +1,23 @@
-"""What a build makes of documents. There are two kinds: token shards, and cleaned text."""
+"""The protocol that every output meets."""
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from tokenloom.building.commit import Joined
 from tokenloom.building.plan import Unit
 from tokenloom.cleaning.cleaner import Cleaner
-from tokenloom.core.records import Block
+from tokenloom.core.records import Block, Counts
 from tokenloom.store.folder import Folder
-from tokenloom.store.manifest import Shard
+from tokenloom.store.manifest import FileLedger, Ledger, Shard, Split, UnitInfo
 
 
 @dataclass
 class Processed:
     """What became of one block."""
 
-    rest: Block
-    """No texts, but the account of those that did not get through."""
-    parts: dict[str, Any] = field(default_factory=dict)
+    counts: Counts
+    parts: dict[str, tuple[Any, ...]] = field(default_factory=dict)
     """The arguments of the writer's `add`, by split."""
     kept: int = 0
     tokens: int = 0
@@ -27,7 +25,28 @@ class Processed:
     incomplete: Counter[str] = field(default_factory=Counter)
 
 
-class Writer(Protocol):
+class Contents(NamedTuple):
+    """What all the units of a build made."""
+
+    splits: dict[str, Split]
+    units: list[UnitInfo]
+    ledger: Ledger
+    files: FileLedger
+
+
+@dataclass(frozen=True)
+class Committed:
+    facts: dict[str, Any]
+    """The summary as JSON-safe values."""
+    rows: dict[str, str]
+    """The summary as lines of text, by heading."""
+    files: list[str]
+    """The files that the result needs besides those of the units."""
+    engine: tuple[str, str] | None = None
+    """Which tokenizer engine ran, and why."""
+
+
+class UnitWriter(Protocol):
     def add(self, *part: Any, **columns: Any) -> None: ...
     def finish(self) -> list[Shard]: ...
     def abandon(self) -> None: ...
@@ -43,29 +62,17 @@ class Output(Protocol):
 
     @property
     def libraries(self) -> dict[str, str]:
-        """The versions of those that affect it."""
+        """The versions of the libraries that affect the result."""
 
-    def identity(self, unit: Unit) -> Any:
-        """All that decides the unit's output besides its documents, as JSON-safe values."""
+    def identity(self, unit: Unit) -> object:
+        """Return all that decides the unit's output besides its records, as JSON-safe values."""
 
     def process(self, block: Block, cleaner: Cleaner) -> Processed:
-        """Runs in any process; blocks do not affect each other."""
+        """Turn a block into what is written. Any process may do so, in any order."""
 
-    def writer(self, folder: Folder, unit: Unit) -> Writer: ...
+    def writer(self, folder: Folder, unit: Unit) -> UnitWriter: ...
 
     def commit(
-        self, folder: Folder, joined: Joined, settings: dict[str, Any], libraries: Mapping[str, str]
-    ) -> "Committed":
+        self, folder: Folder, made: Contents, settings: dict[str, Any], libraries: Mapping[str, str]
+    ) -> Committed:
         """Switch readers to the new files."""
-
-
-@dataclass(frozen=True)
-class Committed:
-    facts: dict[str, Any]
-    """For programs."""
-    rows: dict[str, str]
-    """For people."""
-    files: list[str]
-    """What it needs in the folder besides the units' files."""
-    engine: tuple[str, str] | None = None
-    """Which tokenizer engine ran, and why."""

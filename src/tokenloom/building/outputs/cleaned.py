@@ -5,8 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tokenloom.building.commit import Joined
-from tokenloom.building.outputs.base import Committed, Processed
+from tokenloom.building.outputs.base import Committed, Contents, Processed
 from tokenloom.building.plan import Unit
 from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.records import Block
@@ -20,8 +19,8 @@ from tokenloom.store.manifest import Shard
 from tokenloom.store.writer import HashedFile
 
 
-class CleanedText:
-    """Its units need their `first_record`, since origins stand in the files themselves."""
+class CleanedOutput:
+    """Each record holds its own origin, so the units must have been `numbered`."""
 
     splits = ("train",)
     speed = 100e6
@@ -30,22 +29,21 @@ class CleanedText:
     def libraries(self) -> dict[str, str]:
         return {"zstd": zstd.zstd_version}
 
-    def identity(self, unit: Unit) -> Any:
+    def identity(self, unit: Unit) -> object:
         return "cleaned", zstd.zstd_version, [file.name for file in unit.files], unit.first_record
 
     def process(self, block: Block, cleaner: Cleaner) -> Processed:
         block = cleaner.clean(block)
-        parts = {"train": (Block(block.texts, block.records, block.places),)} if block.texts else {}
-        return Processed(block.keeping([]), parts, len(block.texts))
+        return Processed(block.counts, {"train": (block,)} if len(block) else {}, len(block))
 
-    def writer(self, folder: Folder, unit: Unit) -> "_Writer":
-        return _Writer(folder, unit)
+    def writer(self, folder: Folder, unit: Unit) -> "_CleanedWriter":
+        return _CleanedWriter(folder, unit)
 
     def commit(
-        self, folder: Folder, joined: Joined, settings: dict[str, Any], libraries: Mapping[str, str]
+        self, folder: Folder, made: Contents, settings: dict[str, Any], libraries: Mapping[str, str]
     ) -> Committed:
-        """The files get names that sort in order, for other tools. Those of earlier runs go."""
-        shards = joined.splits["train"].shards
+        """Give the files names that sort in order, for other tools, and remove earlier ones."""
+        shards = made.splits["train"].shards
         parts = [f"{i:06}-{s.files['text'][:8]}{CLEANED_SUFFIX}" for i, s in enumerate(shards)]
         for shard, part in zip(shards, parts, strict=True):
             folder.link(shard.file("text"), part)
@@ -54,18 +52,18 @@ class CleanedText:
             "version": cleaned.VERSION,
             "settings": settings,
             "libraries": {**libraries, **self.libraries},
-            "ledger": msgspec.to_builtins(joined.ledger),
-            "files": msgspec.to_builtins(joined.files),
+            "ledger": msgspec.to_builtins(made.ledger),
+            "files": msgspec.to_builtins(made.files),
             "parts": parts,
         }
         encoded = msgspec.json.format(msgspec.json.encode(listing), indent=1) + b"\n"
         folder.write(cleaned.LISTING, encoded, durable=True)
         folder.remove(filter(cleaned.PART.match, set(folder.names()) - set(parts)))
-        rows = {"text": f"{count(joined.ledger.kept, 'document')} in {count(len(parts), 'file')}"}
-        return Committed(listing, rows | describe.ledger_rows(joined.ledger, joined.files), [])
+        rows = {"text": f"{count(made.ledger.kept, 'document')} in {count(len(parts), 'file')}"}
+        return Committed(listing, rows | describe.ledger_rows(made.ledger, made.files), [])
 
 
-class _Writer:
+class _CleanedWriter:
     def __init__(self, folder: Folder, unit: Unit) -> None:
         self._unit = unit
         self._file = HashedFile(folder, "text")
@@ -75,9 +73,9 @@ class _Writer:
     def add(self, block: Block) -> None:
         files, earlier = self._unit.files, self._unit.first_record - 1
         records = [
-            cleaned.Record(text, file or files[slot].name, record + earlier, member)
+            cleaned.CleanedRecord(text, file or files[slot].name, record + earlier, member)
             for text, record, (slot, member, file) in zip(
-                block.texts, block.records, block.places, strict=True
+                block.texts.strings(), block.numbers, block.places, strict=True
             )
         ]
         self._file.write(self._compressor.compress(msgspec.json.Encoder().encode_lines(records)))

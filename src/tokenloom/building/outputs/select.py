@@ -1,126 +1,114 @@
-"""Whether a build is of text, chat or dialogues. The options decide, or else the first record."""
+"""Select a build's output. The options decide, or else the first record does."""
 
-import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from itertools import islice
 
-import msgspec
-
+from tokenloom.building.options import (
+    BuildOptions,
+    ChatOptions,
+    DialogueOptions,
+    DocumentOptions,
+    RunOptions,
+)
+from tokenloom.building.outputs import dialogpt
 from tokenloom.building.outputs.base import Output
-from tokenloom.building.outputs.text import Tokenizing
-from tokenloom.cleaning.cleaner import language_of, needed_language
-from tokenloom.cleaning.code import compiler
-from tokenloom.cleaning.code.features import SPACES, Features
-from tokenloom.core.errors import UsageError, one_of
+from tokenloom.building.outputs.cleaned import CleanedOutput
+from tokenloom.building.outputs.features import FeatureOutput, chosen_features
+from tokenloom.building.outputs.text import TextOutput
+from tokenloom.core.errors import UsageError, one_of, warn
+from tokenloom.core.options import option_infos, subset
+from tokenloom.core.spelling import option
 from tokenloom.sources.discovery import SourceFile
 from tokenloom.sources.options import TOO_LARGE, ReadOptions
 from tokenloom.sources.reading import Reader
 from tokenloom.tokenization.chat import records
-from tokenloom.tokenization.encoder import choose_engine
+from tokenloom.tokenization.engines import choose_engine
 from tokenloom.tokenization.files import find_tokenizer
 from tokenloom.tokenization.tokenizer import load_tokenizer
 
-_ONLY_FOR = {
-    "text": ("features",),
-    "chat": ("chat_template", "train_on", "allow_dropped"),
-    "dialogues": ("reverse", "two_turn", "max_seq_len", "turn_weights"),
+_OWN_OPTIONS = {
+    "text": ("text", ["features"]),
+    "chat": ("conversations in JSON or Parquet", [*option_infos(ChatOptions)]),
+    "dialogues": (option("format", "dialogpt"), [*option_infos(DialogueOptions), "turn_weights"]),
 }
-_NEEDS = {
-    "text": "text",
-    "chat": "conversations in JSON or Parquet",
-    "dialogues": "--format dialogpt",
-}
-_HOLD_RECORDS = ("json", "jsonl", "parquet", "arrow", "auto", "tar", "zip")
+"""For each kind of data: how messages call it, and the options that only it takes."""
+_MAY_HOLD_CHAT = ("json", "jsonl", "parquet", "arrow", "auto", "tar", "zip")
 
 
-def choose_output(
-    options: Mapping[str, Any], files: Sequence[SourceFile], reading: ReadOptions
-) -> tuple[Output, ReadOptions]:
-    """`options` are those of `tl.build`."""
-    field = None if reading.text_field == "text" else reading.text_field
-    whole = replace(reading, whole=(*records.FIELDS, reading.text_field))
-    kind = _kind(options, files, whole, field)
-    for other, names in _ONLY_FOR.items():
-        for name in names if other != kind else ():
-            if options.get(name) not in (None, False, (), []):
-                raise UsageError(f"--{name.replace('_', '-')} is only for {_NEEDS[other]}.")
-    source = find_tokenizer(options["tokenizer"])
-    bos = False if kind == "dialogues" else options["bos"]
-    special = options["allow_special"]
-    if special and kind == "chat":
-        raise UsageError("With --allow-special, a message could forge a turn. Leave it out.")
+def select_output(options: RunOptions, files: Sequence[SourceFile]) -> tuple[Output, ReadOptions]:
+    """Return the output, and how the files must be read for it."""
+    reading = subset(options, ReadOptions)
+    if not isinstance(options, BuildOptions):
+        if options.format == "dialogpt":
+            raise UsageError(
+                f"clean is for text. To clean dialogues, pass {option('clean')} to build."
+            )
+        return CleanedOutput(), reading
+    field = None if options.text_field == "text" else options.text_field
+    as_chat = replace(reading, fields=(*records.FIELDS, options.text_field), needs_text=False)
+    kind = _kind(options, files, as_chat, field)
+    for other, (description, names) in _OWN_OPTIONS.items():
+        if other != kind and (given := [name for name in names if getattr(options, name)]):
+            raise UsageError(f"{option(given[0])} is only for {description}.")
+    is_chat, special = kind == "chat", options.allow_special
+    if special and is_chat:
+        raise UsageError(
+            f"With {option('allow_special', True)}, a message could forge a turn. Leave it out."
+        )
+    source, bos = find_tokenizer(options.tokenizer), False if kind == "dialogues" else options.bos
     tokenizer = load_tokenizer(
-        source, bos=bos, eos=options["eos"], allow_special=special, strict=kind != "chat"
+        source, bos=bos, eos=options.eos, allow_special=special, strict=not is_chat
     )
-    engine = choose_engine(
-        replace(tokenizer, allow_special=special or kind == "chat"), options["engine"]
-    )
-    limits = {name: options[name] for name in ("val_fraction", "min_tokens", "max_tokens")}
-    if kind == "text":
-        return Tokenizing(
-            tokenizer, engine, **limits, features=_features(options, reading)
-        ), reading
+    as_encoded = replace(tokenizer, allow_special=special or is_chat)
+    engine = choose_engine(as_encoded, fast=options.engine == "auto")
+    common = tokenizer, engine, subset(options, DocumentOptions)
+    if kind == "dialogues":
+        output = dialogpt.DialogueOutput(*common, subset(options, DialogueOptions))
+        return output, replace(reading, fields=dialogpt.FIELDS)
+    if options.features:
+        return FeatureOutput(*common, chosen_features(options)), reading
+    if not is_chat:
+        return TextOutput(*common), reading
 
-    from tokenloom.building.outputs.chat import Chatting, Dialoguing
-    from tokenloom.tokenization.chat.dialogues import Dialogues
+    # Only chat needs Jinja, which is slow to import.
+    from tokenloom.building.outputs.chat import ChatOutput
     from tokenloom.tokenization.chat.template import find_template
 
-    if kind == "dialogues":
-        ways = Dialogues(
-            bool(options["reverse"]), bool(options["two_turn"]), options["max_seq_len"]
-        )
-        return Dialoguing(tokenizer, engine, **limits, dialogues=ways), reading
     ids = {"bos": tokenizer.bos_id, "eos": tokenizer.eos_id}
     ends = {end: source.engine.id_to_token(id_) for end, id_ in ids.items() if id_ is not None}
-    chat: dict[str, Any] = {
-        "template": find_template(source, options["chat_template"], ends),
-        "train_on": options["train_on"] or "assistant",
-        "allow_dropped": bool(options["allow_dropped"]),
-    }
-    return Chatting(tokenizer, engine, **limits, **chat, field=field), whole
-
-
-def _features(options: Mapping[str, Any], reading: ReadOptions) -> Features | None:
-    chosen = options["features"] or ()
-    names = {
-        one_of("--features", n, SPACES) for n in ([chosen] if isinstance(chosen, str) else chosen)
-    }
-    if not names:
-        return None
-    language = needed_language(language_of(options["language"], reading.include), "--features")
-    compiler.program("clang")
-    return Features(tuple(name for name in SPACES if name in names), language)
+    template = find_template(source, options.chat_template, ends)
+    return ChatOutput(*common, subset(options, ChatOptions), template, field), as_chat
 
 
 def _kind(
-    options: Mapping[str, Any], files: Sequence[SourceFile], whole: ReadOptions, field: str | None
+    options: BuildOptions, files: Sequence[SourceFile], as_chat: ReadOptions, field: str | None
 ) -> str:
-    if whole.format == "dialogpt":
+    if options.format == "dialogpt":
         return "dialogues"
-    if options["kind"] is not None:
-        chosen = one_of("--kind", options["kind"], ("text", "conversations"))
+    if options.kind is not None:
+        chosen = one_of(option("kind"), options.kind, ("text", "conversations"))
         return "text" if chosen == "text" else "chat"
-    if not records.is_conversation(record := _first_record(files, whole), field):
+    if not records.is_conversation(record := _first_record(files, as_chat), field):
         return "text"
-    if field or record.get("text") is None or options["chat_template"] or options["train_on"]:
+    if field or record.get("text") is None or options.chat_template or options.train_on:
         return "chat"
-    warnings.warn(
+    warn(
         'The records are conversations, but their "text" is used, with no loss mask. '
-        "Choose with --kind conversations or --kind text.",
-        stacklevel=2,
+        f"Choose with {option('kind', 'conversations')} or {option('kind', 'text')}."
     )
     return "text"
 
 
-def _first_record(files: Sequence[SourceFile], whole: ReadOptions) -> Any:
-    for file in [file for file in files if file.format in _HOLD_RECORDS and file.size][:1]:
-        with closing(Reader(whole).read(file, 0, 0, file.size)) as blocks:
-            for _, block in zip(range(8), blocks, strict=False):
-                for text in block.texts:
-                    with suppress(ValueError, msgspec.DecodeError, RecursionError):
-                        return msgspec.json.decode(text)
-                if block.texts or any(bad.reason == TOO_LARGE[0] for bad in block.bad):
-                    break
-    return None
+def _first_record(files: Sequence[SourceFile], as_chat: ReadOptions) -> dict[str, object]:
+    for file in [file for file in files if file.format in _MAY_HOLD_CHAT and file.size][:1]:
+        with closing(Reader(as_chat).read(file, 0, 0, file.size)) as blocks:
+            for block in islice(blocks, 8):
+                if block.fields:
+                    return block.fields[0] if isinstance(block.fields[0], dict) else {}
+                if any(
+                    bad.reason == TOO_LARGE[0] or bad.noun == "record" for bad in block.counts.bad
+                ):
+                    break  # it is plain text, or reading on could take hours
+    return {}

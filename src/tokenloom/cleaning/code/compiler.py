@@ -36,7 +36,7 @@ _OUT_OF_MEMORY = re.compile(rb"out of memory|bad_alloc|Cannot allocate")
 
 
 @cache
-def program(name: str) -> str:
+def find_tool(name: str) -> str:
     if path := shutil.which(name):
         return path
     raise Error(
@@ -48,13 +48,13 @@ def program(name: str) -> str:
 @cache
 def version(name: str) -> str:
     """Return a tool's version, and clang's target, which decides the headers and type sizes."""
-    output = subprocess.run([program(name), "--version"], capture_output=True, text=True).stdout
+    output = subprocess.run([find_tool(name), "--version"], capture_output=True, text=True).stdout
     return " ".join(re.findall(r"(?:version|Target:) (\S+)", output))
 
 
 @cache
 def _system_folders(language: str) -> tuple[str, ...]:
-    command = [program("clang"), *_DIALECTS[language], "-E", "-v", "-"]
+    command = [find_tool("clang"), *_DIALECTS[language], "-E", "-v", "-"]
     done = subprocess.run(command, input="", capture_output=True, text=True, env=_environment())
     listed = done.stderr.partition("<...> search starts here:")[2].partition("End of search")[0]
     folders = [os.path.join(os.path.realpath(line), "") for line in listed.split()]
@@ -100,7 +100,7 @@ def _run_limited(command: Sequence[str], text: str, folder: str, failure: str) -
 def clang(language: str, text: str, *flags: str, failure: str = "does not compile") -> bytes:
     """Return clang's output. Reject a text that fails, or reads any file but system headers."""
     with tempfile.TemporaryDirectory(prefix="tokenloom-") as folder:
-        command = [program("clang"), *_DIALECTS[language], *_FLAGS, *flags, "-o", "-", "-"]
+        command = [find_tool("clang"), *_DIALECTS[language], *_FLAGS, *flags, "-o", "-", "-"]
         # -MD makes clang list every file that it opens.
         output = _run_limited([*command, "-MD", "-MF", "read", "-MT", "it"], text, folder, failure)
         read = Path(folder, "read").read_text(errors="replace").split()[1:]
@@ -129,5 +129,5 @@ def preprocess(language: str, text: str) -> str:
 
 def reformat(_: str, text: str) -> str:
     with tempfile.TemporaryDirectory(prefix="tokenloom-") as folder:
-        command = [program("clang-format"), f"--style={_STYLE}", "--assume-filename=a.cc"]
+        command = [find_tool("clang-format"), f"--style={_STYLE}", "--assume-filename=a.cc"]
         return _run_limited(command, text, folder, "cannot be formatted").decode(errors="replace")

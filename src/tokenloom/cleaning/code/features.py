@@ -13,7 +13,7 @@ SPACES: dict[str, tuple[Sequence[str], Callable[[str, str], list[float]]]] = {
 
 
 @dataclass(frozen=True)
-class Features:
+class FeatureExtractor:
     """Computes a document's feature vector, one space after another, or raises `Reject`."""
 
     spaces: tuple[str, ...]

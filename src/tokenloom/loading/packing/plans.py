@@ -11,7 +11,7 @@ from tokenloom.core.hashing import digest
 from tokenloom.loading.packing import planning
 from tokenloom.loading.packing.planning import Rules, Tally
 from tokenloom.store.column import Column
-from tokenloom.store.derived import Derived, by_path, derive, extent_of
+from tokenloom.store.derived import Derived, checksums_by_path, derive, extent_of
 from tokenloom.store.folder import Folder
 from tokenloom.store.storage import Storage
 from tokenloom.store.writer import HashedFile
@@ -53,4 +53,6 @@ def _make(storage: Storage, rules: Rules, folder: Folder) -> Index:
             )
             files["pieces"].write(group.pieces.ravel())
             groups.append((int(ends[-1]), bins + len(group.sizes), pieces + len(group.pieces)))
-        return Index(by_path({role: file.finish() for role, file in files.items()}), tally, groups)
+        return Index(
+            checksums_by_path({role: file.finish() for role, file in files.items()}), tally, groups
+        )

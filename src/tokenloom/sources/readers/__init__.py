@@ -1,1 +1,40 @@
-"""One module for each record format. `sources.formats` has the table of them."""
+"""One module for each record format. `sources.formats` has the table of them.
+
+A reader is a function `read(stream, place, options)` that yields blocks. It gives a faulty record
+as a `BadRecord`, and raises `Unreadable` if the rest of the file cannot be read.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from tokenloom.core.records import BadRecord, Block, Counts, Record
+from tokenloom.sources.options import BLOCK, TOO_LARGE
+from tokenloom.sources.streams import Unreadable
+
+Item = Record | BadRecord | str
+"""A record, a bad record, or the reason for which a record is dropped."""
+
+
+def in_blocks(items: Iterable[Item]) -> Iterator[Block]:
+    """Gather items into blocks. The items before an `Unreadable` are still yielded."""
+    records: list[Record] = []
+    counts, size = Counts(), 0
+    try:
+        for item in items:
+            size += 32
+            if isinstance(item, Record):
+                records.append(item)
+                size += len(item.text)
+            elif isinstance(item, BadRecord):
+                counts.bad.append(item)
+                if item.reason == TOO_LARGE[0]:  # reading on past it could take hours
+                    size = BLOCK
+            else:
+                counts.dropped[item] += 1
+            if size >= BLOCK:
+                yield Block.of(records, counts)
+                records, counts, size = [], Counts(), 0
+    except Unreadable:
+        yield Block.of(records, counts)
+        raise
+    if size:
+        yield Block.of(records, counts)

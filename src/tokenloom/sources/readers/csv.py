@@ -2,16 +2,17 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from tokenloom.core.records import BadRecord, Block, Place
-from tokenloom.sources.as_files import sequential
-from tokenloom.sources.encodings import as_utf8, invalid
+from tokenloom.core.records import BadRecord, Block, Place, Record
+from tokenloom.core.spelling import option
+from tokenloom.sources.encodings import convert_to_utf8, undecodable
 from tokenloom.sources.fields import match_name, missing
 from tokenloom.sources.options import BLOCK, MAX_DOCUMENT, TOO_LARGE, ReadOptions
-from tokenloom.sources.streams import ByteStream, Unreadable
+from tokenloom.sources.readers import Item, in_blocks
+from tokenloom.sources.streams import ByteStream, Unreadable, sequential
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\uffff"  # for a table of one column, whose commas are then text
@@ -20,7 +21,7 @@ _HEADER_WITHIN = 30
 
 class _Layout(NamedTuple):
     line: int
-    """Of the header, from 0."""
+    """The header's line, counted from 0."""
     delimiter: str
     names: list[str]
 
@@ -31,79 +32,69 @@ class _Layout(NamedTuple):
 
 
 def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Block]:
-    as_utf8(stream, options.encoding)
+    convert_to_utf8(stream, options.encoding)
+    blocks = in_blocks(_records(stream, place, options))
+    while True:
+        with _any_field_size():
+            block = next(blocks, None)
+        if block is None:
+            return
+        yield block
+
+
+def _records(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Item]:
     head = stream.peek(BLOCK).decode(errors="surrogateescape")
     if not head.strip():
         return
     sample = io.StringIO(head, newline="").readlines()[: -1 if len(head) > BLOCK // 4 else None]
-    with _any_field_size():
-        layout = _layout(sample, options.text_field)
-        quoted = options.format != "unquoted-tsv" and _has_quoting(sample, layout, options.format)
+    layout = _layout(sample, options.text_field)
+    quoted = options.format != "unquoted-tsv" and _has_quoting(sample, layout, options.format)
     lines = _lines(stream)
-    block = Block()
-    for _, line in zip(range(layout.line), lines, strict=False):
-        if line.strip(_DELIMITERS + ' \r\n"') and not line.lower().lstrip('"').startswith("sep="):
-            block.dropped["above the header"] += 1
-    yield block
+    for _, title in zip(range(layout.line), lines, strict=False):
+        if title.strip(_DELIMITERS + ' \r\n"') and not title.lower().lstrip('"').startswith("sep="):
+            yield "above the header"
     rows = _rows(lines, layout.delimiter, quoted=quoted, spaced=layout.spaced)
-    with _any_field_size():
-        header = next(rows)
+    header = next(rows)
     layout = layout._replace(names=header) if layout.spaced else layout
+    names, wants_fields = layout.names, options.fields and options.needs_text
+    column = names.index(str(match_name(options.text_field, names)))
+    needed = max(i for i, name in enumerate(names) if name) + 1
     while True:
-        block, fault = Block(), None
-        with _any_field_size():
-            try:
-                more = _fill(block, rows, layout, stream, place, options.text_field)
-            except Unreadable as error:
-                fault = error
-        yield block
-        if fault:
-            raise fault
-        if not more:
-            return
-
-
-def _fill(
-    block: Block, rows: Any, layout: _Layout, stream: ByteStream, place: Place, field: str
-) -> bool:
-    """Add about a block of rows, and return whether more may follow."""
-    width, size = len(layout.names), 0
-    column = layout.names.index(str(match_name(field, layout.names)))
-    needed = max(i for i, name in enumerate(layout.names) if name) + 1
-    while size < BLOCK:
         stream.records = layout.line + rows.line_num
         line, problem = stream.records + 1, None
         try:
             row = next(rows)
         except StopIteration:
-            return False
+            return
         except csv.Error as error:
             row, problem = [], _broken(error, layout)
-        size += 32
         if problem or not any(cell.strip(" \x1a") for cell in row):
             pass
-        elif width > 1 and [row[0].lstrip("\ufeff"), *row[1:]] == layout.names:
-            block.dropped["repeated header"] += 1
-        elif len(row) < needed or any(row[width:]):
+        elif len(names) > 1 and [row[0].lstrip("\ufeff"), *row[1:]] == names:
+            yield "repeated header"
+        elif len(row) < needed or any(row[len(names) :]):
             problem = _uneven(len(row), layout)
-        elif not (problem := _undecoded(row[column], stream)):
-            block.add(row[column], line, place)
-            size += len(row[column])
+        else:
+            try:
+                (text := row[column].encode(errors="surrogateescape")).decode()
+            except UnicodeDecodeError as error:
+                problem = undecodable(stream, error)
+            else:
+                fields = dict(zip(names, row, strict=False)) if wants_fields else ...
+                yield Record(text, line, place, fields)
         if problem:
             if (last := layout.line + rows.line_num) > line:
                 problem = problem[0], f"{problem[1]} It runs to line {last}."
-            block.bad.append(BadRecord(place, line, *problem))
-    return True
+            yield BadRecord(place, line, *problem)
 
 
 def _broken(error: csv.Error, layout: _Layout) -> tuple[str, str]:
     if "field limit" in str(error):
         return TOO_LARGE
-    other = "; if quotes are plain text here, pass --format unquoted-tsv"
-    return "broken row", (
-        f"a quote that does not close its field. Double the quotes inside a field"
-        f"{other * (layout.delimiter in (chr(9), _NO_DELIMITER))}."
-    )
+    remedy = "Double the quotes inside a field"
+    if layout.delimiter in ("\t", _NO_DELIMITER):
+        remedy += f"; if quotes are plain text here, pass {option('format', 'unquoted-tsv')}"
+    return "broken row", f"a quote that does not close its field. {remedy}."
 
 
 def _uneven(found: int, layout: _Layout) -> tuple[str, str]:
@@ -113,17 +104,13 @@ def _uneven(found: int, layout: _Layout) -> tuple[str, str]:
     )
 
 
-def _undecoded(text: str, stream: ByteStream) -> tuple[str, str] | None:
-    if not text.isascii():
-        try:
-            text.encode(errors="surrogateescape").decode()
-        except UnicodeDecodeError as error:
-            return invalid(stream, error)
-    return None
-
-
 def _rows(
-    lines: Any, delimiter: str, *, quoted: bool = True, strict: bool = True, spaced: bool = False
+    lines: Iterable[str],
+    delimiter: str,
+    *,
+    quoted: bool = True,
+    strict: bool = True,
+    spaced: bool = False,
 ) -> Any:
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     return csv.reader(
@@ -140,7 +127,7 @@ def _lines(stream: ByteStream) -> Iterator[str]:
 
 
 def _layout(sample: list[str], field: str) -> _Layout:
-    """The first line that names the field. A title that is just that word does not count."""
+    """Take the first line that names the field as the header, unless it is a one-word title."""
     splits = [
         _Layout(number, delimiter, next(_rows([line], delimiter, strict=False), []))
         for number, line in enumerate(sample[:_HEADER_WITHIN])
@@ -151,9 +138,9 @@ def _layout(sample: list[str], field: str) -> _Layout:
         widest = max(splits[: 5 * len(_DELIMITERS)], key=lambda s: len(s.names), default=None)
         names = widest.names if widest else []
         reason, message = missing(field, filter(None, names), "column")
-        other = "; for dialogues, pass --format dialogpt" * (len(names) == 2)
+        other = f"; for dialogues, pass {option('format', 'dialogpt')}" if len(names) == 2 else ""
         raise Unreadable(reason, f"{message} If the table has no header, add one{other}.")
-    for above in splits:  # then the line that names the field is a row of data
+    for above in splits:  # under a header without the field, the line that names it is data
         filled = len(above.names) > 1 and all(map(str.strip, above.names))
         if above.line < headers[0].line and filled and _is_even(sample, above):
             raise Unreadable(*missing(field, above.names, "column"))
@@ -167,11 +154,12 @@ def _layout(sample: list[str], field: str) -> _Layout:
 
 
 def _is_even(sample: list[str], layout: _Layout, *, quoted: bool = True) -> bool:
-    """Whether the sample's rows have the header's width. Its last may be cut, and is spared."""
+    """Tell whether the sample's rows have the header's width. The last row may be cut short."""
     widths = []
     try:
         for row in _rows(sample[layout.line :], layout.delimiter, quoted=quoted):
-            widths += [len(row)] * any(row)
+            if any(row):
+                widths.append(len(row))
     except csv.Error as error:
         if "unexpected end" not in str(error) or sum(map(len, sample)) < BLOCK // 8:
             return False
@@ -179,7 +167,7 @@ def _is_even(sample: list[str], layout: _Layout, *, quoted: bool = True) -> bool
 
 
 def _has_quoting(sample: list[str], layout: _Layout, chosen: str | None) -> bool:
-    """Spreadsheets quote a TSV's fields, and most scripts do not."""
+    """Tell whether quotes are quoting. In a TSV, spreadsheets quote and most scripts do not."""
     if layout.delimiter != "\t" or sample[layout.line].startswith('"'):
         return True
     if not _is_even(sample, layout, quoted=False):
@@ -190,15 +178,15 @@ def _has_quoting(sample: list[str], layout: _Layout, chosen: str | None) -> bool
     if chosen is None and any("\n" in cell for row in rows for cell in row):
         raise Unreadable(
             "broken row",
-            "quotes span lines that are also whole rows. Pass --format tsv if they are quoting, "
-            "or --format unquoted-tsv if they are text.",
+            f"quotes span lines that are also whole rows. Pass {option('format', 'tsv')} if they "
+            f"are quoting, or {option('format', 'unquoted-tsv')} if they are text.",
         )
     return True
 
 
 @contextmanager
 def _any_field_size() -> Iterator[None]:
-    """The limit is the whole process's, so it is put back."""
+    """Raise the csv module's limit for a moment only, since it holds for the whole process."""
     before = csv.field_size_limit(MAX_DOCUMENT)
     try:
         yield

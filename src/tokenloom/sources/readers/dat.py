@@ -2,14 +2,20 @@
 
 from collections.abc import Iterator
 
-from tokenloom.core.records import BadRecord, Block, Place
-from tokenloom.sources.encodings import decoded
+from tokenloom.core.records import Block, Place
+from tokenloom.core.spelling import option
+from tokenloom.sources.encodings import utf8_record
 from tokenloom.sources.options import MAX_DOCUMENT, TOO_LARGE, ReadOptions
+from tokenloom.sources.readers import Item, in_blocks
 from tokenloom.sources.streams import ByteStream, Unreadable, damaged
 
 
 def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Block]:
     stream.noun = "record"
+    return in_blocks(_records(stream, place))
+
+
+def _records(stream: ByteStream, place: Place) -> Iterator[Item]:
     while header := stream.read(16):
         if len(header) < 16 and header.isdigit():
             raise damaged("it ends inside a length")
@@ -17,15 +23,11 @@ def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Blo
             raise Unreadable(
                 "damaged file",
                 "no 16-digit length, as lm_dataformat's .dat has. If this is another kind of "
-                "file, pass --format, or leave it out with --exclude.",
+                f"file, pass {option('format')}, or leave it out with {option('exclude')}.",
             )
         if (size := int(header)) > MAX_DOCUMENT:
             raise Unreadable(*TOO_LARGE)
         if len(data := stream.read(size)) < size:
             raise damaged(f"it ends {size - len(data):,} bytes before this document does")
         stream.records += 1
-        text = decoded(data, stream, place, stream.records)
-        if isinstance(text, BadRecord):
-            yield Block(bad=[text])
-        else:
-            yield Block([text], [stream.records], [place])
+        yield utf8_record(data, stream, place, stream.records)

@@ -1,50 +1,54 @@
 """DialoGPT's TSV: turns joined by ` EOS `, a tab, and the response. Each may begin with a weight.
 
-A line is passed on as JSON: its turns, and their weights.
+A record has the fields "turns" and "weights". Its text is its turns, one on each line.
 """
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
-import msgspec
-
-from tokenloom.core.records import BadRecord, Block, Place
-from tokenloom.sources.encodings import as_utf8
-from tokenloom.sources.options import BLOCK, LINE, ReadOptions
-from tokenloom.sources.readers import plain_text
+from tokenloom.core.records import BadRecord, Block, Place, Record
+from tokenloom.core.spelling import option
+from tokenloom.sources.encodings import convert_to_utf8
+from tokenloom.sources.options import BLOCK, ReadOptions
+from tokenloom.sources.readers.plain_text import read_lines
 from tokenloom.sources.streams import ByteStream, Unreadable
 
 _WEIGHTED = re.compile(rb"(^|\t| EOS ) *(0\.\d+|1\.0+)\s|^ *[01] .*\t *\d(\.\d+)? ")
 
 
 def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Block]:
-    as_utf8(stream, options.encoding)
-    weighted = options.turn_weights
-    if weighted is None:  # "2019 was good" begins with a number too, so the whole file decides
-        sample = [line for line in stream.peek(BLOCK).splitlines() if line.strip()]
-        share = sum(bool(_WEIGHTED.search(line)) for line in sample) / max(len(sample), 1)
-        if 0.02 < share < 0.5:
-            raise Unreadable(
-                "unclear weights",
-                f"{share:.0%} of its lines have a turn that begins with what may be a weight. "
-                "Pass --turn-weights or --no-turn-weights.",
-            )
-        weighted = share >= 0.5
-    for lines in plain_text.read(stream, place, replace(options, split_on=LINE, encoding="utf-8")):
-        block = lines.keeping([])
-        for line, number in zip(lines.texts, lines.records, strict=True):
+    convert_to_utf8(stream, options.encoding)
+    weighted = _has_weights(stream) if options.turn_weights is None else options.turn_weights
+    for lines in read_lines(stream, place):
+        records = []
+        for line, number in zip(lines.texts.strings(), lines.numbers, strict=True):
             if not (line := line.strip(" \r\t\x1a\ufeff")):
                 continue
             try:
-                block.add(_as_json(line, weighted), number, place)
+                turns, weights = _parse(line, weighted)
             except ValueError as error:
-                block.bad.append(BadRecord(place, number, "broken row", str(error)))
-        yield block
+                lines.counts.bad.append(BadRecord(place, number, "broken row", str(error)))
+            else:
+                fields = {"turns": turns, "weights": weights} if options.fields else ...
+                records.append(Record("\n".join(turns).encode(), number, place, fields))
+        yield Block.of(records, lines.counts)
 
 
-def _as_json(line: str, weighted: bool) -> str:
+def _has_weights(stream: ByteStream) -> bool:
+    """Decide from many lines, since a turn such as "2019 was good" begins with a number too."""
+    sample = [line for line in stream.peek(BLOCK).splitlines() if line.strip()]
+    share = sum(bool(_WEIGHTED.search(line)) for line in sample) / max(len(sample), 1)
+    if 0.02 < share < 0.5:
+        raise Unreadable(
+            "unclear weights",
+            f"{share:.0%} of its lines have a turn that begins with what may be a weight. "
+            f"Pass {option('turn_weights', True)} or {option('turn_weights', False)}.",
+        )
+    return share >= 0.5
+
+
+def _parse(line: str, weighted: bool) -> tuple[list[str], list[float]]:
     if len(columns := line.split("\t")) != 2:
         raise ValueError(
             f"{len(columns)} columns, but a dialogue has two: the context, a tab, and the response."
@@ -59,4 +63,4 @@ def _as_json(line: str, weighted: bool) -> str:
             raise ValueError(f"a turn has the weight {weight}. Give it one from 0 up.")
         turns.append(" ".join(words))
         weights.append(weight)
-    return msgspec.json.encode([turns, weights]).decode()
+    return turns, weights

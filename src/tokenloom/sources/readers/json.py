@@ -1,53 +1,68 @@
-"""JSON Lines: each line is an object with a text field, or a bare string.
+"""JSON: a record on each line, one array of records, or indented records one after another.
 
-The content tells it from other JSON, since people give either name to both.
+The content tells these apart, since people call each of them both `.json` and `.jsonl`. A record is
+an object with a text field, or a bare string. Files of any size are streamed.
 """
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
+from itertools import pairwise
+from operator import attrgetter
+from typing import Any
 
+import msgspec
 import numpy as np
 
-from tokenloom.core.records import BadRecord, Block, Place
-from tokenloom.sources import json_values
-from tokenloom.sources.encodings import as_utf8, mend_line_ends, whole_lines
-from tokenloom.sources.json_records import parse
-from tokenloom.sources.options import TOO_LARGE, ReadOptions
-from tokenloom.sources.streams import ByteStream
+from tokenloom.core.records import BadRecord, Block, Counts, Place, Record, Texts
+from tokenloom.core.spelling import option
+from tokenloom.sources.encodings import (
+    convert_cr_line_ends,
+    convert_to_utf8,
+    undecodable,
+    whole_lines,
+)
+from tokenloom.sources.fields import NoText, text_of
+from tokenloom.sources.options import MAX_DOCUMENT, TOO_LARGE, ReadOptions
+from tokenloom.sources.streams import ByteStream, Unreadable, damaged
+
+Source = bytes | bytearray | memoryview
+"""The JSON of one record."""
 
 _SPANS_LINES = re.compile(rb"\s*(\[|\{(?=[ \t]*[\r\n]))")
 _LINE_AND_MORE = re.compile(rb"\s*(\[[^\n]*)\n\s*\S")
+_PARSE_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)
+TOO_DEEP = "broken JSON", "JSON that is nested too deeply. Flatten it."
 
 
-def opening(head: bytes) -> bytes | None:
-    """The bracket of an array or an indented object. None if each line is a record."""
+def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Block]:
+    convert_to_utf8(stream, options.encoding)
+    convert_cr_line_ends(stream)
+    if not stream.midway and (bracket := opening_bracket(stream.peek(1 << 16))):
+        yield from _read_values(stream, place, options, array=bracket == b"[")
+        return
+    for data in whole_lines(stream):
+        if data is None:
+            stream.records += 1
+            yield Block(counts=Counts([BadRecord(place, stream.records, *TOO_LARGE)]))
+            continue
+        blocks = [_parse(_split_lines(data), stream, place, options)]
+        del data  # neither a huge line nor its block may stay alive in this frame
+        yield blocks.pop()
+
+
+def opening_bracket(head: bytes) -> bytes | None:
+    """Return the bracket that opens an array or an indented object, or None for JSON Lines."""
     with suppress(ValueError, RecursionError):
         if (first := _LINE_AND_MORE.match(head)) and isinstance(json.loads(first[1]), list):
             return None
     return start[1] if (start := _SPANS_LINES.match(head)) else None
 
 
-def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Block]:
-    field = None if options.whole else options.text_field
-    as_utf8(stream, options.encoding)
-    mend_line_ends(stream)
-    if not stream.midway and (start := opening(stream.peek(1 << 16))):
-        yield from json_values.read(stream, place, field, array=start == b"[")
-        return
-    for data in whole_lines(stream):
-        if data is None:
-            stream.records += 1
-            yield Block(bad=[BadRecord(place, stream.records, *TOO_LARGE)])
-            continue
-        blocks = [parse(_lines(data), stream, place, field)]
-        del data
-        yield blocks.pop()
-
-
-def _lines(data: bytes) -> list[memoryview]:
-    """`find` is quicker for long lines, and NumPy for short ones."""
+def _split_lines(data: bytes) -> list[memoryview]:
+    """Split at LF. `find` is quicker for long lines, so NumPy takes over only for short ones."""
     ends: list[int] = []
     at = 0
     while at < len(data) and len(ends) < 16 + at // 1024:
@@ -56,3 +71,170 @@ def _lines(data: bytes) -> list[memoryview]:
     ends += (np.flatnonzero(np.frombuffer(data, np.uint8, offset=at) == 10) + at).tolist()
     view = memoryview(data)
     return [view[start + 1 : end] for start, end in zip([-1, *ends], ends, strict=False)]
+
+
+_BLANK = b" \t\r\n\x1a"
+_DEPTH_CHANGE = np.zeros(256, np.int8)
+_DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
+_IS_STRUCTURAL = bytes(byte in b'"[]{},' for byte in range(256))
+
+
+class _Scanner:
+    """Finds where records end, following strings and nesting from one block to the next."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self._in_string = self._escaping = False
+
+    def ends(self, data: bytes, *, array: bool) -> tuple[list[int], bool]:
+        """Return where records end in `data`, and whether the last end closes the array."""
+        if self._escaping:
+            data = b"_" + data[1:]
+        if b"\\" in data:
+            data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        self._escaping = data.endswith(b"\\")
+        places = np.flatnonzero(np.frombuffer(data.translate(_IS_STRUCTURAL), np.bool_))
+        if not len(places):
+            return [], False
+        signs = np.frombuffer(data, np.uint8)[places]
+        inside = np.logical_xor.accumulate(signs == ord('"')) ^ self._in_string
+        steps = np.where(inside, 0, _DEPTH_CHANGE[signs])
+        depths = self.depth + np.cumsum(steps)
+        self._in_string, self.depth = bool(inside[-1]), int(depths[-1])
+        if not array:
+            return (places[(steps < 0) & (depths <= 0)] + 1).tolist(), False
+        ends = places[((signs == ord(",")) & ~inside & (depths == 0)) | (depths < 0)]
+        closing = places[depths < 0][:1]
+        return (ends[ends <= closing[0]] if len(closing) else ends).tolist(), bool(len(closing))
+
+
+def _read_values(
+    stream: ByteStream, place: Place, options: ReadOptions, *, array: bool
+) -> Iterator[Block]:
+    """Read the items of an array, or values that follow each other and span lines."""
+    stream.noun = "item"
+    line, comma = 1, 1 if array else 0
+    if array:
+        line += stream.read(stream.peek(1 << 16).index(b"[") + 1).count(b"\n")
+    scanner, begun, closed = _Scanner(), bytearray(), False
+    while not closed and (data := stream.read_some()):
+        ends, closed = scanner.ends(data, array=array)
+        if len(begun) + (ends[0] if ends else len(data)) > MAX_DOCUMENT:
+            raise Unreadable(*TOO_LARGE)
+        if not ends:
+            begun += data
+            continue
+        view = memoryview(data)
+        begun += view[: ends[0]]
+        items: list[Source] = [begun, *(view[start + comma : end] for start, end in pairwise(ends))]
+        block = _parse(items, stream, place, options, line)
+        line += begun.count(b"\n") + data.count(b"\n", ends[0], ends[-1])
+        begun = bytearray(view[ends[-1] + comma :])
+        del items
+        yield block
+    if array and not closed:
+        raise damaged("the JSON array ends too early")
+    while not (rest := begun.strip(_BLANK)) and (begun := bytearray(stream.read_some())):
+        pass
+    if rest and array:
+        raise Unreadable(
+            "broken JSON",
+            f"more follows the JSON array that ends on line {line}. Keep one array in a file, or "
+            "write one object on each line.",
+        )
+    if rest:
+        yield _parse([rest], stream, place, options, line)
+
+
+def _parse(
+    items: Sequence[Source],
+    stream: ByteStream,
+    place: Place,
+    options: ReadOptions,
+    line: int | None = None,
+) -> Block:
+    """Parse the stream's next records. Unless each is a line, `line` is where the first starts."""
+    first = stream.records + 1
+    stream.records += len(items)
+    decode, extract = _text_decoder(options.text_field)
+    if not options.fields:
+        with suppress(*_PARSE_ERRORS):
+            texts = Texts.from_strings(map(extract, map(decode, items)))
+            return Block.consecutive(texts, first, place)
+    records, counts = [], Counts()
+    for number, item in enumerate(items, first):
+        try:
+            if (value := _parse_record(item, stream, line)) is not ...:
+                text = text_of(value, options.text_field) if options.needs_text else b""
+                records.append(Record(text, number, place, value if options.fields else ...))
+        except NoText as fault:
+            reason, message = fault.args
+            if line is not None and reason != "broken JSON":
+                lead = len(data := bytes(item)) - len(data.lstrip())
+                message = f"from line {line + data.count(10, 0, lead)}: {message}"
+            elif line is not None and (more := bytes(item).strip().count(b"\n")) > 1:
+                message += f" The item, as far as it can be told, takes up {more + 1} lines."
+            counts.bad.append(BadRecord(place, number, reason, message, stream.noun))
+        if line is not None:
+            line += bytes(item).count(b"\n")
+    return Block.of(records, counts)
+
+
+@lru_cache
+def _text_decoder(field: str) -> tuple[Callable[[Source], Any], Callable[[Any], str]]:
+    """Return a decoder that skips all other fields unparsed, and a getter for its result's text."""
+    parts = field.split(".")
+    kind: Any = str
+    for part in reversed(parts):
+        if '"' in part or "\\" in part or not part.isprintable():
+            return _refuse, _refuse  # msgspec cannot match such a name
+        kind = msgspec.defstruct("Record", [("value", kind)], rename={"value": part}, gc=False)
+    return msgspec.json.Decoder(kind).decode, attrgetter(".".join(["value"] * len(parts)))
+
+
+def _refuse(_: object) -> str:
+    raise ValueError
+
+
+def _parse_record(item: Source, stream: ByteStream, line: int | None) -> Any:
+    """Parse any record, or return `...` for a blank one. Python's parser also accepts NaN."""
+    with suppress(*_PARSE_ERRORS):
+        return msgspec.json.decode(item)
+    try:
+        source = str(item, "utf-8").lstrip("\ufeff")  # joined files keep their byte order marks
+    except UnicodeDecodeError as error:
+        raise NoText(*undecodable(stream, error)) from None
+    if not source.strip(_BLANK.decode()):
+        return ...
+    try:
+        return json.loads(source, parse_int=_parse_int)
+    except json.JSONDecodeError as error:
+        if line is None:
+            where, aim = f"at column {error.colno}", ", so that each line is one JSON value"
+        else:
+            where, aim = f"on line {line + error.lineno - 1}", ""
+        raise NoText(
+            "broken JSON",
+            f"broken JSON ({error.msg.removesuffix(' at')} {where}). Mend it{aim}; "
+            f"if this is plain text, pass {option('format', 'text')}.",
+        ) from None
+    except RecursionError:
+        raise NoText(*TOO_DEEP) from None
+
+
+def _parse_int(digits: str) -> int | float:
+    """Read a number that is too long for `int` as a float, so that it does not spoil its record."""
+    return int(digits) if len(digits) <= 640 else float(digits)
+
+
+def parse_texts(block: Block) -> Block:
+    """Parse each text as a JSON record, for formats such as CSV that hold JSON in a column."""
+    records = []
+    for text, number, place in zip(block.texts.strings(), block.numbers, block.places, strict=True):
+        try:
+            records.append(Record(b"", number, place, json.loads(text)))
+        except (ValueError, RecursionError) as error:
+            broken = "broken JSON", f"broken JSON ({error}). Mend it."
+            fault = TOO_DEEP if isinstance(error, RecursionError) else broken
+            block.counts.bad.append(BadRecord(place, number, *fault, "record"))
+    return Block.of(records, block.counts)

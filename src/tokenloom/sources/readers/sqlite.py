@@ -3,18 +3,19 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from tokenloom.core.errors import Error, quoted
-from tokenloom.core.records import BadRecord, Block, Place
+from tokenloom.core.records import BadRecord, Block, Place, Record
+from tokenloom.core.spelling import option
 from tokenloom.io.inputs import InputFile
 from tokenloom.io.urls import is_url
-from tokenloom.sources.as_files import in_memory
-from tokenloom.sources.encodings import decoded
-from tokenloom.sources.fields import NoText, as_text, match_name, missing
+from tokenloom.sources.encodings import utf8_record
+from tokenloom.sources.fields import NoText, as_utf8, match_name, missing
 from tokenloom.sources.options import MAX_DOCUMENT, TOO_LARGE, ReadOptions
-from tokenloom.sources.streams import ByteStream, InFile, Unreadable, damaged
+from tokenloom.sources.readers import Item, in_blocks
+from tokenloom.sources.streams import ByteStream, FileRange, Unreadable, damaged, in_memory
 
 _MAGIC = b"SQLite format 3\0"
 _SUCCEEDED = "preprocessing_succeeded"  # where this is false, BenchPress stores an error as text
@@ -23,49 +24,56 @@ _SUCCEEDED = "preprocessing_succeeded"  # where this is false, BenchPress stores
 def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Block]:
     stream.noun = "row"
     if stream.peek(16) != _MAGIC:
-        raise Unreadable(
-            "damaged file", "not an SQLite database. Pass --format, or --exclude this file."
-        )
+        remedy = f"Pass {option('format')}, or {option('exclude')} this file."
+        raise Unreadable("damaged file", f"not an SQLite database. {remedy}")
+    with _as_unreadable(), closing(_connect(stream)) as database:
+        tables = tables_of(database)
+        table, column = _choose(tables, options.text_field)
+        others = [name for name in tables if name != table]
+        yield Block(skipped=[(place.inside(name), "other table") for name in others])
+        database.text_factory = bytes
+        database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_DOCUMENT)
+        fields = [name for name in tables[table] if name in options.fields]
+        succeeded = _identifier(_SUCCEEDED) if _SUCCEEDED in tables[table] else "1"
+        selected = ", ".join([_identifier(column), succeeded, *map(_identifier, fields)])
+        rows = database.execute(f"SELECT {selected} FROM {_identifier(table)} NOT INDEXED")
+        wanted = fields if options.fields and options.needs_text else None
+        yield from in_blocks(_records(rows, column, wanted, stream, place.inside(table)))
+
+
+@contextmanager
+def _as_unreadable() -> Iterator[None]:
     try:
-        with closing(_connect(stream)) as database:
-            tables = tables_of(database)
-            table, column = _choose(tables, options.text_field)
-            others = [name for name in tables if name != table]
-            yield Block(skipped=[(place.inside(name), "other table") for name in others])
-            database.text_factory = bytes
-            database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_DOCUMENT)
-            good = _name(_SUCCEEDED) if _SUCCEEDED in tables[table] else "1"
-            query = f"SELECT {_name(column)}, {good} FROM {_name(table)} NOT INDEXED"
-            inside = place.inside(table)
-            for value, succeeded in database.execute(query):
-                stream.records += 1
-                yield _block(value, succeeded, column, stream, inside)
+        yield
     except sqlite3.DataError:
         raise Unreadable(*TOO_LARGE) from None
     except (sqlite3.Error, UnicodeDecodeError) as error:
         raise damaged(f"the database cannot be read ({error})") from None
 
 
-def _block(
-    value: object, succeeded: object, column: str, stream: ByteStream, place: Place
-) -> Block:
-    block = Block()
-    try:
-        if not succeeded:
-            block.dropped["preprocessing failed"] += 1
-        elif not isinstance(value, bytes):
-            as_text(value, column)
-        elif isinstance(text := decoded(value, stream, place, stream.records), BadRecord):
-            block.bad.append(text)
-        else:
-            block.add(text, stream.records, place)
-    except NoText as fault:
-        block.bad.append(BadRecord(place, stream.records, fault.args[0], fault.args[1], "row"))
-    return block
+def _records(
+    rows: sqlite3.Cursor, column: str, fields: list[str] | None, stream: ByteStream, place: Place
+) -> Iterator[Item]:
+    with _as_unreadable():
+        for text, succeeded, *others in rows:
+            stream.records += 1
+            if not succeeded:
+                yield "preprocessing failed"
+                continue
+            try:
+                text = text if isinstance(text, bytes) else as_utf8(text, column)
+            except NoText as fault:
+                yield BadRecord(place, stream.records, fault.args[0], fault.args[1], "row")
+                continue
+            record = utf8_record(text, stream, place, stream.records)
+            if fields is not None and isinstance(record, Record):
+                values = (v.decode(errors="replace") if type(v) is bytes else v for v in others)
+                record = record._replace(fields=dict(zip(fields, values, strict=True)))
+            yield record
 
 
 def _connect(stream: ByteStream) -> sqlite3.Connection:
-    file = stream.in_file.file if stream.in_file else None
+    file = stream.file_range.file if stream.file_range else None
     file = None if file is None or is_url(file.path) else file
     page = int.from_bytes(stream.peek(18)[16:], "big")
     data = memoryview(b"") if file else in_memory(stream, "database").getbuffer()
@@ -86,7 +94,7 @@ def _connect(stream: ByteStream) -> sqlite3.Connection:
 def connect_to(file: InputFile) -> sqlite3.Connection:
     with closing(file.chunks(0, file.size, 1 << 20)) as chunks:
         stream = ByteStream(lambda _: next(chunks, b""))
-        stream.in_file = InFile(file, 0, file.size, lambda _: None)
+        stream.file_range = FileRange(file, 0, file.size, lambda _: None)
         if stream.peek(16) != _MAGIC:
             raise damaged("this is not SQLite")
         return _connect(stream)
@@ -104,7 +112,7 @@ def refuse_unfinished(path: str) -> None:
 
 
 def tables_of(database: sqlite3.Connection) -> dict[str, list[str]]:
-    """Stored tables only: a view could run for ever."""
+    """Return each table's columns. Views are left out, since one could run for ever."""
     names = database.execute(
         "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0 "
         "AND name NOT LIKE 'sqlite!_%' ESCAPE '!' ORDER BY name"
@@ -114,7 +122,7 @@ def tables_of(database: sqlite3.Connection) -> dict[str, list[str]]:
 
 
 def _choose(tables: dict[str, list[str]], field: str) -> tuple[str, str]:
-    """`field` is a column that one table has, or `table.column`."""
+    """Return the table and column for `field`: a column that one table has, or `table.column`."""
     pairs = {f"{table}.{name}": (table, name) for table, names in tables.items() for name in names}
     if name := match_name(field, pairs):
         return pairs[name]
@@ -129,9 +137,9 @@ def _choose(tables: dict[str, list[str]], field: str) -> tuple[str, str]:
     raise Unreadable(
         "missing field",
         f'the tables {quoted(table for table, _ in found)} all have a "{field}" column. '
-        f"Choose one, as in --text-field {'.'.join(found[0])}.",
+        f"Choose one, as in {option('text_field', '.'.join(found[0]))}.",
     )
 
 
-def _name(name: str) -> str:
+def _identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'

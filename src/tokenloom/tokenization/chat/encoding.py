@@ -1,4 +1,4 @@
-"""Rendered conversations to ids and weights.
+"""Turn conversations into ids and weights.
 
 The template's special tokens must become control ids, and the same text inside a message must not.
 Such text gets a `SHIELD` before rendering. Afterwards the special tokens that are left are the
@@ -19,40 +19,43 @@ import tokenizers
 from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, expand_runs, to_offsets
+from tokenloom.core.records import Texts
 from tokenloom.tokenization.chat.records import BadConversation, Conversation, Message
-from tokenloom.tokenization.chat.replies import Replies
-from tokenloom.tokenization.chat.template import Renderer, Template
+from tokenloom.tokenization.chat.replies import ReplyFinder
+from tokenloom.tokenization.chat.template import ChatTemplate, Renderer
 from tokenloom.tokenization.cutting import MAX_UNCUT
-from tokenloom.tokenization.encoder import Encoder, Engine
+from tokenloom.tokenization.encoder import Encoder
+from tokenloom.tokenization.engines import EngineChoice
+from tokenloom.tokenization.engines.base import Ids
 from tokenloom.tokenization.tokenizer import Tokenizer
 
 SHIELD = "\ufdd0"
-TRAIN_ON = ("assistant", "last", "all")
 _RESERVED = re.compile("[\ufdd0-\ufdd5\ud800-\udfff]")
 
 
-class Marked(NamedTuple):
-    """A rendering, and the weights of its characters."""
+class Rendering(NamedTuple):
+    """A conversation as text, with the weights of its characters."""
 
     text: str
     spans: list[tuple[int, int, float]]
+    """Each reply's start, stop and weight."""
     elsewhere: float
+    """The weight of all other characters."""
     shielded: bool
-    notes: list[str]
-    """What was not used."""
+    losses: list[str]
+    """The parts of the conversation that the text leaves out."""
 
 
 class ChatEncoder:
-    def __init__(self, tokenizer: Tokenizer, engine: Engine, template: Template) -> None:
-        self._tokenizer, self._fast = tokenizer, engine.name == "gigatoken"
+    def __init__(self, tokenizer: Tokenizer, engine: EngineChoice, template: ChatTemplate) -> None:
+        self._tokenizer, self._byte_level = tokenizer, engine.kind.is_byte_level
         self._encoder = Encoder(replace(tokenizer, allow_special=True), engine)
         self._reference = tokenizers.Tokenizer.from_str(tokenizer.definition)
-        self._reference.post_processor = None  # it trims offsets
+        self._reference.post_processor = None  # it would trim the offsets
         self._added = self._reference.get_added_tokens_decoder()
         self._render, usual = Renderer(template), ""
-        with suppress(
-            BadConversation
-        ):  # some tokenizers do not call the tokens of their roles special
+        # Some tokenizers do not mark the tokens of their roles as special.
+        with suppress(BadConversation):
             turns = [{"role": role, "content": "a"} for role in ("user", "assistant", "user")]
             usual = self._render(turns, None)
         self._ids = {
@@ -62,16 +65,18 @@ class ChatEncoder:
         }
         special = "|".join(map(re.escape, sorted(self._ids, key=len, reverse=True))) or "(?!)"
         self._special = re.compile(special)
-        self._greedy = [id_ for id_, token in self._added.items() if token.lstrip or token.rstrip]
+        self._stripping = [
+            id_ for id_, token in self._added.items() if token.lstrip or token.rstrip
+        ]
         self._shields = re.compile(f"(?=(?:{special}))(.)", re.DOTALL)
-        self._replies = Replies(self._render, self._special)
+        self._replies = ReplyFinder(self._render, self._special)
 
-    def mark(self, conversation: Conversation, train_on: str) -> Marked:
+    def render(self, conversation: Conversation, train_on: str) -> Rendering:
         messages, weights, tools, unused = conversation
         safe = messages if self._is_harmless(messages) else self._shielded(messages)
         safe_tools = tools and self._shielded(tools)
-        theirs = [w for m, w in zip(messages, weights, strict=True) if m["role"] == "assistant"]
-        given = [1.0 if weight is None else weight for weight in theirs]
+        of_replies = [w for m, w in zip(messages, weights, strict=True) if m["role"] == "assistant"]
+        given = [1.0 if weight is None else weight for weight in of_replies]
         uniform = train_on != "last" and all(weight == 1 for weight in given)
         needed = (
             "last" if train_on == "last" else "none" if train_on == "all" and uniform else "all"
@@ -91,15 +96,15 @@ class ChatEncoder:
             )
         elif train_on == "last":
             given[:-1] = [0.0] * len(given[:-1])
-        notes = [f"template drops {what}" for what in dropped]
-        notes += [f"{name} is in no message" for name in unused]
-        if train_on != "all" and sum(filter(None, weights)) > sum(filter(None, theirs)):
-            notes.append("weight on a turn that is not the assistant's")
+        losses = [f"template drops {what}" for what in dropped]
+        losses += [f"{name} is in no message" for name in unused]
+        if train_on != "all" and sum(filter(None, weights)) > sum(filter(None, of_replies)):
+            losses.append("weight on a turn that is not the assistant's")
         spans = [(*reply, weight) for reply, weight in zip(replies, given, strict=True)]
-        return Marked(text, spans, float(train_on == "all"), SHIELD in text, notes)
+        return Rendering(text, spans, float(train_on == "all"), SHIELD in text, losses)
 
     def _is_harmless(self, messages: list[Message]) -> bool:
-        """One look at all the texts is enough for most conversations."""
+        """Tell with one search that no message needs a shield, as is true of most."""
         if sum(map(len, messages)) != 2 * len(messages):
             return False
         text = "\n".join([f"{message['role']}\n{message['content']}" for message in messages])
@@ -121,25 +126,29 @@ class ChatEncoder:
             }
         return list(map(self._shielded, value)) if type(value) is list else value
 
-    def encode(self, renderings: Sequence[Marked]) -> tuple[Any, Indices, NDArray[np.float32]]:
-        """Their ids end to end, their lengths, and the ids' weights.
+    def encode(self, renderings: Sequence[Rendering]) -> tuple[Ids, Indices, NDArray[np.float32]]:
+        """Return the ids end to end, each conversation's length, and each id's weight.
 
-        A token counts for a span if it has any of its characters.
+        A token belongs to a reply if it has any of the reply's characters. In a byte-level
+        vocabulary the tokens' sizes show where they lie; otherwise the reference's offsets do.
         """
-        texts = [marked.text if self._fast and not marked.shielded else "" for marked in renderings]
-        documents: list[Any] = self._encoder.encode(texts)
+        texts = [
+            rendering.text if self._byte_level and not rendering.shielded else ""
+            for rendering in renderings
+        ]
+        documents: list[Any] = self._encoder.encode(Texts.from_strings(texts))
         documents = [np.zeros(0, np.uint32) if ids is None else ids for ids in documents]
         firsts = to_offsets(list(map(len, documents)))
         offsets = to_offsets(self._sizes[np.concatenate(documents)])
         bases, edges, slow = offsets[firsts].tolist(), [], {}
-        for number, marked in enumerate(renderings):
-            its = [edge for span in marked.spans for edge in span[:2]] + [len(marked.text)]
-            if not marked.text.isascii():
-                parts = (marked.text[low:high] for low, high in pairwise([0, *its]))
-                its = to_offsets([len(part.encode()) for part in parts])[1:].tolist()
-            if its[-1] != bases[number + 1] - bases[number]:  # tokens do not add up to the text
-                documents[number], slow[number] = self._with_offsets(marked)
-            edges += [bases[number] + edge for edge in its[:-1]]
+        for number, rendering in enumerate(renderings):
+            own = [edge for span in rendering.spans for edge in span[:2]] + [len(rendering.text)]
+            if not rendering.text.isascii():
+                parts = (rendering.text[low:high] for low, high in pairwise([0, *own]))
+                own = to_offsets([len(part.encode()) for part in parts])[1:].tolist()
+            if own[-1] != bases[number + 1] - bases[number]:  # tokens do not add up to the text
+                documents[number], slow[number] = self._with_offsets(rendering)
+            edges += [bases[number] + edge for edge in own[:-1]]
         owners = np.repeat(np.arange(len(renderings)), [len(m.spans) for m in renderings])
         starts, stops = np.array(edges, np.int64).reshape(-1, 2).T
         runs = np.stack(
@@ -148,30 +157,32 @@ class ChatEncoder:
         runs[starts == stops] = 0
         runs -= firsts[owners, None]
         span_firsts = np.searchsorted(owners, np.arange(len(renderings) + 1))
-        for number, its_runs in slow.items():
-            runs[span_firsts[number] : span_firsts[number + 1]] = its_runs
+        for number, own_runs in slow.items():
+            runs[span_firsts[number] : span_firsts[number + 1]] = own_runs
         lengths = np.array(list(map(len, documents)))
         weights = np.repeat(np.array([m.elsewhere for m in renderings], np.float32), lengths)
         span, within = expand_runs(np.maximum(runs[:, 1] - runs[:, 0], 0))
-        values = np.array([span[2] for marked in renderings for span in marked.spans], np.float32)
+        values = np.array(
+            [span[2] for rendering in renderings for span in rendering.spans], np.float32
+        )
         weights[(to_offsets(lengths)[owners] + runs[:, 0])[span] + within] = values[span]
         ids = np.concatenate(documents, dtype=self._tokenizer.dtype, casting="unsafe")
         return ids, lengths, weights
 
     @cached_property
     def _sizes(self) -> Indices:
-        """Each id's bytes of text, in a byte-level vocabulary."""
+        """How many bytes of text each id stands for, if the vocabulary is byte-level."""
         sizes = np.zeros(self._tokenizer.vocab_size, np.int64)
-        vocabulary = self._reference.get_vocab() if self._fast else {}
+        vocabulary = self._reference.get_vocab() if self._byte_level else {}
         sizes[list(vocabulary.values())] = list(map(len, vocabulary))
         sizes[list(self._added)] = [len(token.content.encode()) for token in self._added.values()]
         return sizes
 
-    def _with_offsets(self, marked: Marked) -> tuple[Any, Indices]:
-        """By the reference: the ids, and each span's first token and the one after its last."""
-        text, edges = marked.text, [edge for span in marked.spans for edge in span[:2]]
+    def _with_offsets(self, rendering: Rendering) -> tuple[Indices, Indices]:
+        """Encode by the reference. Return the ids, and each reply's range of tokens."""
+        text, edges = rendering.text, [edge for span in rendering.spans for edge in span[:2]]
         engine, meaning = self._reference, None
-        if marked.shielded:
+        if rendering.shielded:
             engine, meaning = self._aliased
             parts = [
                 self._special.sub(lambda m: _alias(self._ids[m[0]]), text[low:high])
@@ -183,8 +194,8 @@ class ChatEncoder:
         ids = np.array(encoding.ids, np.int64)
         begins, ends = np.array(encoding.offsets, np.int64).reshape(-1, 2).T
         ids = ids if meaning is None else meaning[ids]
-        for at in np.flatnonzero(np.isin(ids, self._greedy)) if self._greedy else ():
-            whole = text[begins[at] : ends[at]]  # the spaces that it swallows are not its own
+        for at in np.flatnonzero(np.isin(ids, self._stripping)) if self._stripping else ():
+            whole = text[begins[at] : ends[at]]  # the spaces that the token swallows do not count
             begins[at] += len(whole) - len(whole.lstrip())
             ends[at] -= len(whole) - len(whole.rstrip())
         first, stop = (

@@ -57,7 +57,7 @@ def _is_message_list(value: object) -> TypeGuard[list[Any]]:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
-def conversation_of(record: Any, field: str | None = None) -> Conversation:
+def parse_conversation(record: Any, field: str | None = None) -> Conversation:
     if field is None and _is_plain(record):
         items = [{"role": item["role"], "content": item["content"]} for item in record["messages"]]
         return Conversation(items, [None] * len(items), None, [])

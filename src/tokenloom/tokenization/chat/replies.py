@@ -35,7 +35,7 @@ class _Outline(NamedTuple):
     replies: list[tuple[Position, Position]]
 
 
-class Replies:
+class ReplyFinder:
     def __init__(self, render: Renderer, special: re.Pattern[str]) -> None:
         self._render, self._special = render, special
         self._outline = lru_cache(1024)(self._make_outline)

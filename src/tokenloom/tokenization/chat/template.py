@@ -24,7 +24,7 @@ _OPTION = option("chat_template")
 
 
 @dataclass(frozen=True)
-class Template:
+class ChatTemplate:
     """Everything that decides how messages are rendered."""
 
     sources: dict[str, str]  # "tool_use" renders conversations with tools, and "default" the rest
@@ -32,7 +32,9 @@ class Template:
     date: int  # the time that `strftime_now` gives, fixed so that builds are reproducible
 
 
-def find_template(files: TokenizerFiles, chosen: Any, ends: Mapping[str, str | None]) -> Template:
+def find_template(
+    files: TokenizerFiles, chosen: Any, ends: Mapping[str, str | None]
+) -> ChatTemplate:
     """Load the `chosen` file, or else the tokenizer's template. `ends` overrides BOS and EOS."""
     if chosen is not None:
         if not isinstance(chosen, str | os.PathLike) or not os.path.isfile(chosen):
@@ -57,7 +59,7 @@ def find_template(files: TokenizerFiles, chosen: Any, ends: Mapping[str, str | N
     tokens = {f"{role}_token": text for role, text in texts.items() if text is not None}
     epoch = os.environ.get("SOURCE_DATE_EPOCH", "")
     dated = epoch.isdecimal() and any("strftime_now" in text for text in sources.values())
-    template = Template(sources, tokens, int(epoch) if dated else _DEFAULT_DATE)
+    template = ChatTemplate(sources, tokens, int(epoch) if dated else _DEFAULT_DATE)
     try:
         Renderer(template)
     except jinja2.TemplateSyntaxError as error:
@@ -100,7 +102,7 @@ def _to_json(value: object, ensure_ascii: bool = False, indent: Any = None, **op
 
 
 class Renderer:
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: ChatTemplate) -> None:
         extensions = [_GenerationTag, ext.loopcontrols]
         environment = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
         environment.filters["tojson"] = _to_json

@@ -7,17 +7,17 @@ into control ids, and has an NFC of its own, so it is given a definition without
 
 import mmap
 import unicodedata
-from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from tokenloom.core.arrays import to_offsets
-from tokenloom.tokenization.engines.reference import Ids
+from tokenloom.core.records import Texts
+from tokenloom.tokenization.engines.base import Engine, Ids
 from tokenloom.tokenization.files import byte_alphabet
-from tokenloom.tokenization.tokenizer import Tokenizer, parsed
+from tokenloom.tokenization.tokenizer import Tokenizer, parse_definition
 
 _CONTRACTIONS_AND_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 _SIGNS_AND_SPACES = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -33,18 +33,17 @@ _DISPUTED = [
     16EA0-16ED3 16FF2-16FF6 187F8-187FF 18D09-18DF2 1E6C0-1E6FF 2B73A-2B73F 2CEA2-2CEAD
     323B0-33479""".split()  # noqa: SIM905
 ]
-_FIRST_DOUBTFUL = 0x300  # everything below is assigned, and in NFC in any company
+_FIRST_DOUBTFUL = 0x300  # all below are assigned, and are in NFC whatever their neighbours
 _UNKNOWN, _SAFE, _RISKY = range(3)
 
 # gigatoken never bounds its cache of words. Real text fills about 300 MB; random words, any amount.
 _MAX_GROWTH = 350 << 20
-_WORST_GROWTH_PER_CHARACTER = 32
-_STRIDE = 1 << 20
+_WORST_GROWTH_PER_BYTE = 32
+_BYTES_BETWEEN_CHECKS = 1 << 20
 
 
-def obstacle(tokenizer: Tokenizer) -> str | None:
-    """Why the fast engine may not run this tokenizer, or None if it may."""
-    spec = parsed(tokenizer)
+def _obstacle(tokenizer: Tokenizer) -> str | None:
+    spec = parse_definition(tokenizer)
     parts = msgspec.json.decode(spec["model"], type=dict[str, msgspec.Raw])
     model = {key: msgspec.json.decode(raw) for key, raw in parts.items() if key != "merges"}
     if model["type"] != "BPE":
@@ -88,7 +87,7 @@ def _splits_in_a_known_way(stage: dict[str, Any] | None) -> bool:
 
 
 def _added_token_obstacle(added: list[dict[str, Any]], allow_special: bool) -> str | None:
-    """The reference matches added tokens in rounds, and gigatoken in one. Overlaps would show."""
+    """Check added tokens. The reference matches them in rounds, so they must not overlap."""
     rounds: dict[tuple[bool, bool], list[str]] = {}
     for token in added:
         active = allow_special or not token["special"]
@@ -104,7 +103,7 @@ def _added_token_obstacle(added: list[dict[str, Any]], allow_special: bool) -> s
 
 
 def _overlap(lefts: list[str], rights: list[str]) -> bool:
-    """Whether some `right` can start inside some `left`."""
+    """Tell whether some `right` can start inside some `left`."""
     whole = set(rights)
     starts = {right[:size] for right in rights for size in range(1, len(right) + 1)}
     return any(
@@ -115,9 +114,10 @@ def _overlap(lefts: list[str], rights: list[str]) -> bool:
 
 
 def _adapt(spec: dict[str, Any], spare_id: int, *, digits: bool) -> bytes:
-    """Give the vocabulary the bytes that it lacks, which are returned, and split at `digits`.
+    """Add to the vocabulary the bytes that it lacks, and return them.
 
-    Text is cut at added tokens before it is cut into words, which is what `Digits` does too.
+    With `digits`, also make each digit an added token. Text is cut at those before it is cut into
+    words, which imitates the `Digits` pre-tokenizer.
     """
     model = msgspec.json.decode(spec["model"], type=dict[str, msgspec.Raw])
     vocabulary, alphabet = msgspec.json.decode(model["vocab"]), byte_alphabet()
@@ -127,17 +127,21 @@ def _adapt(spec: dict[str, Any], spare_id: int, *, digits: bool) -> bytes:
         vocabulary |= {alphabet[byte]: id_ for id_, byte in enumerate(absent, spare_id)}
         spec["model"] = {**model, "vocab": vocabulary}
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
-    spec["added_tokens"] += [
-        {"id": vocabulary[digit], "content": digit, **flags} for digit in "0123456789" * digits
-    ]
+    if digits:
+        spec["added_tokens"] += [{"id": vocabulary[d], "content": d, **flags} for d in "0123456789"]
     return absent
 
 
-class Fast:
-    """gigatoken on one thread, within bounded memory. Ask `risky` before trusting `encode`."""
+class Gigatoken(Engine):
+    """gigatoken on one thread, within bounded memory."""
+
+    description = "byte-level BPE of a shape that is proven equal to tokenizers"
+    speed = 100e6
+    is_byte_level = True
+    obstacle = staticmethod(_obstacle)
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        spec = parsed(tokenizer)
+        spec = parse_definition(tokenizer)
         self._nfc = bool(_steps(spec["normalizer"], "normalizers"))
         splits = _steps(spec["pre_tokenizer"], "pretokenizers")
         spec.update(normalizer=None, post_processor=None)
@@ -159,65 +163,70 @@ class Fast:
 
         self._engine: Any = None  # frees the old cache first
         self._engine = gigatoken.Tokenizer.from_json(self._definition).backend
-        self._characters = 0
+        self._bytes_seen = 0
         self._resident = _resident_bytes()
 
-    def encode(self, texts: Sequence[str]) -> list[Ids]:
-        """Each text's ids, without BOS or EOS."""
+    def encode(self, texts: Texts) -> list[Ids]:
         ids: list[Ids] = []
-        starts = to_offsets(list(map(len, texts)))
+        parts, starts = texts.utf8(), texts.offsets
         first = 0
         while first < len(texts):
-            last = min(int(np.searchsorted(starts, starts[first] + _STRIDE)), len(texts))
+            last = min(
+                int(np.searchsorted(starts, starts[first] + _BYTES_BETWEEN_CHECKS)), len(texts)
+            )
             if self._cache_size() > _MAX_GROWTH:
                 self._start()
-            ids += map(self._engine.encode, texts[first:last])
-            self._characters += int(starts[last] - starts[first])
+            ids += map(self._engine.encode, parts[first:last])
+            self._bytes_seen += int(starts[last] - starts[first])
             first = last
         return ids
 
     def _cache_size(self) -> int:
-        """An upper bound, from the text seen so far and from how much the process has grown."""
-        worst = self._characters * _WORST_GROWTH_PER_CHARACTER
+        """Bound the cache's size, by the text seen so far or by how much the process has grown."""
+        worst = self._bytes_seen * _WORST_GROWTH_PER_BYTE
         if worst <= _MAX_GROWTH or self._resident is None:
             return worst
         return (_resident_bytes() or 0) - self._resident
 
-    def risky(self, texts: Sequence[str]) -> list[int]:
-        """Which texts it could get wrong: those with recent code points, or that NFC would change.
+    def risky(self, texts: Texts) -> list[int]:
+        """List the texts that have recent code points, or that the tokenizer's NFC would change.
 
         Code points that this Python does not know count as recent, so a new Unicode table in
-        either library is covered. So do bytes that the vocabulary lacks, and under `Digits` the
-        numerals outside ASCII.
+        either library is covered. Also risky are bytes that the vocabulary lacks and, under
+        `Digits`, numerals outside ASCII.
         """
-        controls = [chr(byte) for byte in self._absent if byte < 128]
-        whole = "".join(texts) if controls else ""
-        controls = [control for control in controls if control in whole]
-        found = {i for control in controls for i, text in enumerate(texts) if control in text}
-        others = [i for i, text in enumerate(texts) if not text.isascii()]
-        if not others:
-            return sorted(found)
-        joined = "".join([texts[i] for i in others])
-        points = np.frombuffer(joined.encode("utf-32-le"), np.uint32)
-        places = np.flatnonzero(
-            points >= (128 if self._digits or self._absent else _FIRST_DOUBTFUL)
-        )
-        points = points[places]
-        verdicts = self._verdicts[points]
-        if not verdicts.all():
+        data = np.frombuffer(texts.data, np.uint8)
+        hits = [
+            np.flatnonzero(data == byte)
+            for byte in self._absent
+            if byte < 128 and byte in texts.data
+        ]
+        doubtful = np.zeros(0, np.int64)
+        if not texts.data.isascii():
+            # The bytes above ASCII are valid UTF-8 by themselves, so only they are decoded.
+            wide = data[data >= 0x80].tobytes().decode().encode("utf-32-le")
+            points, doubtful = np.frombuffer(wide, np.uint32), np.flatnonzero(data >= 0xC0)
+            if not (self._digits or self._absent):
+                high = points >= _FIRST_DOUBTFUL
+                points, doubtful = points[high], doubtful[high]
+            hits.append(doubtful[self._verdicts_of(points) == _RISKY])
+        found = {i for at in hits for i in np.searchsorted(texts.offsets[1:], at, "right").tolist()}
+        if self._nfc:
+            holders = np.flatnonzero(np.diff(np.searchsorted(doubtful, texts.offsets))).tolist()
+            found.update(
+                i for i in holders if not unicodedata.is_normalized("NFC", texts.string(i))
+            )
+        return sorted(found)
+
+    def _verdicts_of(self, points: NDArray[np.uint32]) -> NDArray[np.uint8]:
+        """Look up each code point's verdict, and judge those that are met for the first time."""
+        if not (verdicts := self._verdicts[points]).all():
             for point in np.unique(points[verdicts == _UNKNOWN]).tolist():
                 kind, encoded = unicodedata.category(chr(point)), chr(point).encode()
                 odd = (self._digits and kind[0] == "N") or set(encoded) & set(self._absent)
                 self._verdicts[point] = _RISKY if odd or kind == "Cn" else _SAFE
             verdicts = self._verdicts[points]
-        starts = to_offsets([len(texts[i]) for i in others])
-        holders = np.searchsorted(starts, places[verdicts == _RISKY], "right") - 1
-        found.update(others[i] for i in np.unique(holders).tolist())
-        if self._nfc:
-            doubtful = np.flatnonzero(np.diff(np.searchsorted(places, starts))).tolist()
-            normal = unicodedata.is_normalized
-            found.update(others[i] for i in doubtful if not normal("NFC", texts[others[i]]))
-        return sorted(found)
+        return verdicts
 
 
 def _resident_bytes() -> int | None:

@@ -4,29 +4,30 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tokenizers
-from numpy.typing import NDArray
 
 from tokenloom.core.errors import Error
+from tokenloom.core.records import Texts
+from tokenloom.tokenization.engines.base import Engine, Ids
 from tokenloom.tokenization.tokenizer import Tokenizer
 
-Ids = NDArray[np.unsignedinteger]
-
 _BATCH = 1 << 18
-"""Characters per call. The library's results take about 100 bytes a token."""
+"""Characters in one call. The library's results take about 100 bytes a token."""
 
 
-class Reference:
+class Reference(Engine):
+    description = "it defines the right ids"
+    speed = 2e6
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._name = tokenizer.name
         self._engine = tokenizers.Tokenizer.from_str(tokenizer.definition)
         self._engine.encode_special_tokens = not tokenizer.allow_special
 
-    def encode(self, texts: Sequence[str]) -> list[Ids]:
-        """Each text's ids, without BOS or EOS."""
+    def encode(self, texts: Texts) -> list[Ids]:
         try:
             return [
                 np.array(encoding.ids, np.uint32)
-                for batch in _batches(texts)
+                for batch in _batches(texts.strings())
                 for encoding in self._engine.encode_batch_fast(batch, add_special_tokens=False)
             ]
         except Exception as error:  # the library raises nothing more exact

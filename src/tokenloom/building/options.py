@@ -1,0 +1,243 @@
+"""The options of `build`, `clean` and `train_tokenizer`.
+
+A field here is all that a new option needs: it becomes a keyword, a flag, and a part of each unit's
+key. Those about reading files are in `sources.options`.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from tokenloom.core.errors import UsageError, one_of, quoted
+from tokenloom.core.options import Options, PathLike, as_list, check_whole_number, set_field
+from tokenloom.core.options import option_field as field
+from tokenloom.core.spelling import option
+from tokenloom.io.paths import location_of
+from tokenloom.io.urls import is_web, strip_credentials
+from tokenloom.sources.options import SourceOptions
+
+StepChoice = str | Callable[[str], object]
+
+
+@dataclass(frozen=True)
+class _Positional:
+    sources: PathLike | Iterable[PathLike] = field(
+        metavar="SOURCE...", help="Files, folders, globs or URLs.", kw_only=False
+    )
+    out: PathLike = field(
+        metavar="DIR",
+        help="A new or empty folder, or one that this wrote before.",
+        kw_only=False,
+        changes_output=False,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputOptions(SourceOptions, _Positional):
+    """Where text comes from, how it is cleaned, and where the result goes."""
+
+    clean: StepChoice | Iterable[StepChoice] = field(
+        (),
+        "STEP",
+        help="Steps, in order: ftfy[=FORM], normalize[=FORM], strip-trailing-whitespace, "
+        "collapse-blank-lines, collapse-spaces, min-lines=N, min-chars=N, wikitext, "
+        "reject-secrets. For code: strip-comments, strip-includes[=local], "
+        "split-functions[=context], split-kernels[=context], normalize-identifiers, "
+        "require-statement, preprocess, compile, format.",
+    )
+    language: str | None = field(
+        None, "c|c++|opencl", help="The language of code. Default: by the globs to include."
+    )
+    registry: PathLike | None = field(
+        None, "FILE", help="A JSON file of named corpora, for sources that are such names."
+    )
+    on_error: str = field(
+        "stop",
+        "stop|skip",
+        help="Stop at a bad record, or skip it and list it in rejects.jsonl.",
+        changes_output=False,
+    )
+    quiet: bool = field(False, help="Print no progress and no summary.", changes_output=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of(option("on_error"), self.on_error, ("stop", "skip"))
+
+    @property
+    def skip_bad(self) -> bool:
+        return self.on_error == "skip"
+
+    @cached_property
+    def out_location(self) -> str:
+        return location_of(self.out, option("out")).rstrip("/") or "/"
+
+    @cached_property
+    def source_locations(self) -> list[str]:
+        """The distinct sources, without any credentials."""
+        given = {}
+        for path in as_list(self.sources):
+            if not isinstance(path, str | os.PathLike):
+                raise UsageError(f"A source must be a file, folder or glob, not {quoted([path])}.")
+            given[os.fspath(path)] = strip_credentials(os.fspath(path))
+        web = [url for url in given.values() if is_web(url)]
+        if len(set(web)) < len(web):
+            raise UsageError("Two sources differ only in their queries. Download them first.")
+        return list(given.values())
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(InputOptions):
+    """The options of `clean`, which `build` has too."""
+
+    workers: int | None = field(
+        None,
+        "N",
+        help="Processes. Default: all cores, or fewer for small input.",
+        changes_output=False,
+    )
+    prune: bool = field(
+        False,
+        help="Remove earlier builds' shards. Jobs that read them will fail.",
+        changes_output=False,
+    )
+    executor: str = field("local", "local|ray", help="Where units run.", changes_output=False)
+    ray_address: str | None = field(
+        None,
+        "ADDRESS",
+        help="The address of a Ray cluster. Default: start a local one.",
+        changes_output=False,
+    )
+    part: str | tuple[int, int] | None = field(
+        None,
+        "I/N",
+        help="Build share I of N, counted from 0. The last part to end commits.",
+        changes_output=False,
+    )
+    scratch: PathLike | None = field(
+        None,
+        "DIR",
+        help="A folder on each machine's own disk, for unfinished shards.",
+        changes_output=False,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_whole_number(self, "workers", minimum=1)
+        executor = one_of(option("executor"), self.executor, ("local", "ray"))
+        if self.ray_address and executor != "ray":
+            raise UsageError(f"{option('ray_address')} needs {option('executor', 'ray')}.")
+        if self.part is not None and self.prune:
+            raise UsageError(
+                f"Other parts may be running. Pass {option('prune', True)} to a plain rerun."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizerOptions(Options):
+    tokenizer: object = field(
+        metavar="NAME",
+        help="A Hub name, a folder, tokenizer.json, vocab.json (with merges.txt), or bytes.",
+    )
+    bos: str | int | bool | None = field(
+        None, "TOKEN", help="The text or id before each document, or none. Default: its own."
+    )
+    eos: str | int | bool | None = field(
+        None, "TOKEN", help="The text or id after each document, or none. Default: its own."
+    )
+    allow_special: bool = field(False, help="Turn text such as <|endoftext|> into its control id.")
+    engine: str = field(
+        "auto",
+        "auto|reference",
+        help="reference turns the fast path off. The output is the same.",
+        changes_output=False,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of(option("engine"), self.engine, ("auto", "reference"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DocumentOptions(Options):
+    """Which documents are kept, and in which split. Every output of tokens has them."""
+
+    val_fraction: float = field(
+        0.0, "X", help="The share of documents for the val split, chosen by a hash of their text."
+    )
+    min_tokens: int | None = field(None, "N", help="Drop shorter documents, counting BOS and EOS.")
+    max_tokens: int | None = field(None, "N", help="Drop longer documents, counting BOS and EOS.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_whole_number(self, "min_tokens", minimum=0)
+        check_whole_number(self, "max_tokens", minimum=self.min_tokens or 1)
+        if not (isinstance(self.val_fraction, int | float) and 0 <= self.val_fraction < 1):
+            raise UsageError(
+                f"{option('val_fraction')} must be at least 0 and below 1, not "
+                f"{self.val_fraction!r}. For 1% of the documents, pass 0.01."
+            )
+        set_field(self, "val_fraction", float(self.val_fraction))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatOptions(Options):
+    train_on: str | None = field(
+        None, "assistant|last|all", help="Chat: which turns are targets. Default: assistant."
+    )
+    allow_dropped: bool = field(False, help="Chat: count what the template drops, and go on.")
+    chat_template: PathLike | None = field(
+        None, "FILE", help="Chat: a Jinja template. Default: the tokenizer's."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of(option("train_on"), self.train_on or "assistant", ("assistant", "last", "all"))
+        set_field(self, "allow_dropped", bool(self.allow_dropped))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DialogueOptions(Options):
+    reverse: bool = field(False, help="DialoGPT: put the last turn first.")
+    two_turn: bool = field(False, help="DialoGPT: keep only two turns.")
+    max_seq_len: int | None = field(None, "N", help="DialoGPT: cut at turns, to fit rows of N.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_whole_number(self, "max_seq_len", minimum=3)
+        for name in ("reverse", "two_turn"):
+            set_field(self, name, bool(getattr(self, name)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions(DialogueOptions, ChatOptions, DocumentOptions, RunOptions, TokenizerOptions):
+    turn_weights: bool | None = field(
+        None, help="DialoGPT: whether turns begin with weights. Default: by the file."
+    )
+    kind: str | None = field(
+        None, "text|conversations", help="What the records are. Default: by the first one."
+    )
+    features: Iterable[str] = field(
+        (), "grewe|autophase|instcount", help="Code: store these features for each document."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions(InputOptions):
+    kind: str = field(
+        "bpe",
+        "bpe|char|word|code",
+        help="What a token is. word is the longest match in a list; code is C's lexical tokens.",
+    )
+    vocab_size: int = field(32768, "N", help="The most tokens to have.")
+    token_list: PathLike | None = field(
+        None,
+        "FILE",
+        help="For word and code: a JSON list, or a token on each line. Default: the keywords and "
+        "operators of C and OpenCL.",
+    )
+    base: object = field(
+        None, "NAME", help="Train nothing: add the meta tokens to this tokenizer. Give no sources."
+    )
+    sample_chars: int = field(100_000_000, "N", help="How many characters to train on.")
+    seed: int = field(0, "N", help="Chooses the sample.")

@@ -1,0 +1,50 @@
+"""What the outputs for chat and for DialoGPT's dialogues share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenloom.building.outputs.base import Processed
+from tokenloom.building.outputs.text import Encoded, TextOutput
+from tokenloom.cleaning.cleaner import Cleaner
+from tokenloom.core.arrays import to_offsets
+from tokenloom.core.errors import UsageError
+from tokenloom.core.records import Counts, Place, Texts
+
+
+@dataclass(frozen=True)
+class ConversationOutput(TextOutput):
+    kind = "conversations"
+
+    @property
+    def speed(self) -> float:
+        return min(super().speed, 10e6)
+
+    def _keep(self, made: Encoded, texts: list[str], done: Processed) -> None:
+        """Drop conversations with nothing to learn, and split the rest by their `texts`."""
+        weights, starts = made.per_token["weights"], to_offsets(made.lengths)
+        weights[starts[:-1][made.lengths > 0]] = 0  # nothing predicts a first token
+        has_targets = np.diff(to_offsets(weights != 0)[starts]) > 0
+        keep = self._within_limits(made.lengths, done, {"nothing to learn": ~has_targets})
+        for split, mask in self._by_split(Texts.from_strings(texts), keep).items():
+            done.parts[split] = made.where(mask)
+        done.kept, done.tokens = int(keep.sum()), int(made.lengths[keep].sum())
+
+
+def clean_messages(
+    texts: list[str], cleaner: Cleaner, number: int, place: Place, counts: Counts
+) -> list[str] | None:
+    """Clean each message. If a step drops one, count the whole conversation and return None."""
+    if not cleaner.steps:
+        return texts
+    cleaned = []
+    for text in texts:
+        result = cleaner.clean_strings([text], [number], [place], own := Counts())
+        own.dropped.pop("empty", None)
+        if own.added:
+            raise UsageError("A cleaning step cut up a message. For conversations, it must not.")
+        if own.dropped or own.bad:
+            counts.add(own)
+            return None
+        cleaned.append("".join(result.texts))
+    return cleaned
