@@ -33,10 +33,8 @@ def _upload(port: int, folders: dict[str, Path]) -> None:
 
 def measure(bench: Bench) -> Iterator[Result]:
     os.environ.update(servers.CREDENTIALS)
-    server, tokens = (
-        servers.seaweed if shutil.which("weed") else servers.moto,
-        tl.open(bench.dataset).num_tokens,
-    )
+    server = servers.seaweed if shutil.which("weed") else servers.moto
+    tokens = tl.open(bench.dataset).num_tokens
     with bench.fresh_folder() as folder, server(folder) as port, servers.Proxy(port) as proxy:
         say("Uploading the same tokens in both formats")
         job(bench.peers, "load_litdata", "write", bench.flat, folder / "litdata")
@@ -50,7 +48,8 @@ def measure(bench: Bench) -> Iterator[Result]:
                 env |= {"TOKENLOOM_CACHE": str(cache), "TOKENLOOM_CACHE_SIZE": str(limit or "")}
                 if workers is None:
                     output = job(sys.executable, "epoch", "s3://bench/ours", env=env).output
-                    fetched.extend([proxy.bytes_of("") / (2 * tokens)] * bool(limit))
+                    if limit:
+                        fetched.append(proxy.bytes_of("") / (2 * tokens))
                     firsts.append(output["first"])
                 else:
                     arguments = "epoch", "s3://bench/litdata", cache, workers
@@ -78,7 +77,7 @@ def measure(bench: Bench) -> Iterator[Result]:
 
 
 def _mixing(bench: Bench) -> Iterator[Result]:
-    """How much the share of rows from the data's first half swings between stretches."""
+    """Measure how much the share of rows from the data's first half swings between stretches."""
 
     def swing(shuffle: str, steps: int) -> float:
         options = {"seq_len": SEQ_LEN, "global_batch_size": ROWS, "shuffle": shuffle}

@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from tokenloom.api import build, check, clean, convert, open, report, train_tokenizer, write
     from tokenloom.core.errors import Error
     from tokenloom.core.records import Origin, Reject
-    from tokenloom.loading.blocks import BlockShuffle
     from tokenloom.loading.features import FeatureTokens
     from tokenloom.loading.loader import Loader
     from tokenloom.loading.mix import Mix
     from tokenloom.loading.objectives import Causal, Holes, Masked
+    from tokenloom.loading.order.blocks import BlockShuffle
     from tokenloom.loading.packing.documents import BestFit, Bucketed, Padded
     from tokenloom.loading.packing.windows import Concat, RandomWindows
     from tokenloom.loading.tracing import Span
@@ -45,7 +45,7 @@ _EXPORTS = {
     "api": "build check clean convert open report train_tokenizer write",
     "core.errors": "Error",
     "core.records": "Origin Reject",
-    "loading.blocks": "BlockShuffle",
+    "loading.order.blocks": "BlockShuffle",
     "loading.features": "FeatureTokens",
     "loading.loader": "Loader",
     "loading.mix": "Mix",

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import tokenloom as tl
 from tests.loading.support import numbered, ranks, take
-from tokenloom.loading.interleave import Interleave, whole_weights
+from tokenloom.loading.order.interleave import Interleave, whole_weights
 
 
 @pytest.fixture(scope="module")

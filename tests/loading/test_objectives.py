@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import tokenloom as tl
 from tests.loading import reference
 from tests.loading.support import joined, ranks, take
+from tests.support import python
 
 START, END, PAD, MASK, HOLE, END_HOLE = range(257, 263)
 
@@ -141,3 +142,14 @@ def test_a_tokenizer_without_the_tokens_is_told_how_to_get_them(tmp_path):
     data = tl.write([[1, 2]], tmp_path / "d", tokenizer="bytes")
     with pytest.raises(tl.Error, match=r"no \[HOLE\] token.*--base"):
         tl.Loader(data, seq_len=4, global_batch_size=1, objective=tl.Holes())
+
+
+def test_a_causal_loader_does_not_import_numba(tmp_path):
+    tl.write([[1, 2, 3]], tmp_path / "d")
+    script = """
+import sys, tokenloom as tl
+tl.Loader(tl.open(sys.argv[1]), seq_len=2, global_batch_size=1, objective=tl.Causal()).batch(0)
+tl.Masked(), tl.Holes()
+print("numba" in sys.modules)
+"""
+    assert python(script, tmp_path / "d").stdout == "False\n"

@@ -12,7 +12,7 @@ import tokenloom as tl
 from tests.loading import reference
 from tests.loading.support import numbered
 from tokenloom.core.hashing import draw, key_of
-from tokenloom.loading.permutation import permute
+from tokenloom.loading.order.permutation import permute
 
 
 def shuffled(items, size, key, **options):

@@ -1,10 +1,15 @@
 import shutil
+from dataclasses import make_dataclass
 
 import pytest
 
 import tokenloom as tl
 from tests.loading.support import numbered, take
 from tests.support import build, put
+from tokenloom.loading.options import SETTINGS
+from tokenloom.loading.state import from_dict
+from tokenloom.reporting import replay
+from tokenloom.store.dataset import storage_of
 
 OPTIONS = {"seq_len": 4, "global_batch_size": 8, "seed": 1}
 
@@ -80,3 +85,49 @@ def test_other_things_are_not_taken_for_a_state(data):
             loader.load_state_dict(wrong)
     with pytest.raises(tl.Error, match="Upgrade"):
         loader.load_state_dict(state | {"order_version": 2})
+
+
+@pytest.mark.parametrize(
+    ("option", "kind", "fields"),
+    [
+        ("objective", tl.Causal, {}),
+        ("objective", tl.Masked, {"mask_id": 1, "vocab_size": 9, "spare_ids": [3]}),
+        ("packing", tl.Bucketed, {"overflow": "truncate", "window": 2}),
+        ("shuffle", tl.BlockShuffle, {"tokens": 8}),
+    ],
+)
+def test_a_new_field_with_a_default_keeps_old_states_valid(data, monkeypatch, option, kind, fields):
+    def loader(setting):
+        return tl.Loader(data, **OPTIONS, **{option: setting})
+
+    def replayed(state):
+        return replay.loader_of(from_dict(state), {"default": data})
+
+    newer = make_dataclass("Newer", [("extra", tuple, (1, 2))], bases=(kind,), frozen=True)
+    old = loader(kind(**fields))
+    state = old.state_dict(step=3)
+    changed = loader(newer(**fields, extra=(5,)))
+    for use in (old.load_state_dict, replayed):
+        with pytest.raises(tl.Error, match=f'sets "extra" on {kind.__name__}.*Upgrade'):
+            use(changed.state_dict(step=3))
+    with pytest.raises(tl.Error, match=rf"Pass {option}=tl.{kind.__name__}\(.*extra=\[1, 2\]\)"):
+        changed.load_state_dict(state)
+
+    resumed = loader(newer(**fields))
+    resumed.load_state_dict(state)
+    monkeypatch.setitem(SETTINGS[option], kind._name, newer)
+    assert replayed(state).state_dict()[option]["extra"] == [1, 2]
+    assert take(resumed, 2) == take(replayed(state), 5)[3:] == take(old, 5)[3:]
+
+
+def test_a_new_field_on_feature_tokens_keeps_old_states_valid(tmp_path, monkeypatch):
+    data = tl.write([{"ids": [1, 2], "features": [7]}], tmp_path / "d")
+    storage_of(data).manifest.settings["features"] = {"grewe": ["comp"]}
+    newer = make_dataclass("Newer", [("extra", int, 0)], bases=(tl.FeatureTokens,), frozen=True)
+    state = tl.Loader(data, **OPTIONS, features=tl.FeatureTokens()).state_dict(step=3)
+    tl.Loader(data, **OPTIONS, features=newer()).load_state_dict(state)
+    with pytest.raises(tl.Error, match=r"extra=0\), but this loader has .*extra=1\)"):
+        tl.Loader(data, **OPTIONS, features=newer(extra=1)).load_state_dict(state)
+    monkeypatch.setitem(SETTINGS["features"], newer._name, newer)
+    again = replay.loader_of(from_dict(state), {"default": data})
+    assert again.batch(3)["features"][0, :2].tolist() == [7, 528]

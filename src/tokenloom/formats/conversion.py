@@ -13,7 +13,7 @@ from tokenloom.core.hashing import digest, key_of
 from tokenloom.core.spelling import option
 from tokenloom.formats.options import ConvertOptions
 from tokenloom.formats.table import FORMATS
-from tokenloom.loading.permutation import permute
+from tokenloom.loading.order.permutation import permute
 from tokenloom.store.id_writer import TokenBlock
 from tokenloom.store.manifest import MAX_ID
 from tokenloom.store.storage import Storage

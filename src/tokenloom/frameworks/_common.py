@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from tokenloom.core.errors import UsageError
-from tokenloom.loading.loader import Loader
+from tokenloom.core.errors import whole_number
+from tokenloom.loading.loader import Loader, feed_of
 
 T = TypeVar("T")
 
@@ -20,14 +20,22 @@ def needing(package: str) -> Iterator[None]:
         raise
 
 
-def checked(loader: Any) -> Loader:
-    if not isinstance(loader, Loader):
-        raise UsageError(f"Pass a tl.Loader, not a {type(loader).__name__}.")
-    return loader
+class LoaderAdapter:
+    """The base of the adapters whose iteration moves the loader."""
+
+    def __init__(self, loader: Loader, prefetch: int) -> None:
+        self.loader, self._feed = loader, feed_of(loader)
+        self._prefetch = whole_number("prefetch", prefetch, minimum=0)
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __bool__(self) -> bool:
+        return True
 
 
 def ahead(items: Iterator[T], count: int) -> Iterator[T]:
-    """The same items, each made `count` items early. A fault is raised in its turn."""
+    """Yield the same items, but make each `count` items early. An error is raised in its turn."""
     made: deque[T] = deque()
     try:
         for item in items:

@@ -1,22 +1,18 @@
-"""Batches as global JAX arrays.
+"""Batches as global JAX arrays."""
 
-for batch in Batches(loader, NamedSharding(mesh, PartitionSpec("data"))):
-    ...
-"""
-
-import warnings
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices
-from tokenloom.core.errors import UsageError, whole_number
-from tokenloom.frameworks._common import ahead, checked, needing
+from tokenloom.core.errors import UsageError, warn
+from tokenloom.frameworks._common import LoaderAdapter, ahead, needing
+from tokenloom.loading.batch import Batch
 from tokenloom.loading.loader import Loader
-from tokenloom.loading.ranks import Chosen
-from tokenloom.loading.window import Batch
+from tokenloom.loading.ranks import CustomShare
 
 with needing("jax"):
     import jax
@@ -25,33 +21,31 @@ with needing("jax"):
 __all__ = ["Batches"]
 
 
-class Batches:
+class Batches(LoaderAdapter):
     """A loader's global batches under `sharding`. Iterating moves the loader.
 
     Each process reads only the rows that its devices hold, so the loader's `rank` plays no part.
     With `microbatch_size`, arrays are `(n, microbatch_size * world_size, seq_len)`. `prefetch`
     batches are sent to the devices ahead.
+
+    >>> import jax
+    >>> loader = tl.Loader(tl.write([[1, 2, 3]], "data"), seq_len=2, global_batch_size=1)
+    >>> next(iter(Batches(loader, jax.sharding.SingleDeviceSharding(jax.devices()[0]))))["targets"]
+    Array([[2, 3]], dtype=int32)
     """
 
     def __init__(self, loader: Loader, sharding: Sharding, *, prefetch: int = 2) -> None:
-        self.loader = checked(loader)
+        super().__init__(loader, prefetch)
         if not isinstance(sharding, Sharding):
             raise UsageError(f"Pass a jax.sharding.Sharding, not a {type(sharding).__name__}.")
         self._sharding = sharding
-        self._prefetch = whole_number("prefetch", prefetch, minimum=0)
         self._layout = cache(self._lay_out)
-        for _, size in loader._stream.schedule.sizes:
+        for size in self._feed.batch_sizes:
             self._layout(size)
 
-    def __len__(self) -> int:
-        return len(self.loader)
-
-    def __bool__(self) -> bool:
-        return True
-
     def __iter__(self) -> Iterator[dict[str, jax.Array]]:
-        share = Chosen(choose=lambda size: self._layout(size)[1])
-        return self.loader._deliver(share, self._convert)
+        share = CustomShare(choose=lambda size: self._layout(size)[1])
+        return self._feed.iterate(share, self._convert)
 
     def state_dict(self, *, step: int | None = None) -> dict[str, Any]:
         return self.loader.state_dict(step=step)
@@ -60,8 +54,8 @@ class Batches:
         self.loader.load_state_dict(state)
 
     def _lay_out(self, size: int) -> tuple[Indices, Indices]:
-        """The global batch's row numbers in their shape, and those that this process holds."""
-        share, width = self.loader._share, self.loader._stream.seq_len
+        """Return the global batch's row numbers in their shape, and those this process holds."""
+        share, width = self._feed.share, self._feed.seq_len
         inner = (share.microbatch_size * share.world_size,) if share.microbatch_size else ()
         least = -(-size // (inner or (1,))[0])
         for first in range(least, least + self._sharding.num_devices):
@@ -77,7 +71,7 @@ class Batches:
             )
         rows = np.arange(first * (inner or (1,))[0]).reshape(first, *inner)
         if first > least:
-            warnings.warn(
+            warn(
                 f"global_batch_size {size} does not divide among the devices, so each step has "
                 f"{rows.size - size} padding rows.",
                 stacklevel=3,
@@ -86,17 +80,19 @@ class Batches:
         return rows, np.unique(np.concatenate([rows[at[:-1]].ravel() for at in held.values()]))
 
     def _convert(self, batches: Iterator[Batch]) -> Iterator[dict[str, jax.Array]]:
-        schedule, first = self.loader._stream.schedule, self.loader.step
         arrays = (
-            {key: self._array(key, rows, schedule.at(step).size) for key, rows in batch.items()}
-            for step, batch in enumerate(batches, first)
+            {
+                key: self._array(key, rows, self._feed.batch_size_at(step))
+                for key, rows in batch.items()
+            }
+            for step, batch in enumerate(batches, self._feed.step)
         )
         return ahead(arrays, self._prefetch)
 
-    def _array(self, key: str, local: Any, size: int) -> jax.Array:
+    def _array(self, key: str, local: NDArray[Any], size: int) -> jax.Array:
         (rows, held), sharding = self._layout(size), self._sharding
-        if key == "features" and isinstance(sharding, NamedSharding):  # they have no positions
-            spec: Any = PartitionSpec
+        if self._feed.layout[key].per == "document" and isinstance(sharding, NamedSharding):
+            spec: Any = PartitionSpec  # the last axis is not the sequence, so it stays whole
             sharding = NamedSharding(sharding.mesh, spec(*sharding.spec[: rows.ndim]))
         return jax.make_array_from_callback(
             (*rows.shape, local.shape[1]),

@@ -1,6 +1,6 @@
 """All sources of a loader, joined end to end, so that one read serves any mix of them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -11,35 +11,23 @@ from tokenloom.store.ends import Ends
 from tokenloom.store.manifest import COLUMNS
 from tokenloom.store.storage import Storage
 
-_ABSENT = {"weights": 1, "token_type_ids": 0, "features": 0}
-"""What a source without the column contributes to a mix that has it."""
-
 
 class Corpus:
-    """Sources are numbered in the order of `sources`. One that is None is no longer at hand."""
+    """Sources are numbered in the order given. One that only past stages use may be None."""
 
-    def __init__(self, sources: Mapping[str, Storage | None], *, features: bool = True) -> None:
-        self.names = list(sources)
-        self.sources = list(sources.values())
+    def __init__(self, sources: Mapping[str, Storage | None], columns: Iterable[str]) -> None:
+        self.names, self.sources = list(sources), list(sources.values())
         self.present = {name: storage for name, storage in sources.items() if storage}
         stores = list(self.present.values())
-        self.token_bases = to_offsets(
-            [storage.num_tokens if storage else 0 for storage in self.sources]
-        )
-        self.document_bases = to_offsets(
-            [storage.documents if storage else 0 for storage in self.sources]
-        )
+        self.token_bases = to_offsets([s.num_tokens if s else 0 for s in self.sources])
+        self.document_bases = to_offsets([s.documents if s else 0 for s in self.sources])
         self.tokens = Column.join([storage.tokens for storage in stores])
         self.ends = Ends.join([storage.ends for storage in stores])
-        wanted = [name for name in COLUMNS if features or name != "features"]
-        self.widths = {name: width for name in wanted if (width := self._width(name))}
-        named = (storage.manifest.settings.get("features") for storage in stores)
-        self.feature_names: dict[str, list[str]] = next(filter(None, named), {})
         self.tokenizer = next((s.manifest.tokenizer for s in stores if s.manifest.tokenizer), None)
-        self.columns = {
-            name: Column.join([self._column(storage, name) for storage in stores])
-            for name in self.widths
-        }
+        self.widths = {name: width for name in columns if (width := self._width(name))}
+        joined = {n: Column.join([self._column(s, n) for s in stores]) for n in self.widths}
+        self.per_token = {n: column for n, column in joined.items() if COLUMNS[n].per == "token"}
+        self.per_document = {n: column for n, column in joined.items() if n not in self.per_token}
 
     def _width(self, column: str) -> int:
         widths = {
@@ -53,14 +41,22 @@ class Corpus:
         return next(iter(widths.values()), 0)
 
     def _column(self, storage: Storage, name: str) -> Column:
+        """Return a source's column. If it has none, its weights are 1 and other values are 0."""
         if name in storage.columns:
             return storage.columns[name]
         info = COLUMNS[name]
         items = storage.num_tokens if info.per == "token" else storage.documents * self.widths[name]
-        return Column([Extent(None, items, np.dtype(info.dtype), _ABSENT[name])])
+        return Column([Extent(None, items, np.dtype(info.dtype), 1 if name == "weights" else 0)])
 
-    def pad_id(self) -> int:
-        """The tokenizer's padding id, else its EOS, else 0."""
-        infos = [info for storage in self.present.values() if (info := storage.manifest.tokenizer)]
-        choices = [info.pad_id for info in infos] + [info.eos_id for info in infos]
-        return next((id_ for id_ in choices if id_ is not None), 0)
+    def pad_id(self, given: int | None) -> int:
+        """Check the given id. The default is the tokenizer's padding id, else its EOS, else 0."""
+        if given is None:
+            infos = [info for s in self.present.values() if (info := s.manifest.tokenizer)]
+            choices = [info.pad_id for info in infos] + [info.eos_id for info in infos]
+            return next((id_ for id_ in choices if id_ is not None), 0)
+        if given >= (limit := self.tokenizer.vocab_size if self.tokenizer else 1 << 31):
+            raise UsageError(
+                f"pad_id={given} is not one of the {limit:,} ids. Any id will do, since padding "
+                "has no loss: leave pad_id out."
+            )
+        return given

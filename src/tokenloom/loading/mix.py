@@ -3,13 +3,15 @@
 import math
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
 
-from tokenloom.core.errors import UsageError, quoted, whole_number
+from tokenloom.core.errors import UsageError, quoted
+from tokenloom.loading.order.schedule import by_first_step
 from tokenloom.store.dataset import Dataset, storage_of
 from tokenloom.store.manifest import require_same_tokenizer
+from tokenloom.store.storage import Storage
 
 Weights = Mapping[str, float]
+DEFAULT_NAME = "default"
 
 
 class Mix:
@@ -21,6 +23,11 @@ class Mix:
 
     A source's name seeds its shuffle, so keep the names when you resume. A source that only past
     stages use may be left out of `sources`.
+
+    >>> web, code = tl.write([[1] * 9], "web"), tl.write([[2] * 9], "code")
+    >>> mix = tl.Mix({"web": web, "code": code}, weights={"web": 3, "code": 1})
+    >>> tl.Loader(mix, seq_len=1, global_batch_size=4).batch(0)["input_ids"].T
+    array([[1, 1, 2, 1]], dtype=int32)
     """
 
     __module__ = "tokenloom"
@@ -51,24 +58,26 @@ class Mix:
     def __repr__(self) -> str:
         return f"<Mix of {quoted(self._sources)}>"
 
-
-def by_first_step(name: str, stages: Mapping[Any, Any]) -> dict[int, Any]:
-    """A schedule's stages in order. Steps may be digits, as keys read from JSON are."""
-    ordered = {}
-    for step, value in stages.items():
-        number = int(step) if isinstance(step, str) and step.isdecimal() else step
-        ordered[whole_number(f"Each first step in {name}", number, minimum=0)] = value
-    if 0 not in ordered or len(ordered) < len(stages):
-        raise UsageError(f"{name} needs a stage that starts at step 0, and one stage for a step.")
-    return dict(sorted(ordered.items()))
+    def _storages(self) -> dict[str, Storage | None]:
+        """List the sources by name, with None for one that has a weight but was left out."""
+        absent = {n: None for stage in (self._stages or {}).values() for n in stage if stage[n]}
+        present = {name: storage_of(dataset) for name, dataset in self._sources.items()}
+        return dict(sorted((absent | present).items()))
 
 
-def _stages(weights: Any, sources: Mapping[str, Dataset]) -> dict[int, dict[str, float]]:
-    staged = isinstance(weights, Mapping) and any(isinstance(w, Mapping) for w in weights.values())
-    stages = {
-        step: _checked(stage, step)
-        for step, stage in by_first_step("weights", weights if staged else {0: weights}).items()
-    }
+def as_mix(data: Dataset | Mix) -> Mix:
+    if not isinstance(data, Dataset | Mix):
+        raise UsageError(
+            f"A loader takes a dataset or a mix, not a {type(data).__name__}. "
+            "Pass tl.open(path), or tl.Mix({name: dataset})."
+        )
+    return data if isinstance(data, Mix) else Mix({DEFAULT_NAME: data})
+
+
+def _stages(weights: object, sources: Mapping[str, Dataset]) -> dict[int, dict[str, float]]:
+    if not (isinstance(weights, Mapping) and any(isinstance(w, Mapping) for w in weights.values())):
+        weights = {0: weights}
+    stages = {step: _checked(w, step) for step, w in by_first_step("weights", weights).items()}
     if unknown := [name for name, w in stages[max(stages)].items() if w and name not in sources]:
         raise UsageError(
             f"weights names {quoted(unknown)}, but the sources are {quoted(sources)}. "
@@ -79,7 +88,7 @@ def _stages(weights: Any, sources: Mapping[str, Dataset]) -> dict[int, dict[str,
     return stages
 
 
-def _checked(stage: Any, step: int) -> dict[str, float]:
+def _checked(stage: object, step: int) -> dict[str, float]:
     if not (isinstance(stage, Mapping) and all(isinstance(name, str) for name in stage)):
         raise UsageError(
             f"weights must be {{name: weight}} or {{first step: {{name: weight}}}}, not {stage!r}."

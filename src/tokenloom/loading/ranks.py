@@ -1,16 +1,15 @@
-"""Which slice of each global batch is this process's."""
+"""A rank's share: the rows of each global batch that this process reads."""
 
 import os
 import sys
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from tokenloom.core.arrays import Indices
-from tokenloom.core.errors import UsageError, whole_number
+from tokenloom.core.errors import UsageError, warn, whole_number
+from tokenloom.loading.batch import Batch
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class Share:
     microbatch_size: int | None = None
 
     def slots(self, size: int) -> Indices:
-        """Its places in a global batch of `size` rows. A place of `size` or more is padding."""
+        """List the rank's places in a global batch of `size` rows. From `size` up is padding."""
         rows = -(-size // self.world_size)
         slots = np.full(self.height(size), size)
         slots[:rows] = self.rank * rows + np.arange(rows)
@@ -30,29 +29,31 @@ class Share:
         unit = self.microbatch_size or 1
         return -(-size // (self.world_size * unit)) * unit
 
+    def in_microbatches(self, batch: Batch) -> Batch:
+        if (size := self.microbatch_size) is None:
+            return batch
+        return {key: rows.reshape(-1, size, rows.shape[1]) for key, rows in batch.items()}
+
     def warn_if_uneven(self, sizes: Iterable[int]) -> None:
         for size in sizes:
             if spare := self.height(size) * self.world_size - size:
                 unit = self.world_size * (self.microbatch_size or 1)
-                warnings.warn(
-                    f"global_batch_size {size} does not divide into world_size={self.world_size}"
-                    + (
-                        f" times microbatch_size={self.microbatch_size}"
-                        if self.microbatch_size
-                        else ""
-                    )
-                    + f", so each step has {spare} padding rows. Use a multiple of {unit}.",
+                divisor = f"world_size={self.world_size}"
+                if self.microbatch_size:
+                    divisor += f" times microbatch_size={self.microbatch_size}"
+                warn(
+                    f"global_batch_size {size} does not divide into {divisor}, so each step has "
+                    f"{spare} padding rows. Use a multiple of {unit}.",
                     stacklevel=3,
                 )
                 return
 
 
 @dataclass(frozen=True, kw_only=True)
-class Chosen(Share):
-    """A share that a framework has worked out for itself."""
+class CustomShare(Share):
+    """A share whose slots a framework chooses."""
 
     choose: Callable[[int], Indices]
-    """Stands in for `slots`."""
 
     def slots(self, size: int) -> Indices:
         return self.choose(size)
@@ -61,13 +62,14 @@ class Chosen(Share):
         return len(self.choose(size))
 
 
-def choose_share(rank: Any, world_size: Any, microbatch_size: Any) -> Share:
+def choose_share(rank: object, world_size: object, microbatch_size: int | None) -> Share:
     if rank is None and world_size is None:
-        if line := _line_for_launch():
+        if arguments := _launch_arguments():
             raise UsageError(
                 "This is a distributed launch, so the loader needs its data-parallel position. "
-                f"With data parallelism alone, pass {line}. Under tensor or pipeline parallelism, "
-                "pass the data-parallel group's. For the whole batch, pass rank=0, world_size=1."
+                f"With data parallelism alone, pass {arguments}. Under tensor or pipeline "
+                "parallelism, pass the data-parallel group's. For the whole batch, pass rank=0, "
+                "world_size=1."
             )
         rank, world_size = 0, 1
     if world_size is None or (rank is None and world_size != 1):
@@ -83,8 +85,8 @@ def choose_share(rank: Any, world_size: Any, microbatch_size: Any) -> Share:
     return Share(rank, world_size, microbatch_size)
 
 
-def _line_for_launch() -> str | None:
-    """The arguments to write, if several processes are running. It imports no framework."""
+def _launch_arguments() -> str | None:
+    """Suggest the rank's arguments if several processes are running. No framework is imported."""
     torch = sys.modules.get("torch.distributed")
     if torch and torch.is_available() and torch.is_initialized() and torch.get_world_size() > 1:
         return "rank=torch.distributed.get_rank(), world_size=torch.distributed.get_world_size()"

@@ -1,6 +1,5 @@
 """A loader's state: the step, and enough about the steps before it to refuse a wrong resume."""
 
-import dataclasses
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,7 +10,10 @@ from msgspec import Struct
 
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.loading import order
-from tokenloom.loading.stream import DEFAULT_NAME, BatchStream
+from tokenloom.loading.mix import DEFAULT_NAME
+from tokenloom.loading.options import SETTINGS
+from tokenloom.loading.setting import LoaderSetting
+from tokenloom.loading.stream import BatchStream
 from tokenloom.store.manifest import Count
 
 T = TypeVar("T")
@@ -19,20 +21,20 @@ _TEXT = "tokenloom"
 
 
 class SourceState(Struct):
+    """`path` and `opened_with` only help to find the data again, since data may move."""
+
     fingerprint: str
     path: str
-    """Only a hint: data may move."""
     split: str
     overflow: str | None = None
     opened_with: dict[str, Any] = {}
-    """Also a hint."""
 
 
 class State(Struct):
     order_version: int
     step: Count
     rows: Count
-    """How many rows of the stream decided the steps so far. `epochs` can cut that short."""
+    """The number of rows that decided the steps so far. `epochs` can cut it short."""
     seq_len: int
     seed: int
     shuffle: str | dict[str, Any]
@@ -44,12 +46,12 @@ class State(Struct):
     sources: dict[str, SourceState]
     features: dict[str, Any] | bool = True
     epochs: int | None = None
-    """With `drop_last` only a hint, for tracing: `rows` decides whether a state loads."""
+    """This and `drop_last` serve only for tracing. `rows` decides whether a state loads."""
     drop_last: bool = False
 
 
 def capture(stream: BatchStream, step: int, remembered: Mapping[str, SourceState]) -> State:
-    """`remembered` describes sources that were left out of the mix after their last stage."""
+    """Make the state at `step`. `remembered` has the sources that have since left the mix."""
     sources = {
         name: SourceState(
             storage.fingerprint,
@@ -60,29 +62,25 @@ def capture(stream: BatchStream, step: int, remembered: Mapping[str, SourceState
         )
         for name, storage in stream.corpus.present.items()
     }
+    settings: dict[str, Any] = {name: _saved(getattr(stream.options, name)) for name in SETTINGS}
     return State(
         order_version=order.VERSION,
         step=step,
         rows=stream.order.horizon(step),
         seq_len=stream.seq_len,
-        seed=stream.seed,
-        shuffle=stream.shuffle if isinstance(stream.shuffle, str) else _options(stream.shuffle),
-        packing=_options(stream.packing),
-        objective=_options(stream.objective),
-        features=stream.features
-        if isinstance(stream.features, bool)
-        else _options(stream.features),
-        epochs=stream.epochs,
-        drop_last=stream.drop_last,
+        seed=stream.options.seed,
+        epochs=stream.options.epochs,
+        drop_last=stream.options.drop_last,
         pad_id=stream.pad_id,
         global_batch_size=stream.schedule.sizes,
         weights=stream.schedule.weights,
         sources=dict(sorted({**remembered, **sources}.items())),
+        **settings,
     )
 
 
 def to_dict(state: State) -> dict[str, Any]:
-    """Only what JSON has, so that the dict equals itself after a round trip."""
+    """Convert to JSON's own types, so that the dict equals itself after a round trip."""
     plain: dict[str, Any] = msgspec.to_builtins(state)
     for key in ("global_batch_size", "weights"):
         plain[key] = [list(stage) for stage in plain[key]]
@@ -90,11 +88,11 @@ def to_dict(state: State) -> dict[str, Any]:
 
 
 def as_text(state: dict[str, Any]) -> dict[str, str]:
-    """For checkpoint formats that flatten dicts, and then expect the same keys when they load."""
+    """Wrap a state in one string, for checkpoints that flatten dicts and need fixed keys."""
     return {_TEXT: json.dumps(state)}
 
 
-def from_dict(saved: Any) -> State:
+def from_dict(saved: object) -> State:
     if isinstance(saved, Mapping) and isinstance(saved.get(_TEXT), str):
         with suppress(ValueError):
             saved = json.loads(saved[_TEXT])
@@ -125,8 +123,19 @@ def refuse_changes(saved: State, stream: BatchStream) -> None:
         return UsageError(f"Cannot resume at step {step:,}: {problem}. {remedy}.")
 
     ours = capture(stream, step, {})
-    for name in ("seq_len", "seed", "packing", "shuffle", "objective", "features"):
-        _same(name, saved, ours, refuse)
+
+    def require_same(name: str) -> None:
+        was, now = getattr(saved, name), getattr(ours, name)
+        if isinstance(was, dict) and isinstance(now, dict) and was.get("name") == now["name"]:
+            was = getattr(stream.options, name)._restored(was)._saved()  # fills in new fields
+        if was != now:
+            raise refuse(
+                f"the state has {name}={_shown(was)}, but this loader has {name}={_shown(now)}",
+                f"Pass {name}={_shown(was)}; to change it, start a new loader without the state",
+            )
+
+    for name in ("seq_len", "seed", *SETTINGS):
+        require_same(name)
     weights, our_weights = _before(saved.weights, step), _before(ours.weights, step)
     for name in sorted({name for _, stage in weights for name in stage}):
         theirs, now = saved.sources.get(name), ours.sources.get(name)
@@ -145,13 +154,14 @@ def refuse_changes(saved: State, stream: BatchStream) -> None:
             )
     if weights != our_weights:
         wanted = _before(ours.weights, step + 1)[-1][1]
-        hint = f' (a lone dataset has the name "{DEFAULT_NAME}")' * (DEFAULT_NAME in saved.sources)
+        lone = DEFAULT_NAME in saved.sources
+        hint = f' (a lone dataset has the name "{DEFAULT_NAME}")' if lone else ""
         raise refuse(
             f"the earlier steps had weights={dict(weights)}, but now have {dict(our_weights)}",
             f"Keep the names{hint}, and make the change a later stage of the tl.Mix: "
             f"weights={_extended(weights, step, wanted)}",
         )
-    _same("pad_id", saved, ours, refuse)
+    require_same("pad_id")
     sizes = _before(saved.global_batch_size, step)
     if sizes != _before(ours.global_batch_size, step):
         raise refuse(
@@ -170,31 +180,34 @@ def refuse_changes(saved: State, stream: BatchStream) -> None:
         )
 
 
-def _same(name: str, saved: State, ours: State, refuse: Any) -> None:
-    was, now = getattr(saved, name), getattr(ours, name)
-    if was != now:
-        raise refuse(
-            f"the state has {name}={_shown(was)}, but this loader has {name}={_shown(now)}",
-            f"Pass {name}={_shown(was)}; to change it, start a new loader without the state",
-        )
+def restore_settings(state: State) -> dict[str, Any]:
+    """Rebuild the state's packing, objective and other settings, as arguments for `Loader`."""
+    overflows = {source.overflow for source in state.sources.values()} - {None}
+    unsaved = {"packing": {"overflow": overflows.pop()}} if len(overflows) == 1 else {}
+    settings = {name: getattr(state, name) for name in SETTINGS}
+    for name, saved in settings.items():
+        if isinstance(saved, dict):
+            try:
+                kind = SETTINGS[name][saved["name"]]
+                settings[name] = kind._restored(saved, **unsaved.get(name, {}))
+            except (KeyError, TypeError):
+                raise UsageError(f"The state has the unknown setting {quoted([saved])}.") from None
+    return settings
 
 
-def _options(choice: Any) -> dict[str, Any]:
-    """`overflow` stands with each source, since its default depends on the kind of data."""
-    options = json.loads(json.dumps(dataclasses.asdict(choice)))
-    return {"name": choice._name, **{k: v for k, v in options.items() if k != "overflow"}}
+def _saved(value: object) -> object:
+    return value._saved() if isinstance(value, LoaderSetting) else value
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
+    """Write a saved value as the argument that gives it."""
     if not isinstance(value, dict):
         return quoted([value]) if isinstance(value, str) else str(value)
     options = ", ".join(f"{key}={item!r}" for key, item in value.items() if key != "name")
     name = str(value.get("name"))
-    return (
-        f"tl.{name.title().replace('_', '')}({options})"
-        if options or name == "causal"
-        else f'"{name}"'
-    )
+    if name in SETTINGS["packing"] and not options:
+        return f'"{name}"'
+    return f"tl.{name.title().replace('_', '')}({options})"
 
 
 def _before(stages: list[tuple[int, T]], step: int) -> list[tuple[int, T]]:

@@ -1,15 +1,14 @@
-"""What a run will do with its data, told before it starts."""
+"""What a run will do with its data, worked out before it starts."""
 
 from typing import Any
 
 from tokenloom.core.errors import printable
 from tokenloom.core.wording import count, table
-from tokenloom.loading.bucketing import BucketedOrder
 from tokenloom.loading.ranks import Share
 from tokenloom.loading.stream import BatchStream
 
-_MEASURED = 1024
-"""Steps. The padding of bucketed batches is known only once they are sorted."""
+_MEASURED_STEPS = 1024
+"""If widths vary, padding is known only after sorting, so it is measured on this many steps."""
 
 
 class LoaderSummary(dict[str, Any]):
@@ -35,15 +34,13 @@ def summarize(stream: BatchStream, steps: int | None) -> LoaderSummary:
     taken = stream.order.given_before(steps).copy() if steps else schedule.taken(horizon)
     sources = {}
     positions = 0.0
-    for number, (name, tally) in enumerate(
-        zip(stream.corpus.names, stream.rows.tallies, strict=True)
-    ):
+    for number, name in enumerate(stream.corpus.names):
         if name not in stream.corpus.present:
             taken[number] = 0
             continue
-        per_epoch = stream.rows.rows_per_epoch(number)
+        per_epoch, tally = stream.rows.rows_per_epoch(number), stream.rows.tallies[number]
         positions += taken[number] * stream.rows.mean_length(number) if counts[number] else 0
-        used = None if steps is None else int(taken[number]) * bool(steps)
+        used = int(taken[number]) if steps else steps
         sources[name] = {
             "rows_per_epoch": per_epoch,
             "positions_per_epoch": tally.positions,
@@ -56,21 +53,21 @@ def summarize(stream: BatchStream, steps: int | None) -> LoaderSummary:
         }
     rows = int(taken.sum()) + (schedule.row_of(steps) - horizon if steps else 0)
     filled = positions / max(rows * stream.seq_len, 1)
-    if isinstance(stream.order, BucketedOrder):
-        filled = _filled_at_first(stream, stream.order, steps)
+    if not stream.packing._fixed_width:
+        filled = _measure_fill(stream, steps)
     absent = [name for name in stream.corpus.names if name not in sources]
     return LoaderSummary(
         steps=steps, padding_share=float(1 - filled), sources=sources, absent=absent
     )
 
 
-def _filled_at_first(stream: BatchStream, order: BucketedOrder, steps: int | None) -> float:
-    """Measured on the first few windows."""
-    stage = stream.schedule.at(0)
+def _measure_fill(stream: BatchStream, steps: int | None) -> float:
+    """Measure the share of cells that are not padding, on the first steps."""
+    stage, order = stream.schedule.at(0), stream.order
     step, positions, cells = stage.first_step, 0, 0
-    stop = min(max(steps or step + _MEASURED, step + 1), order.last_step(stage) + 1)
-    while step < min(stop, stage.first_step + _MEASURED):
-        picks, spans = stream.locate(step, min(order.stretch(step), stop) - step, Share())
+    stop = min(max(steps or step + _MEASURED_STEPS, step + 1), order.last_step(stage) + 1)
+    while step < min(stop, stage.first_step + _MEASURED_STEPS):
+        picks, spans = stream.locate(step, min(order.next_break(step), stop) - step, Share())
         positions += int(spans.length.sum())
         cells += int(picks.widths.sum()) * stage.size
         step += len(picks.widths)

@@ -1,4 +1,4 @@
-"""Addresses: from a step to the documents in it, and from a document to its steps."""
+"""Tracing: from a step to the documents in it, and from a document to its steps."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ import numpy as np
 
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import UsageError, one_of, quoted
+from tokenloom.core.spelling import option
 from tokenloom.loading.ranks import Share
 from tokenloom.loading.stream import BatchStream
 
@@ -15,7 +16,12 @@ _CHUNK = 1 << 18
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch of one document in a row: its inputs are `dataset[document][start:stop]`."""
+    """The part of one document that is in a row: its inputs are `dataset[document][start:stop]`.
+
+    >>> loader = tl.Loader(tl.write([[1, 2, 3], [4, 5]], "data"), seq_len=4, global_batch_size=1)
+    >>> [(span.document, span.start, span.stop) for span in loader.trace(0)[0]]
+    [(0, 0, 3), (1, 0, 1)]
+    """
 
     __module__ = "tokenloom"
 
@@ -43,11 +49,11 @@ def trace(stream: BatchStream, share: Share, step: int) -> list[list[Span]]:
 
 
 def steps_of(stream: BatchStream, name: str | None, document: int, steps: range) -> list[int]:
-    """It undoes the packing, the shuffle and the mix in turn, at a cost that follows the answer."""
+    """Invert the packing, the shuffle and the mix. The cost grows with the number of hits."""
     present = stream.corpus.present
     if name is None and len(present) > 1:
-        raise UsageError(f"Pass source= with one of {quoted(present)}.")
-    name = next(iter(present)) if name is None else one_of("source", name, present)
+        raise UsageError(f"Pass {option('source')} with one of {quoted(present)}.")
+    name = next(iter(present)) if name is None else one_of(option("source"), name, present)
     source, document = stream.corpus.names.index(name), present[name].checked_index(document)
     start, stop = present[name].ends.offsets(document, document + 1).tolist()
     rows = stream.rows.rows_of(source, document, start, stop)
@@ -64,7 +70,7 @@ def steps_of(stream: BatchStream, name: str | None, document: int, steps: range)
 
 
 def _draws(stream: BatchStream, source: int, rows: list[range], within: range) -> Iterator[Indices]:
-    """The source's draws that give one of `rows`."""
+    """Yield the source's draws in `within` that give one of `rows`."""
     count = int(stream.rows.counts[source])
     epochs = range(within.start // count, (within.stop - 1) // count + 1)
     if len(within) < len(epochs) * sum(map(len, rows)):  # a huge document, and few steps

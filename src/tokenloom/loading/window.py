@@ -12,19 +12,17 @@ from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.errors import Error
+from tokenloom.loading.batch import IGNORE, Batch
 from tokenloom.loading.corpus import Corpus
-from tokenloom.loading.objectives import IGNORE
-from tokenloom.loading.packing.rows import Spans
-
-Batch = dict[str, NDArray[Any]]
+from tokenloom.loading.packing.base import Spans
 
 
 class Window:
-    """Steps of `height` rows each, of the given `widths`. `spans.row` counts through all of them.
+    """Holds steps of `height` rows each, of the given `widths`. `spans.row` counts across steps.
 
-    In the buffers a row has one spare cell, so that inputs and targets are two views of it. It
-    takes over the buffers of a `spent` window, since fresh memory costs as much as the reading.
-    Without a `shift` no position has a target yet. `finish` gets each batch, and its rows' numbers.
+    A buffered row has one spare cell, so that inputs and targets are two views of it. The buffers
+    of a `spent` window are reused, since fresh memory costs as much as the reading. If `shift` is
+    0, no position has a target yet. `finish` is called with each batch and the slice of its rows.
     """
 
     def __init__(
@@ -52,16 +50,15 @@ class Window:
         self._padded = spare.reshape(-1, height).max(axis=1).tolist()
         self._lay_out_segments(spans, row_spans, spare)
         self._read(corpus, spans, row_cells[spans.row] + columns, columns)
-        self._features = None
-        if "features" in corpus.columns:
-            width = corpus.widths["features"]
-            self._features = np.zeros((len(row_widths), width), np.float32)
+        self._per_document: dict[str, NDArray[Any]] = {}
+        for name, column in corpus.per_document.items():
+            width = corpus.widths[name]
+            self._per_document[name] = vectors = np.zeros((len(row_widths), width), column.dtype)
             starts, lengths = corpus.ends.find(spans.start) * width, np.full_like(spans.row, width)
-            into = self._features.reshape(-1)
-            corpus.columns["features"].gather(starts, lengths, into, spans.row * width)
+            column.gather(starts, lengths, vectors.reshape(-1), spans.row * width)
 
     def _lay_out_segments(self, spans: Spans, row_spans: Indices, spare: Indices) -> None:
-        """One segment for each span, and one more at the end of each row for its padding."""
+        """Make one segment for each span, and one at the end of each row for its padding."""
         row_segments = row_spans + np.arange(len(row_spans))
         numbers = np.arange(len(spans.row))
         self._lengths = np.empty(row_segments[-1], np.int64)
@@ -76,10 +73,10 @@ class Window:
         self._step_segments = step_segments.tolist()
 
     def _read(self, corpus: Corpus, spans: Spans, cells: Indices, columns: Indices) -> None:
-        """Spans that follow each other in the corpus and in their row make one run, read at once.
+        """Fill the buffers. Spans that are adjacent in the corpus and in a row are read as one run.
 
-        A run's last target lies in the next cell. If another run needs that cell, the target is
-        read apart, to the end of the buffer, and put in place when the batch is made.
+        A run's last target belongs in the next cell. If another run needs that cell, the target is
+        read to the end of the buffer instead, and is put in place when the batch is made.
         """
         begins_run: NDArray[np.bool_] = np.equal(columns, 0)
         begins_run[1:] |= spans.start[1:] != (spans.start + spans.length)[:-1]
@@ -91,29 +88,28 @@ class Window:
         end, count = self._step_cells[-1], int(crowded.sum())
 
         rows = spans.row[firsts][crowded]
-        self._patch_rows, self._patch_columns = (
-            rows % self._height,
-            (columns + lengths - 1)[crowded],
-        )
+        self._patch_rows = rows % self._height
+        self._patch_columns = (columns + lengths - 1)[crowded]
         step_rows = np.arange(len(self._step_cells)) * self._height
         self._step_patches = np.searchsorted(rows, step_rows).tolist()
 
         starts = np.concatenate([starts, (starts + lengths)[crowded]])
         cells = np.concatenate([cells, end + np.arange(count)])
-        lengths = np.concatenate([lengths + ~crowded * self._shift, np.ones(count, np.int64)])
-        for name, column in {"tokens": corpus.tokens, **corpus.columns}.items():
-            if name != "features":
-                if name not in self._buffers or len(self._buffers[name]) < end + count:
-                    self._buffers[name] = np.empty(end + 2 * count, column.dtype)
-                column.gather(starts, lengths, self._buffers[name], cells)
+        lengths = np.concatenate(
+            [lengths + np.where(crowded, 0, self._shift), np.ones(count, np.int64)]
+        )
+        for name, column in {"tokens": corpus.tokens, **corpus.per_token}.items():
+            if name not in self._buffers or len(self._buffers[name]) < end + count:
+                self._buffers[name] = np.empty(end + 2 * count, column.dtype)
+            column.gather(starts, lengths, self._buffers[name], cells)
 
     def batch(self, step: int) -> Batch:
-        """New arrays for the window's `step`-th step."""
+        """Make new arrays for the window's `step`-th step."""
         shape = self._height, self._widths[step]
         segments = slice(*self._step_segments[step : step + 2])
         lengths = self._lengths[segments]
         positions = self._starts[segments].repeat(lengths)
-        np.subtract(_counting(len(positions)), positions, out=positions)
+        np.subtract(_cached_arange(len(positions)), positions, out=positions)
         batch: Batch = {
             "input_ids": self._inputs("tokens", step, np.int32),
             "targets": self._targets("tokens", step, np.int32)
@@ -123,9 +119,8 @@ class Window:
             "segment_ids": self._numbers[segments].repeat(lengths).reshape(shape),
         }
         if "weights" in self._buffers:
-            batch["weights"] = (self._targets if self._shift else self._inputs)(
-                "weights", step, np.float32
-            )
+            read = self._targets if self._shift else self._inputs
+            batch["weights"] = read("weights", step, np.float32)
         if "token_type_ids" in self._buffers:
             batch["token_type_ids"] = self._inputs("token_type_ids", step, np.int32)
         if self._padded[step]:
@@ -138,8 +133,8 @@ class Window:
         if "weights" in batch:
             np.copyto(batch["targets"], IGNORE, where=batch["weights"] == 0)
         rows = slice(step * shape[0], (step + 1) * shape[0])
-        if self._features is not None:
-            batch["features"] = self._features[rows].copy()
+        for name, vectors in self._per_document.items():
+            batch[name] = vectors[rows].copy()
         return self._finish(batch, rows) if self._finish else batch
 
     def _cells(self, name: str, step: int) -> NDArray[Any]:
@@ -159,7 +154,7 @@ class Window:
 
 
 def _refuse_negative(batch: Batch, also: str) -> None:
-    """Other tools' files may hold anything, and a negative id would wrap round in an embedding."""
+    """Raise on a negative id. Other tools' files may hold one, and an embedding would accept it."""
     if batch["input_ids"].min() < 0 or (batch[also] < 0)[batch["segment_ids"] > 0].any():
         raise Error(
             "The data holds an id below 0, or of 2^31 or more. Run `tokenloom check` on it."
@@ -169,8 +164,7 @@ def _refuse_negative(batch: Batch, also: str) -> None:
 _ramp = np.arange(0, dtype=np.int32)
 
 
-def _counting(size: int) -> NDArray[np.int32]:
-    """`arange(size)`, without making it again for every batch."""
+def _cached_arange(size: int) -> NDArray[np.int32]:
     global _ramp
     ramp = _ramp
     if len(ramp) < size:

@@ -8,25 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.core.errors import Error, OutOfRange, UsageError, one_of, quoted, wrap_os_errors
+from tokenloom.core.errors import Error, OutOfRange, one_of, wrap_os_errors
 from tokenloom.io import remote
 from tokenloom.io.urls import is_url, strip_credentials
 from tokenloom.loading import state as states
-from tokenloom.loading.blocks import BlockShuffle
-from tokenloom.loading.features import FeatureTokens
 from tokenloom.loading.loader import Loader
 from tokenloom.loading.mix import Mix
-from tokenloom.loading.objectives import Causal, Holes, Masked
-from tokenloom.loading.packing import PACKINGS
 from tokenloom.loading.state import State
 from tokenloom.store.dataset import Dataset, storage_of
 
-_OTHERS: tuple[Any, ...] = (Causal, Masked, Holes, BlockShuffle, FeatureTokens)
-_KINDS: dict[str, Any] = {**PACKINGS, **{kind._name: kind for kind in _OTHERS}}
-
 
 def read_state(path: str) -> State:
-    """It may also be one value of a larger JSON object."""
+    """Read a state from a JSON file, where it may be one value of a larger object."""
     if is_url(path := strip_credentials(str(path))):
         data = remote.read(path)
     else:
@@ -48,7 +41,10 @@ def read_state(path: str) -> State:
 def open_sources(
     state: State, given: Iterable[str], open_: Callable[..., Dataset]
 ) -> dict[str, Dataset]:
-    """Each of `given` is NAME=PATH, or just the path of a lone source. Those of one name join."""
+    """Open the state's sources, and raise if one has changed.
+
+    Each of `given` is NAME=PATH, or only the path of a lone source. Paths of one name are joined.
+    """
     moved: dict[str, list[str]] = {}
     for pair in given:
         name, _, path = pair.partition("=")
@@ -73,17 +69,8 @@ def open_sources(
 
 
 def loader_of(state: State, sources: Mapping[str, Dataset]) -> Loader:
-    """It has the whole global batch."""
+    """Rebuild the state's loader as a single rank, which gets the whole global batch."""
 
-    def made(saved: Any, **more: Any) -> Any:
-        if not isinstance(saved, dict):
-            return saved
-        try:
-            return _KINDS[saved["name"]](**{k: v for k, v in saved.items() if k != "name"}, **more)
-        except (KeyError, TypeError):
-            raise UsageError(f"The state has the unknown setting {quoted([saved])}.") from None
-
-    overflows = {source.overflow for source in state.sources.values()} - {None}
     weights: Any = {step: dict.fromkeys(sources, 0) | stage for step, stage in state.weights}
     return Loader(
         Mix(sources, weights=weights),
@@ -94,16 +81,13 @@ def loader_of(state: State, sources: Mapping[str, Dataset]) -> Loader:
         world_size=1,
         epochs=state.epochs,
         drop_last=state.drop_last,
-        shuffle=made(state.shuffle),
-        packing=made(state.packing, **{"overflow": overflows.pop()} if len(overflows) == 1 else {}),
-        objective=made(state.objective),
-        features=made(state.features),
         pad_id=state.pad_id,
+        **states.restore_settings(state),
     )
 
 
 def seen(loader: Loader, step: int, row: int | None) -> Iterator[dict[str, Any]]:
-    """Each span, with its inputs and targets as they were delivered."""
+    """Yield each span of a step, with its inputs and targets as they were delivered."""
     batch, rows = loader.batch(step), loader.trace(step)
     if row is not None and not 0 <= row < len(rows):
         raise OutOfRange(f"There is no row {row}: step {step:,} has {len(rows):,}, counted from 0.")

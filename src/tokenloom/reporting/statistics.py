@@ -6,14 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import Error
 from tokenloom.core.hashing import key_of
+from tokenloom.loading.features import values_by_name
 from tokenloom.loading.loader import Loader
-from tokenloom.loading.objectives import Holes, Masked
+from tokenloom.loading.objectives import Objective
+from tokenloom.loading.order.permutation import permute
 from tokenloom.loading.packing.documents import BestFit, Bucketed, Padded
-from tokenloom.loading.permutation import permute
+from tokenloom.loading.packing.windows import Concat, RandomWindows
+from tokenloom.loading.stream import NoRows
 from tokenloom.store import describe
 from tokenloom.store.dataset import Dataset, Decode, decoder_of, storage_of
 from tokenloom.store.storage import Storage
@@ -22,10 +26,10 @@ SAMPLE = 4000
 _SHOWN, _SHOWN_TOKENS, _DECODED_TOKENS = 6, 300, 4096
 _MAX_ID = 1 << 24
 _LENGTHS = np.unique(np.append(0, np.ceil(2 ** (np.arange(4 * 56) / 4)).astype(np.int64)))
-_ALONE: dict[str, Any] = {"rank": 0, "world_size": 1, "features": False}
+_ONE_RANK: dict[str, Any] = {"rank": 0, "world_size": 1, "features": False}
 
 
-def statistics(data: Dataset, seq_len: int, objective: Masked | Holes | None) -> dict[str, Any]:
+def statistics(data: Dataset, seq_len: int, objective: Objective | None) -> dict[str, Any]:
     storage = storage_of(data)
     if not storage.num_tokens:
         raise Error(f"{storage.location} ({storage.split}) holds no tokens.")
@@ -38,14 +42,14 @@ def statistics(data: Dataset, seq_len: int, objective: Masked | Holes | None) ->
         "documents": storage.documents,
         "tokens": storage.num_tokens,
         **{name: facts[name] for name in ("kind", "tokenizer", "ledger", "files", "splits")},
-        "hiding": objective and _hiding(data, seq_len, objective),
+        "hiding": objective and _masking(data, seq_len, objective),
         **_counts(storage, decode),
         "sampled": len(sample),
         "by_file": _by_file(data, np.sort(sample)) if decode else [],
-        "features": dict(_features(data, sample)),
+        "features": {name: _spread(v) for name, v in values_by_name(data, sample).items()},
         "seq_len": seq_len,
         "packings": list(_packings(data, seq_len)),
-        "samples": [_shown(storage, int(number), decode) for number in sample[:_SHOWN]],
+        "samples": [_excerpt(storage, int(number), decode) for number in sample[:_SHOWN]],
     }
 
 
@@ -77,6 +81,7 @@ def _counts(storage: Storage, decode: Decode | None) -> dict[str, Any]:
             uses = found
             if weights := storage.columns.get("weights"):
                 supervised += int(np.count_nonzero(weights.read(start, start + len(ids))))
+    weighted = "weights" in storage.columns
     low, high = np.flatnonzero(documents)[[0, -1]]
     ranked = np.argsort(-uses, kind="stable")[: np.count_nonzero(uses)]
     ranks = np.unique(np.geomspace(1, len(ranked), 200).round().astype(int))
@@ -99,14 +104,12 @@ def _counts(storage: Storage, decode: Decode | None) -> dict[str, Any]:
             "counts": uses[ranked[ranks - 1]].tolist(),
             "most_common": common,
         },
-        "supervised_share": supervised / storage.num_tokens
-        if "weights" in storage.columns
-        else None,
+        "supervised_share": supervised / storage.num_tokens if weighted else None,
     }
 
 
 def _by_file(data: Dataset, sample: Indices) -> list[dict[str, Any]]:
-    """The files with the most sampled tokens. Bytes are those of the decoded text."""
+    """Measure bytes of decoded text per token, in the files with the most sampled tokens."""
     storage, decode = storage_of(data), decoder_of(data)
     tokens, sizes = Counter[str | None](), Counter[str | None]()
     for document in sample.tolist():
@@ -120,49 +123,39 @@ def _by_file(data: Dataset, sample: Indices) -> list[dict[str, Any]]:
     ]
 
 
-def _features(data: Dataset, sample: Indices) -> Iterator[tuple[str, dict[str, Any]]]:
-    storage = storage_of(data)
-    if "features" not in storage.columns:
-        return
-    width = storage.manifest.columns["features"].width
-    values = storage.columns["features"].read_runs(sample * width, np.full_like(sample, width))
-    names = data.feature_names or list(map(str, range(width)))
-    for name, column in zip(names, values.reshape(-1, width).T.astype(float), strict=True):
-        quantiles = np.quantile(column, [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1]).tolist()
-        yield name, {"mean": float(column.mean()), "quantiles": quantiles}
+def _spread(values: NDArray[np.float64]) -> dict[str, Any]:
+    quantiles = np.quantile(values, [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1]).tolist()
+    return {"mean": float(values.mean()), "quantiles": quantiles}
 
 
 def _packings(data: Dataset, seq_len: int) -> Iterator[dict[str, Any]]:
-    choices: list[Any] = ["concat", "random"]
-    choices += [BestFit(overflow=overflow) for overflow in ("split", "truncate", "drop")]
-    for packing in [*choices, Padded(overflow="split"), Bucketed(overflow="split")]:
-        told: dict[str, Any] = {"packing": getattr(packing, "_name", packing)}
-        told["overflow"] = getattr(packing, "overflow", None)
+    best_fits = [BestFit(overflow=overflow) for overflow in ("split", "truncate", "drop")]
+    one_per_row = Padded(overflow="split"), Bucketed(overflow="split")
+    for packing in (Concat(), RandomWindows(), *best_fits, *one_per_row):
+        setting = {"packing": packing._name, "overflow": getattr(packing, "overflow", None)}
         try:
-            loader = Loader(data, seq_len=seq_len, global_batch_size=32, packing=packing, **_ALONE)
-        except Error as error:
-            if "gives no rows" not in str(error):
-                raise
-            yield told | {"rows": 0, "padding_share": 0.0, "lost_targets": None}
+            loader = Loader(
+                data, seq_len=seq_len, global_batch_size=32, packing=packing, **_ONE_RANK
+            )
+        except NoRows:
+            yield setting | {"rows": 0, "padding_share": 0.0, "lost_targets": None}
             continue
         (source,) = (summary := loader.summary())["sources"].values()
         lost = sum(dropped["targets"] for dropped in source["dropped"].values())
         rows, padding = source["rows_per_epoch"], summary["padding_share"]
-        yield told | {"rows": rows, "padding_share": padding, "lost_targets": lost}
+        yield setting | {"rows": rows, "padding_share": padding, "lost_targets": lost}
 
 
-def _hiding(data: Dataset, seq_len: int, objective: Masked | Holes) -> dict[str, Any]:
-    """On a sample of rows of one document each."""
-    unseen: dict[str, Any] = {"mask_id": _MAX_ID - 1}  # so the tokenizer need not have them yet
-    if isinstance(objective, Holes):
-        unseen |= {"hole_id": _MAX_ID - 2, "end_hole_id": _MAX_ID - 3}
-    elif not data.vocab_size:
-        unseen["vocab_size"] = 1 << 16
-    objective = replace(
-        objective, **{k: v for k, v in unseen.items() if getattr(objective, k) is None}
-    )
+def _masking(data: Dataset, seq_len: int, objective: Objective) -> dict[str, Any]:
+    """Measure the lengths and positions of masks or holes, on rows of one document each."""
+    # Ids that no data uses stand in for special tokens, so the tokenizer need not have those yet.
+    stand_ins = {"mask_id": _MAX_ID - 1, "hole_id": _MAX_ID - 2, "end_hole_id": _MAX_ID - 3}
+    if not data.vocab_size:
+        stand_ins["vocab_size"] = 1 << 16
+    unset: dict[str, Any] = {k: v for k, v in stand_ins.items() if getattr(objective, k, 0) is None}
+    objective = replace(objective, **unset)
     rows = max(1, min(SAMPLE, (1 << 22) // seq_len))
-    options = {"seq_len": seq_len, "global_batch_size": rows, "objective": objective, **_ALONE}
+    options = {"seq_len": seq_len, "global_batch_size": rows, "objective": objective, **_ONE_RANK}
     batch = Loader(data, packing=Padded(overflow="split"), **options).batch(0)
     lengths = batch.get("hole_lengths", np.where(batch["targets"] >= 0, 1, -1))
     row, column = np.nonzero(lengths >= 0)
@@ -175,8 +168,8 @@ def _hiding(data: Dataset, seq_len: int, objective: Masked | Holes) -> dict[str,
     }
 
 
-def _shown(storage: Storage, document: int, decode: Decode | None) -> dict[str, Any]:
-    """A piece is a token, or the few that make up one character."""
+def _excerpt(storage: Storage, document: int, decode: Decode | None) -> dict[str, Any]:
+    """Split a document's start into pieces: a token, or the few that make up one character."""
     ids = storage.tokens.read(*(head := _head(storage, document, _SHOWN_TOKENS))).tolist()
     weights = storage.columns["weights"].read(*head) if "weights" in storage.columns else None
     pieces, first, done = [], 0, 0

@@ -1,28 +1,38 @@
-"""Packings: how a row's number becomes spans of documents."""
+"""Packings: how a row becomes spans of documents. A new one is a module and an entry below."""
 
 from tokenloom.core.errors import UsageError, one_of, quoted
 from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.packing.base import Packing
 from tokenloom.loading.packing.documents import BestFit, Bucketed, Padded
-from tokenloom.loading.packing.rows import Packing
 from tokenloom.loading.packing.windows import Concat, RandomWindows
 
 PACKINGS: dict[str, type[Packing]] = {
     kind._name: kind for kind in (Concat, RandomWindows, BestFit, Padded, Bucketed)
 }
-_BY_KIND = {"text": "concat", "conversations": "best_fit", "rows": "padded"}
+_DEFAULTS = {"text": Concat(), "conversations": BestFit(), "rows": Padded()}
 
 
-def choose_packing(choice: str | Packing | None, corpus: Corpus) -> Packing:
-    if isinstance(choice, Packing):
+def as_packing(choice: str | Packing | None) -> Packing | None:
+    if isinstance(choice, Packing | None):
         return choice
     if isinstance(choice, type) and issubclass(choice, Packing):
         return choice()
-    if choice is None:
+    return PACKINGS[one_of("packing", choice, PACKINGS)]()
+
+
+def packing_for(corpus: Corpus, packing: Packing | None) -> Packing:
+    """Check that a packing suits the data, or choose the default for its kind."""
+    if packing is None:
         kinds = sorted({storage.manifest.kind for storage in corpus.present.values()})
-        if len(kinds) > 1 or kinds[0] not in _BY_KIND:
+        if len(kinds) > 1 or kinds[0] not in _DEFAULTS:
             raise UsageError(
                 f"The data is of the kinds {quoted(kinds)}, which have no one packing. "
                 'Choose one, as in packing="best_fit".'
             )
-        choice = "padded" if "features" in corpus.columns else _BY_KIND[kinds[0]]
-    return PACKINGS[one_of("packing", choice, PACKINGS)]()
+        return Padded() if corpus.per_document else _DEFAULTS[kinds[0]]
+    if not packing._one_document and (column := next(iter(corpus.per_document), None)):
+        raise UsageError(
+            f"This data has {column}, which need one document in each row. "
+            f'Pass packing="padded" or "bucketed", or {column}=False.'
+        )
+    return packing

@@ -14,15 +14,15 @@ from tokenloom.core.arrays import Indices, expand_runs
 
 
 def best_fit(lengths: Indices, capacity: int) -> tuple[Indices, Indices]:
-    """Each item's bin, and its place in that bin. Lengths run from 1 to `capacity`."""
+    """Return each item's bin, and its place in that bin. Lengths run from 1 to `capacity`."""
     slack = capacity - lengths
     order = np.argsort(slack.astype(np.uint16) if capacity <= 1 << 16 else slack, kind="stable")
     firsts = np.flatnonzero(np.diff(slack[order], prepend=-1, append=-1))
     histogram = zip(lengths[order[firsts[:-1]]].tolist(), np.diff(firsts).tolist(), strict=True)
-    shelf = _Shelf(capacity)
+    open_bins = _OpenBins(capacity)
     for length, count in histogram:
-        shelf.add(length, count)
-    first_bin, items, each, held = np.array(shelf.moves, np.int64).reshape(-1, 4).T
+        open_bins.add(length, count)
+    first_bin, items, each, held = np.array(open_bins.moves, np.int64).reshape(-1, 4).T
     move, number = expand_runs(items)
     further, place = np.divmod(number, each[move])
     bins, places = np.empty_like(order), np.empty_like(order)
@@ -30,14 +30,14 @@ def best_fit(lengths: Indices, capacity: int) -> tuple[Indices, Indices]:
     return bins, places
 
 
-class _Shelf:
+class _OpenBins:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._bins = 0
         self._rooms: list[int] = []  # sorted
         self._runs: dict[int, list[tuple[int, int, int]]] = {}  # first bin, bins, items in each
         self.moves: list[tuple[int, int, int, int]] = []
-        """First bin, items placed, items for each bin, and items that each already held."""
+        """Each move is (first bin, items placed, items per bin, items that each bin held)."""
 
     def add(self, length: int, count: int) -> None:
         while count:
@@ -56,13 +56,13 @@ class _Shelf:
             self.moves.append((first, placed, each, held))
             count -= placed
             full, rest = divmod(placed, each)
-            self._keep(room - each * length, first, full, held + each)
+            self._reopen(room - each * length, first, full, held + each)
             if full < bins:
                 begun = int(rest > 0)
-                self._keep(room - rest * length, first + full, begun, held + rest)
-                self._keep(room, first + full + begun, bins - full - begun, held)
+                self._reopen(room - rest * length, first + full, begun, held + rest)
+                self._reopen(room, first + full + begun, bins - full - begun, held)
 
-    def _keep(self, room: int, first: int, bins: int, held: int) -> None:
+    def _reopen(self, room: int, first: int, bins: int, held: int) -> None:
         if room and bins:
             if room not in self._runs:
                 self._runs[room] = []

@@ -1,30 +1,34 @@
 """Packings that keep documents apart: each is a sequence of its own, and no target crosses two."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from tokenloom.core.arrays import Indices, to_offsets
-from tokenloom.core.errors import UsageError, one_of, whole_number
+from tokenloom.core.errors import UsageError, one_of, quoted, whole_number
+from tokenloom.core.options import set_field
 from tokenloom.core.wording import count
-from tokenloom.loading.blocks import BlockShuffle
 from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.order.bucketing import BucketedOrder
+from tokenloom.loading.order.shuffle import Shuffle, Shuffler
+from tokenloom.loading.order.steps import StepOrder
 from tokenloom.loading.packing import planning
-from tokenloom.loading.packing.planning import Rules, Tally
-from tokenloom.loading.packing.rows import Packing, Rows, Spans
+from tokenloom.loading.packing.base import Packing, Rows, Spans
+from tokenloom.loading.packing.planning import PackingTally, PlanRules
 from tokenloom.store.column import Column
 from tokenloom.store.ends import Ends
 from tokenloom.store.storage import Storage
 
 OVERFLOWS = ("split", "truncate", "truncate_left", "drop", "error")
 MAX_IN_MEMORY = 1 << 21
-"""Pieces, at up to 40 bytes each. Larger plans are read from their files."""
+"""Plans with more pieces than this, at up to 40 bytes each, are read from their files."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Whole(Packing):
+class _PlannedPacking(Packing):
+    _unsaved = ("overflow",)  # its default depends on the source, so each source records it
+
     overflow: str | None = None
-    """For a document longer than a row. By default text is split, and other data is an error."""
 
     def __post_init__(self) -> None:
         if self.overflow is not None:
@@ -33,15 +37,20 @@ class _Whole(Packing):
     def _overflow(self, storage: Storage) -> str:
         return self.overflow or ("split" if storage.manifest.kind == "text" else "error")
 
-    def _rows(self, corpus: Corpus, seq_len: int, shift: int, blocks: BlockShuffle | None) -> Rows:
-        return _Planned(self, corpus, seq_len, shift, blocks)
+    def _rows(self, corpus: Corpus, seq_len: int, shift: int, shuffle: Shuffle) -> Rows:
+        return _PlannedRows(self, corpus, seq_len, shift, shuffle)
 
 
 @dataclass(frozen=True, kw_only=True)
-class BestFit(_Whole):
+class BestFit(_PlannedPacking):
     """A row is several whole documents, packed best-fit-decreasing.
 
-    `overflow` is "split", "truncate", "truncate_left", "drop" or "error".
+    `overflow` decides what happens to a document longer than a row: "split", "truncate",
+    "truncate_left", "drop" or "error". The default is "split" for text, and otherwise "error".
+
+    >>> data = tl.write([[1, 2, 3], [4, 5]], "data")
+    >>> tl.Loader(data, seq_len=4, global_batch_size=1, packing=tl.BestFit()).batch(0)["input_ids"]
+    array([[1, 2, 4, 0]], dtype=int32)
     """
 
     __module__ = "tokenloom"
@@ -49,8 +58,14 @@ class BestFit(_Whole):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Padded(_Whole):
-    """A row is one document. `overflow` is as for `BestFit`."""
+class Padded(_PlannedPacking):
+    """A row is one document. `overflow` is as for `BestFit`.
+
+    >>> data = tl.write([[1, 2, 3], [4, 5]], "data")
+    >>> tl.Loader(data, seq_len=4, global_batch_size=2, packing=tl.Padded()).batch(0)["input_ids"]
+    array([[4, 0, 0, 0],
+           [1, 2, 0, 0]], dtype=int32)
+    """
 
     __module__ = "tokenloom"
     _name = "padded"
@@ -58,16 +73,21 @@ class Padded(_Whole):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bucketed(_Whole):
+class Bucketed(_PlannedPacking):
     """A row is one document, and a global batch holds similar lengths.
 
     The rows of `window` steps are sorted by length and cut into batches, which are shuffled. A
     batch is as wide as its longest row, rounded up to a multiple of `round_to`, at most `seq_len`.
+
+    >>> data, packing = tl.write([[1, 2, 3], [4, 5]], "data"), tl.Bucketed(round_to=4)
+    >>> tl.Loader(data, seq_len=99, global_batch_size=2, packing=packing).batch(0)["targets"].shape
+    (2, 4)
     """
 
     __module__ = "tokenloom"
     _name = "bucketed"
     _one_document = True
+    _fixed_width = False
 
     window: int = 512
     round_to: int = 8
@@ -75,32 +95,38 @@ class Bucketed(_Whole):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("window", "round_to"):
-            object.__setattr__(self, name, whole_number(name, getattr(self, name), minimum=1))
+            set_field(self, name, whole_number(name, getattr(self, name), minimum=1))
+
+    def _order(self, order: StepOrder, corpus: Corpus, rows: Rows, shuffler: Shuffler) -> StepOrder:
+        if absent := sorted(set(corpus.names) - corpus.present.keys()):
+            raise UsageError(
+                f"Bucketing needs the lengths in {quoted(absent)} to tell which rows earlier "
+                "steps used. Keep it among the mix's sources, with no weight from then on."
+            )
+        return BucketedOrder(order, self.window, self.round_to, shuffler, rows.lengths)
 
 
-class _Planned(Rows):
+class _PlannedRows(Rows):
     """All sources' plans, joined end to end."""
 
     def __init__(
-        self, packing: _Whole, corpus: Corpus, seq_len: int, shift: int, blocks: BlockShuffle | None
+        self, packing: _PlannedPacking, corpus: Corpus, seq_len: int, shift: int, shuffle: Shuffle
     ) -> None:
-        from tokenloom.loading.packing.plans import Plan
+        from tokenloom.loading.packing.plans import PackingPlan
 
         self._corpus, self._seq_len = corpus, seq_len
-        plans: list[Plan | None] = []
+        plans: list[PackingPlan | None] = []
         for storage in corpus.sources:
             if storage is None:
                 plans.append(None)
                 continue
-            rules = Rules(seq_len, not packing._one_document, packing._overflow(storage), shift)
-            if blocks and rules.share_rows:  # so that a row's pieces lie near each other
-                tokens = blocks._tokens(storage.num_tokens) // 16
-                together = max(tokens * storage.documents // max(storage.num_tokens, 1), 16)
-                rules = replace(rules, together=together)
-            plans.append(plan := Plan(storage, rules))
+            shared = not packing._one_document
+            together = shuffle._packed_together(storage) if shared else None
+            rules = PlanRules(seq_len, shared, packing._overflow(storage), shift, together)
+            plans.append(plan := PackingPlan(storage, rules))
             if rules.overflow == "error" and plan.tally.too_long:
-                raise _too_long(storage, plan.tally, rules, packing)
-        self.tallies = [plan.tally if plan else Tally() for plan in plans]
+                raise _too_long(storage, plan.tally, seq_len, packing)
+        self.tallies = [plan.tally if plan else PackingTally() for plan in plans]
         self._groups = [plan.groups if plan else [(0, 0, 0)] for plan in plans]
         self.counts, bins, pieces = np.array([groups[-1] for groups in self._groups]).T
         self._row_bases, self._bin_bases = to_offsets(self.counts), to_offsets(bins)
@@ -139,10 +165,10 @@ class _Planned(Rows):
         return [range(*self._row_ends.offsets(i, i + 1) - self._row_bases[source]) for i in holders]
 
 
-def _too_long(storage: Storage, tally: Tally, rules: Rules, packing: _Whole) -> UsageError:
+def _too_long(storage: Storage, tally: PackingTally, seq_len: int, packing: Packing) -> UsageError:
     return UsageError(
-        f"{storage.location}: {tally.too_long:,} of its {count(storage.documents, 'document')} would "
-        f"not fit in seq_len={rules.seq_len}; the longest needs {tally.longest:,}. Raise seq_len, "
-        f'or choose: packing=tl.{type(packing).__name__}(overflow="drop"), or "truncate", '
+        f"{storage.location}: {tally.too_long:,} of its {count(storage.documents, 'document')} "
+        f"would not fit in seq_len={seq_len}; the longest needs {tally.longest:,}. Raise "
+        f'seq_len, or choose: packing=tl.{type(packing).__name__}(overflow="drop"), or "truncate", '
         '"truncate_left" or "split".'
     )

@@ -16,12 +16,12 @@ from tokenloom.loading.packing.best_fit import best_fit
 from tokenloom.store.storage import Storage
 
 GROUP = 1 << 20
-"""Documents that are packed together. Loader states depend on it."""
+"""The number of documents that are packed together. Loader states depend on it."""
 _CHUNK = 1 << 22
 
 
 @dataclass(frozen=True)
-class Rules:
+class PlanRules:
     seq_len: int
     share_rows: bool
     overflow: str
@@ -31,14 +31,14 @@ class Rules:
     """How many documents are packed together, if fewer than a group."""
 
 
-class Tally(Struct):
+class PackingTally(Struct):
     """What a plan keeps and drops."""
 
     positions: int = 0
     longest: int = 0
     too_long: int = 0
     dropped: dict[str, tuple[int, int]] = {}
-    """By reason: the documents affected, and the targets lost."""
+    """For each reason, the number of documents affected and of targets lost."""
 
     def drop(self, reason: str, documents: int, targets: int) -> None:
         if documents:
@@ -46,55 +46,60 @@ class Tally(Struct):
             self.dropped[reason] = before[0] + int(documents), before[1] + int(targets)
 
 
-class Group(NamedTuple):
+class PlanGroup(NamedTuple):
     rows: Indices
-    """Of each bin."""
+    """The number of rows in each bin."""
     sizes: Indices
-    """Pieces in each bin."""
+    """The number of pieces in each bin."""
     pieces: Indices
-    """A start and a number of positions for each, bin after bin."""
+    """Each piece's start and number of positions, bin after bin."""
 
 
-def plan_groups(storage: Storage, rules: Rules, tally: Tally) -> Iterator[Group]:
+def plan_groups(storage: Storage, rules: PlanRules, tally: PackingTally) -> Iterator[PlanGroup]:
     for first in range(0, storage.documents, GROUP):
         edges = storage.ends.offsets(first, min(first + GROUP, storage.documents))
-        starts, lengths = _kept(storage, edges[:-1], np.diff(edges) - rules.shift, rules, tally)
+        starts, lengths = _apply_overflow(
+            storage, edges[:-1], np.diff(edges) - rules.shift, rules, tally
+        )
         if "weights" in storage.columns and rules.shift:
-            starts, lengths = _with_something_to_learn(storage, starts, lengths, rules, tally)
+            starts, lengths = _supervised_pieces(storage, starts, lengths, rules, tally)
         tally.positions += int(lengths.sum())
         if rules.share_rows:
             step = rules.together or len(starts) or 1
             parts = [slice(at, at + step) for at in range(0, len(starts) or 1, step)]
-            packed = [_shared(starts[part], lengths[part], rules.seq_len) for part in parts]
-            yield Group(*map(np.concatenate, zip(*packed, strict=True))) if parts[1:] else packed[0]
+            packed = [_pack_shared(starts[part], lengths[part], rules.seq_len) for part in parts]
+            joined = map(np.concatenate, zip(*packed, strict=True))
+            yield PlanGroup(*joined) if len(packed) > 1 else packed[0]
         else:
             pieces = np.stack([starts, lengths], axis=1)
-            yield Group(-(-lengths // rules.seq_len), np.ones_like(lengths), pieces)
+            yield PlanGroup(-(-lengths // rules.seq_len), np.ones_like(lengths), pieces)
 
 
-def _kept(
-    storage: Storage, starts: Indices, lengths: Indices, rules: Rules, tally: Tally
+def _apply_overflow(
+    storage: Storage, starts: Indices, lengths: Indices, rules: PlanRules, tally: PackingTally
 ) -> tuple[Indices, Indices]:
     keep, long = lengths > 0, np.flatnonzero(lengths > rules.seq_len)
     tally.longest = max(tally.longest, int(lengths.max()))
     tally.too_long += len(long)
     tally.drop("nothing to predict", len(keep) - int(keep.sum()), 0)
     if rules.overflow == "drop":
-        tally.drop(
-            "too long", len(long), _targets(storage, starts[long], lengths[long], rules).sum()
-        )
+        lost = _count_targets(storage, starts[long], lengths[long], rules)
+        tally.drop("too long", len(long), lost.sum())
         keep[long] = False
     elif rules.overflow in ("truncate", "truncate_left"):
         left, excess = rules.overflow == "truncate_left", lengths[long] - rules.seq_len
-        lost = _targets(storage, starts[long] + rules.seq_len * (not left), excess, rules)
+        lost = _count_targets(storage, starts[long] + (0 if left else rules.seq_len), excess, rules)
         tally.drop("truncated", len(long), lost.sum())
         starts, lengths = starts.copy(), np.minimum(lengths, rules.seq_len)
-        starts[long] += excess * left
+        if left:
+            starts[long] += excess
     return (starts, lengths) if keep.all() else (starts[keep], lengths[keep])
 
 
-def _targets(storage: Storage, starts: Indices, lengths: Indices, rules: Rules) -> Indices:
-    """How many of each run's positions have a weight above 0."""
+def _count_targets(
+    storage: Storage, starts: Indices, lengths: Indices, rules: PlanRules
+) -> Indices:
+    """Count the positions of each run whose target has a weight above 0."""
     if "weights" not in storage.columns or not rules.shift:
         return lengths
     counts, first = np.zeros_like(lengths), 0
@@ -106,22 +111,22 @@ def _targets(storage: Storage, starts: Indices, lengths: Indices, rules: Rules) 
     return counts
 
 
-def _with_something_to_learn(
-    storage: Storage, starts: Indices, lengths: Indices, rules: Rules, tally: Tally
+def _supervised_pieces(
+    storage: Storage, starts: Indices, lengths: Indices, rules: PlanRules, tally: PackingTally
 ) -> tuple[Indices, Indices]:
-    """Cut into rows' lengths, without the pieces whose targets all have weight 0."""
+    """Cut documents into pieces of a row, and drop those whose targets all have weight 0."""
     document, number = expand_runs(-(-lengths // rules.seq_len))
     starts = starts[document] + number * rules.seq_len
     lengths = np.minimum(lengths[document] - number * rules.seq_len, rules.seq_len)
-    keep = _targets(storage, starts, lengths, rules) > 0
+    keep = _count_targets(storage, starts, lengths, rules) > 0
     tally.drop("nothing to learn", len(np.unique(document[~keep])), 0)
     return starts[keep], lengths[keep]
 
 
-def _shared(starts: Indices, lengths: Indices, seq_len: int) -> Group:
-    """A long document's full rows make one bin, and its end is packed with the rest.
+def _pack_shared(starts: Indices, lengths: Indices, seq_len: int) -> PlanGroup:
+    """Pack documents into shared rows. Bins come in the order of their first pieces in the data.
 
-    Bins come in the order of their first pieces in the data.
+    A long document's full rows make one bin, and its remainder is packed with the short documents.
     """
     rests = lengths % seq_len
     pieces = np.stack([starts, lengths - rests, starts + lengths - rests, rests], axis=1)
@@ -140,4 +145,4 @@ def _shared(starts: Indices, lengths: Indices, seq_len: int) -> Group:
     targets[short] += places
     ordered = np.empty_like(pieces)
     ordered[targets] = pieces
-    return Group(-(-pieces[leads, 1] // seq_len), sizes, ordered)
+    return PlanGroup(-(-pieces[leads, 1] // seq_len), sizes, ordered)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokenloom.core.arrays import Indices, expand_runs
-from tokenloom.loading.blocks import BlockShuffle
 from tokenloom.loading.corpus import Corpus
-from tokenloom.loading.packing.planning import Tally
-from tokenloom.loading.packing.rows import Packing, Rows, Spans
+from tokenloom.loading.order.shuffle import Shuffle
+from tokenloom.loading.packing.base import Packing, Rows, Spans
+from tokenloom.loading.packing.planning import PackingTally
 
 _COPIES = 64
 """Random windows are a shuffle of this many copies of every offset. That is as good as drawing
@@ -20,33 +20,41 @@ class Concat(Packing):
     """A row is the next `seq_len` targets of the token stream, across documents.
 
     Each token but the first is a target once per epoch. The last row is padded.
+
+    >>> data = tl.write([[1, 2, 3], [4, 5]], "data")
+    >>> tl.Loader(data, seq_len=4, global_batch_size=1, packing=tl.Concat()).batch(0)["input_ids"]
+    array([[1, 2, 3, 4]], dtype=int32)
     """
 
     __module__ = "tokenloom"
     _name = "concat"
 
-    def _rows(self, corpus: Corpus, seq_len: int, shift: int, blocks: BlockShuffle | None) -> Rows:
-        return _Windows(corpus, seq_len, shift, anywhere=False)
+    def _rows(self, corpus: Corpus, seq_len: int, shift: int, shuffle: Shuffle) -> Rows:
+        return _WindowRows(corpus, seq_len, shift, anywhere=False)
 
 
 @dataclass(frozen=True)
 class RandomWindows(Packing):
-    """A row is a window at a seeded random offset, with replacement. There are no epochs."""
+    """A row is a window at a seeded random offset, with replacement. There are no epochs.
+
+    >>> data, packing = tl.write([range(100)], "data"), tl.RandomWindows()
+    >>> tl.Loader(data, seq_len=3, global_batch_size=1, packing=packing).batch(5)["input_ids"]
+    array([[35, 36, 37]], dtype=int32)
+    """
 
     __module__ = "tokenloom"
     _name = "random"
     _has_epochs = False
 
-    def _rows(self, corpus: Corpus, seq_len: int, shift: int, blocks: BlockShuffle | None) -> Rows:
-        return _Windows(corpus, seq_len, shift, anywhere=True)
+    def _rows(self, corpus: Corpus, seq_len: int, shift: int, shuffle: Shuffle) -> Rows:
+        return _WindowRows(corpus, seq_len, shift, anywhere=True)
 
 
-class _Windows(Rows):
+class _WindowRows(Rows):
     def __init__(self, corpus: Corpus, seq_len: int, shift: int, *, anywhere: bool) -> None:
-        self._corpus = corpus
-        self._seq_len = seq_len
+        self._corpus, self._seq_len = corpus, seq_len
         self._targets = np.maximum(np.diff(corpus.token_bases) - shift, 0)
-        self.tallies = [Tally(positions=targets) for targets in self._targets.tolist()]
+        self.tallies = [PackingTally(positions=targets) for targets in self._targets.tolist()]
         self._stride = 1 if anywhere else seq_len
         beyond_first = np.maximum(self._targets - seq_len, 0)
         self._offsets = (self._targets > 0) - (-beyond_first // self._stride)

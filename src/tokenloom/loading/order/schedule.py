@@ -10,21 +10,20 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tokenloom.core.arrays import Indices
-from tokenloom.core.errors import whole_number
-from tokenloom.loading.interleave import Interleave, whole_weights
-from tokenloom.loading.mix import by_first_step
+from tokenloom.core.errors import UsageError, whole_number
+from tokenloom.loading.order.interleave import Interleave, whole_weights
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Blend:
-    """A stretch of the stream with one set of weights."""
+    """A part of the stream that has one set of weights."""
 
     first_row: int
     interleave: Interleave
     taken: Indices
-    """How many rows each source gave before it."""
+    """The number of rows that each source gave before it."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Stage:
         return self.first_row + (step - self.first_step) * self.size
 
     def taken(self, rows: int) -> Indices:
-        """How many of the stream's first `rows` come from each source, if this stage goes on."""
+        """Count each source's rows among the stream's first `rows`, as if this stage went on."""
         taken = self.blend.taken.copy()
         for source, count in self.blend.interleave.counts(rows - self.blend.first_row).items():
             taken[source] += count
@@ -51,14 +50,25 @@ class Stage:
         return self.taken(self.first_row)
 
 
+def by_first_step(name: str, stages: Mapping[Any, T]) -> dict[int, T]:
+    """Sort a schedule's stages. A step may be a string of digits, as JSON's keys are."""
+    ordered = {}
+    for step, value in stages.items():
+        number = int(step) if isinstance(step, str) and step.isdecimal() else step
+        ordered[whole_number(f"Each first step in {name}", number, minimum=0)] = value
+    if 0 not in ordered or len(ordered) < len(stages):
+        raise UsageError(f"{name} needs a stage that starts at step 0, and one stage for a step.")
+    return dict(sorted(ordered.items()))
+
+
 def _without_repeats(stages: Mapping[int, T]) -> list[tuple[int, T]]:
-    """A stage that changes nothing must not restart the interleaving."""
+    """Drop the stages that change nothing, since they must not restart the interleaving."""
     return [next(run) for _, run in groupby(stages.items(), key=lambda stage: stage[1])]
 
 
 class Schedule:
     def __init__(
-        self, sizes: Any, weights: Mapping[int, Mapping[str, float]], names: Sequence[str]
+        self, sizes: object, weights: Mapping[int, Mapping[str, float]], names: Sequence[str]
     ) -> None:
         staged = by_first_step(
             "global_batch_size", sizes if isinstance(sizes, Mapping) else {0: sizes}
@@ -86,12 +96,12 @@ class Schedule:
         return self.stages[self.number_at(step)]
 
     def next_change(self, step: int) -> int | None:
-        """The first step of the next stage."""
+        """Return the first step of the next stage."""
         following = self.number_at(step) + 1
         return self.stages[following].first_step if following < len(self.stages) else None
 
     def row_of(self, step: int) -> int:
-        """How many rows come before a step."""
+        """Count the rows before a step."""
         return self.at(step).row_of(step)
 
     def at_row(self, row: int) -> Stage:
@@ -102,5 +112,5 @@ class Schedule:
         return stage.first_step + (row - stage.first_row) // stage.size
 
     def taken(self, rows: int) -> Indices:
-        """How many of the stream's first `rows` come from each source."""
+        """Count each source's rows among the stream's first `rows`."""
         return self.at_row(rows).taken(rows)

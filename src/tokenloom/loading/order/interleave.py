@@ -18,7 +18,7 @@ _SCALE = 1 << 30
 
 
 def whole_weights(weights: Mapping[str, float]) -> dict[str, int]:
-    """Positive integers in the same proportions, by name. Simple ratios stay exact."""
+    """Convert weights to positive integers in the same proportions. Simple ratios stay exact."""
     exact = {name: Fraction(weight) for name, weight in sorted(weights.items()) if weight}
     total = sum(exact.values())
     shares = {name: weight / total for name, weight in exact.items()}
@@ -29,7 +29,7 @@ def whole_weights(weights: Mapping[str, float]) -> dict[str, int]:
         return {name: int(share * common) for name, share in near.items()}
     if all(weight.denominator == 1 for weight in exact.values()):
         common = math.gcd(*map(int, exact.values()))
-        if total <= 2 * _SCALE * common:  # so that the result, given back, gives itself
+        if total <= 2 * _SCALE * common:  # so that converting a result again changes nothing
             return {name: int(weight) // common for name, weight in exact.items()}
     return whole_weights({name: max(1, round(share * _SCALE)) for name, share in shares.items()})
 
@@ -56,7 +56,7 @@ class Interleave:
         self._shares = self._totals[self._lefts]
 
     def draw(self, rows: Indices) -> tuple[Indices, Indices]:
-        """Each row's source, and how many earlier rows came from that source."""
+        """Return each row's source, and the number of earlier rows from that source."""
         nodes = np.full(len(rows), self._root)
         while len(rows) and nodes.max() >= len(self.sources):
             total, share = self._totals[nodes], self._shares[nodes]
@@ -69,7 +69,7 @@ class Interleave:
         return np.array(self.sources)[nodes], rows
 
     def counts(self, rows: int) -> dict[int, int]:
-        """How many of the first `rows` come from each source."""
+        """Count each source's rows among the first `rows`."""
         counts = {self._root: rows}
         for node in range(self._root, len(self.sources) - 1, -1):
             (left, right), total = self._children[node], self._weight[node]
@@ -78,12 +78,12 @@ class Interleave:
         return {source: counts[leaf] for leaf, source in enumerate(self.sources)}
 
     def rows_within(self, limits: Indices) -> int:
-        """The most rows of which no source's share is above its limit."""
+        """Return the most rows of which no source's share exceeds its limit."""
         total = self._weight[self._root]
         return min(int(limits[s]) * total // self._weight[i] for i, s in enumerate(self.sources))
 
     def rows_of(self, source: int, numbers: Indices) -> Indices:
-        """The inverse of `draw`."""
+        """Invert `draw`."""
         node = self.sources.index(source)
         while node != self._root:
             parent = self._parent[node]

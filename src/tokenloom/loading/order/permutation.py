@@ -19,19 +19,18 @@ _HALF = np.uint64(32)
 
 
 def permute(items: Indices, sizes: Indices, keys: Words, *, inverse: bool = False) -> Indices:
-    """Each item's place in the shuffle of `range(size)` that its key selects."""
+    """Return each item's place in the shuffle of `range(size)` that its key selects."""
     small = sizes <= _SORTED
     if not small.any():
-        return _walk(items, sizes, keys, inverse)
+        return _cycle_walk(items, sizes, keys, inverse)
     result = np.empty_like(items)
     if not small.all():
-        result[~small] = _walk(items[~small], sizes[~small], keys[~small], inverse)
+        result[~small] = _cycle_walk(items[~small], sizes[~small], keys[~small], inverse)
     places = np.flatnonzero(small)
     for group in group_indices(keys[places] + sizes[places].astype(np.uint64)):
         alike = places[group]
-        result[alike] = _sorted_order(int(sizes[alike[0]]), int(keys[alike[0]]), inverse)[
-            items[alike]
-        ]
+        order = _sorted_order(int(sizes[alike[0]]), int(keys[alike[0]]), inverse)
+        result[alike] = order[items[alike]]
     return result
 
 
@@ -41,7 +40,7 @@ def _sorted_order(size: int, key: int, inverse: bool) -> Indices:
     return (np.argsort(order) if inverse else order).astype(np.uint16)
 
 
-def _walk(items: Indices, sizes: Indices, keys: Words, inverse: bool) -> Indices:
+def _cycle_walk(items: Indices, sizes: Indices, keys: Words, inverse: bool) -> Indices:
     result = _feistel(items, sizes, keys, inverse)
     while len(outside := np.flatnonzero(result >= sizes)):
         result[outside] = _feistel(result[outside], sizes[outside], keys[outside], inverse)
@@ -62,6 +61,6 @@ def _feistel(items: Indices, sizes: Indices, keys: Words, inverse: bool) -> Indi
         shift *= radix
         shift >>= _HALF
         moved = halves[side] + (radix - shift if inverse else shift)
-        halves[side] = np.minimum(moved, moved - radix)  # the second wraps round unless it is right
+        halves[side] = np.minimum(moved, moved - radix)  # modulo: a negative difference wraps
     result: Indices = (halves[0] * radices[1] + halves[1]).view(np.int64)
     return result

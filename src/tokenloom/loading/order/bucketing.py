@@ -11,52 +11,52 @@ import numpy as np
 
 from tokenloom.core.arrays import Indices
 from tokenloom.core.hashing import draw, key_of
-from tokenloom.loading.order import Backlog, Order, Picks, Shuffle
-from tokenloom.loading.packing.documents import Bucketed
-from tokenloom.loading.schedule import Schedule, Stage
+from tokenloom.loading.order.schedule import Stage
+from tokenloom.loading.order.shuffle import Shuffler
+from tokenloom.loading.order.steps import Backlog, Picks, StepOrder
 
 
-class _Sorted(NamedTuple):
+class _SortedWindow(NamedTuple):
     """A window's rows, in the order of the stream."""
 
     steps: range
     sources: Indices
     draws: Indices
     batches: Indices
-    """For each step, its rows."""
+    """The indices of each step's rows."""
     widths: Indices
 
 
-class BucketedOrder(Order):
+class BucketedOrder(StepOrder):
     def __init__(
         self,
-        schedule: Schedule,
-        seq_len: int,
-        seed: int,
-        total: int | None,
-        options: Bucketed,
-        shuffle: Shuffle,
+        order: StepOrder,
+        window: int,
+        round_to: int,
+        shuffler: Shuffler,
         lengths: Callable[[Indices, Indices], Indices],
     ) -> None:
-        """`lengths` takes sources and their draws."""
-        super().__init__(schedule, seq_len, seed, total)
-        self._options, self._shuffle, self._lengths = options, shuffle, lengths
-        self._key = key_of("buckets", seed)
-        self._latest: _Sorted | None = None
-        self._backlogs = {0: super().backlog(schedule.stages[0])}
+        """`lengths` maps sources and row indices to the rows' lengths."""
+        super().__init__(order.schedule, order.seq_len, order.seed, order.total)
+        self._window, self._round_to = window, round_to
+        self._shuffler, self._lengths = shuffler, lengths
+        self._key = key_of("buckets", order.seed)
+        self._latest: _SortedWindow | None = None
+        self._backlogs = {0: super().backlog(order.schedule.stages[0])}
 
     def window(self, step: int) -> range:
-        """Sorting would put a document's copies from several epochs into one batch.
+        """Return the steps that are sorted together with `step`.
 
-        So with one source, windows keep to its epochs, and a step that lies in two is on its own.
-        With several, a window takes at most an epoch's worth of each.
+        Sorting several epochs together would put a document's copies into one batch. So with one
+        source, a window stays within an epoch, and a step that spans two is a window of its own.
+        With several sources, a window takes at most one epoch of each.
         """
-        stage, size = self.schedule.at(step), self._options.window
-        rows = stage.blend.interleave.rows_within(self._shuffle.counts)
+        stage, size = self.schedule.at(step), self._window
+        rows = stage.blend.interleave.rows_within(self._shuffler.counts)
         size = max(1, min(size, rows // stage.size))
         low, high = stage.first_step, step + size
         if len(sources := stage.blend.interleave.sources) == 1:
-            count, given = int(self._shuffle.counts[sources[0]]), self.backlog(stage).given
+            count, given = int(self._shuffler.counts[sources[0]]), self.backlog(stage).given
             before = int(given[sources[0]]) + (step - stage.first_step) * stage.size
             low = max(low, step - before % count // stage.size)
             high = step + (count - before % count) // stage.size
@@ -65,9 +65,8 @@ class BucketedOrder(Order):
         first = step - (step - low) % size
         return range(first, min(first + size, high))
 
-    def stretch(self, step: int) -> int:
-        stop = self.window(step).stop
-        return min(stop, super().stretch(step) or stop)
+    def next_break(self, step: int) -> int:
+        return min(self.window(step).stop, super().next_break(step))
 
     def pick(self, first: int, count: int, slots: Indices) -> Picks:
         window, stage = self._sorted(first), self.schedule.at(first)
@@ -81,7 +80,7 @@ class BucketedOrder(Order):
         if stage.first_step not in self._backlogs:
             for later in self.schedule.stages[1 : self.schedule.number_at(stage.first_step) + 1]:
                 if later.first_step not in self._backlogs:
-                    self._backlogs[later.first_step] = self._left_at(later.first_step)
+                    self._backlogs[later.first_step] = self._backlog_at(later.first_step)
         return self._backlogs[stage.first_step]
 
     def steps_of_rows(self, stage: Stage, rows: Indices) -> Indices:
@@ -95,34 +94,34 @@ class BucketedOrder(Order):
         return moved
 
     def given_before(self, step: int) -> Indices:
-        given = self._left_at(step).given
+        given = self._backlog_at(step).given
         return given if self.total is None else np.minimum(given, self.total)
 
-    def _left_at(self, step: int) -> Backlog:
+    def _backlog_at(self, step: int) -> Backlog:
         stage, steps = self.schedule.at(step - 1), self.window(step - 1)
-        backlog = self.backlog(stage).after(self.asked(stage, stage.row_of(steps.stop)))
+        backlog = self.backlog(stage).after(self.taken_in_stage(stage, stage.row_of(steps.stop)))
         if steps.stop == step:
             return backlog
         window = self._sorted(step - 1)
         left = window.batches[step - steps.start :].ravel()
         return backlog.with_returned(window.sources[left], window.draws[left])
 
-    def _sorted(self, step: int) -> _Sorted:
+    def _sorted(self, step: int) -> _SortedWindow:
         steps, stage, latest = self.window(step), self.schedule.at(step), self._latest
         if latest and latest.steps == steps:
             return latest
         rows = np.arange(stage.row_of(steps.start), stage.row_of(steps.stop))
         sources, draws = self._draws(stage, rows)
-        lengths = self._lengths(sources, draws)
+        lengths = self._lengths(sources, self._shuffler.rows(sources, draws))
         if self.total is not None:
             lengths[rows >= self.total] = 0
-        narrow = lengths.astype(np.uint16) if self._seq_len < 1 << 16 else lengths
+        narrow = lengths.astype(np.uint16) if self.seq_len < 1 << 16 else lengths
         batches = np.argsort(narrow, kind="stable").reshape(-1, stage.size)
-        unit = self._options.round_to
-        widths = np.minimum(-(-lengths[batches[:, -1]] // unit) * unit, self._seq_len)
+        unit = self._round_to
+        widths = np.minimum(-(-lengths[batches[:, -1]] // unit) * unit, self.seq_len)
         batches.sort(axis=1)
-        if self._shuffle.enabled:
+        if self._shuffler.enabled:
             order = np.argsort(draw(self._key, np.arange(steps.start, steps.stop)))
             batches, widths = batches[order], widths[order]
-        self._latest = latest = _Sorted(steps, sources, draws, batches, widths)
+        self._latest = latest = _SortedWindow(steps, sources, draws, batches, widths)
         return latest

@@ -1,38 +1,40 @@
-"""The loops behind `Masked` and `Holes`. Loader states depend on every draw here.
+"""The compiled loops behind `Masked` and `Holes`. Loader states depend on every draw here.
 
-Draws are those of `hashing.draw`. Only tokens that are `open` and not `spared` are hidden.
+Draws equal those of `hashing.draw`. A token is hidden only if it is `eligible` and not `spared`.
+The loops share a file because numba's cache does not notice changes in other files.
 """
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.core.compiled import compiled
 
-Array = Any
+Array = NDArray[Any]
 U = np.uint64
 _HIDDEN = -2
 
 
 @compiled
-def _scramble(word: Any) -> Any:
+def _scramble(word: U) -> U:
     word = (word ^ word >> U(30)) * U(0xBF58476D1CE4E5B9)
     word = (word ^ word >> U(27)) * U(0x94D049BB133111EB)
     return word ^ word >> U(31)
 
 
 @compiled
-def _below(limit: int, key: Any, counter: int) -> Any:
+def _below(limit: int, key: U, counter: int) -> Any:
     word = _scramble(_scramble(U(counter + 1) * U(0x9E3779B97F4A7C15)) ^ key)
     return np.int64((word >> U(32)) * U(limit) >> U(32))
 
 
 @compiled
-def _candidates(ids: Array, open_: Array, spared: Array, places: Array) -> int:
+def _candidates(ids: Array, eligible: Array, spared: Array, places: Array) -> int:
     count, last = 0, U(len(spared) - 1)
     for at in range(len(ids)):
         places[U(count)] = at
-        count += (open_[at] != 0) & (not spared[min(U(ids[at]), last)])
+        count += (eligible[at] != 0) & (not spared[min(U(ids[at]), last)])
     return count
 
 
@@ -42,8 +44,8 @@ def _budget(count: int, probability: float, cap: int) -> int:
 
 
 @compiled
-def _pick(places: Array, picked: int, count: int, key: Any, counter: int) -> Any:
-    """The next step of a Fisher-Yates shuffle."""
+def _pick(places: Array, picked: int, count: int, key: U, counter: int) -> Any:
+    """Take the next step of a Fisher-Yates shuffle."""
     other = picked + _below(count - picked, key, counter)
     at = places[other]
     places[other] = places[picked]
@@ -52,19 +54,19 @@ def _pick(places: Array, picked: int, count: int, key: Any, counter: int) -> Any
 
 @compiled
 def mask(
+    mask_id: int,
+    ordinary: Array,
+    targets: Array,
     ids: Array,
-    open_: Array,
+    eligible: Array,
     spared: Array,
     keys: Array,
     probability: float,
     cap: int,
-    mask_id: int,
-    ordinary: Array,
-    targets: Array,
 ) -> None:
     places = np.empty(ids.shape[1], np.int32)
     for row in range(len(ids)):
-        count, key = _candidates(ids[row], open_[row], spared, places), keys[row]
+        count, key = _candidates(ids[row], eligible[row], spared, places), keys[row]
         for picked in range(_budget(count, probability, cap)):
             at = _pick(places, picked, count, key, 3 * picked)
             targets[row, at] = ids[row, at]
@@ -76,8 +78,11 @@ def mask(
 
 
 @compiled
-def _length(most: int, mean: float, std: float, key: Any, counter: int) -> Any:
-    """Twelve uniform draws make a normal one, with the same result on every machine."""
+def _length(most: int, mean: float, std: float, key: U, counter: int) -> Any:
+    """Draw a hole's length, uniformly if `std` is negative.
+
+    A normal draw is the sum of twelve uniform ones, so that every machine gets the same result.
+    """
     if std < 0:
         return _below(most + 1, key, counter)
     length = 0
@@ -93,32 +98,30 @@ def _length(most: int, mean: float, std: float, key: Any, counter: int) -> Any:
 
 @compiled
 def choose_holes(
-    ids: Array,
     segments: Array,
-    open_: Array,
+    starts: Array,
+    as_runs: bool,
+    distribution: tuple[bool, float, float, float],
+    ids: Array,
+    eligible: Array,
     spared: Array,
     keys: Array,
     probability: float,
     cap: int,
-    as_runs: bool,
-    relative: bool,
-    most: float,
-    mean: float,
-    std: float,
-    starts: Array,
 ) -> None:
-    """Put each hole's length in `starts`, at its first token or at the one that follows it."""
+    """Write each hole's length in `starts`, at its first token or, if it is empty, at the next."""
+    relative, most, mean, std = distribution
     width = ids.shape[1]
     places, sizes = np.empty(width, np.int32), np.zeros(width + 1, np.int32)
     for row in range(len(ids)):
         key, segment, start = keys[row], segments[row], starts[row]
-        count, room = _candidates(ids[row], open_[row], spared, places), width
+        count, room = _candidates(ids[row], eligible[row], spared, places), width
         room -= np.count_nonzero(segment)
         if relative:
             sizes[:] = 0
             for at in places[:count]:
                 sizes[segment[at]] += 1
-        left, way = _budget(count, probability, cap), 2 * _below(2, key, 0) - 1
+        left, direction = _budget(count, probability, cap), 2 * _below(2, key, 0) - 1
         for picked in range(count):
             if left <= 0:
                 break
@@ -134,10 +137,10 @@ def choose_holes(
             length, end = 0, at
             while length < max(wanted, 1) and 0 <= end < width and start[end] == -1:
                 is_spared = spared[min(U(ids[row, end]), U(len(spared) - 1))]
-                if segment[end] != segment[at] or not open_[row, end] or is_spared:
+                if segment[end] != segment[at] or not eligible[row, end] or is_spared:
                     break
-                start[end], length, end = _HIDDEN, length + 1, end + way
-            start[min(at, end - way)] = length
+                start[end], length, end = _HIDDEN, length + 1, end + direction
+            start[min(at, end - direction)] = length
             room, left = room + (0 if as_runs else length - 1), left - length
 
 
@@ -147,18 +150,16 @@ def cut_holes(
     segments: Array,
     starts: Array,
     as_runs: bool,
-    hole_id: int,
-    end_id: int,
-    pad_id: int,
+    marks: tuple[int, ...],
+    origins: Array,
     new_ids: Array,
     positions: Array,
     new_segments: Array,
     targets: Array,
     lengths: Array,
-    taken: Array,
 ) -> None:
-    """`taken`, unless it is empty, gets the column that each new one came from."""
-    width = ids.shape[1]
+    """Write the rows with their holes. `origins`, unless empty, gets each position's old column."""
+    (hole_id, end_id, pad_id), width = marks, ids.shape[1]
     for row in range(len(ids)):
         old, segment, start, new = ids[row], segments[row], starts[row], new_ids[row]
         used, holes, spare = np.count_nonzero(segment), 0, 0
@@ -179,7 +180,7 @@ def cut_holes(
             for i in range(run + (length == 0 or length == -1)):
                 new[to] = hole_id if i < run else old[at]
                 positions[row, to], new_segments[row, to] = position, segment[at]
-                if len(taken):
-                    taken[row, to] = at + min(i, max(length - 1, 0))
+                if len(origins):
+                    origins[row, to] = at + min(i, max(length - 1, 0))
                 to, position = to + U(1), position + 1
         new[to:], positions[row, to:], new_segments[row, to:] = pad_id, 0, 0

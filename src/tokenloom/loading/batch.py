@@ -1,0 +1,40 @@
+"""What a batch holds, and the protocol for steps that rewrite one."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from tokenloom.core.arrays import Indices
+from tokenloom.core.hashing import Words
+
+Batch = dict[str, NDArray[Any]]
+IGNORE = -100
+"""The target that PyTorch's cross-entropy leaves out."""
+
+
+class ArrayLayout(NamedTuple):
+    dtype: str
+    width: int | None
+    """None if the width varies from step to step."""
+    per: str = "token"
+    """"token" for a value at each position, or "document" for one vector in each row."""
+
+
+BatchLayout = dict[str, ArrayLayout]
+
+
+class BatchTransform(ABC):
+    """Rewrites each batch just before it is delivered. A row's result depends only on that row."""
+
+    @abstractmethod
+    def row_keys(self, sources: Indices, epochs: Indices, rows: Indices) -> Words:
+        """Return the number that decides each row's result, such as its random key."""
+
+    @abstractmethod
+    def apply(self, batch: Batch, keys: Words) -> Batch:
+        """Rewrite a batch, in place if that is cheaper. A padding row has the key 0."""
+
+    def layout(self, before: BatchLayout) -> BatchLayout:
+        """Describe the arrays that `apply` returns, given those that it receives."""
+        return before

@@ -1,0 +1,70 @@
+"""What every packing provides: a map from a row index to spans of documents, and its inverse."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+from tokenloom.core.arrays import Indices
+from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.order.shuffle import Shuffle, Shuffler
+from tokenloom.loading.order.steps import StepOrder
+from tokenloom.loading.packing.planning import PackingTally
+from tokenloom.loading.setting import LoaderSetting
+from tokenloom.store.storage import Storage
+
+
+class Spans(NamedTuple):
+    """Runs of tokens from single documents, in the order in which they fill their rows.
+
+    A span's inputs are `length` tokens from `start`. Its causal targets lie one token further on.
+    """
+
+    row: Indices
+    """An index into the rows that were asked for."""
+    start: Indices
+    """An offset into the corpus's joined tokens."""
+    length: Indices
+
+
+class Rows(ABC):
+    """One packing of one corpus. Rows are numbered from 0 in each source, before any shuffle."""
+
+    counts: Indices
+    """The number of rows of each source."""
+    tallies: list[PackingTally]
+
+    @abstractmethod
+    def spans(self, sources: Indices, rows: Indices) -> Spans: ...
+
+    @abstractmethod
+    def rows_of(self, source: int, document: int, start: int, stop: int) -> list[range]:
+        """Find the rows that read a document, which is tokens `start` to `stop` of its source."""
+
+    def lengths(self, sources: Indices, rows: Indices) -> Indices:
+        return self.spans(sources, rows).length
+
+    def rows_per_epoch(self, source: int) -> int:
+        return int(self.counts[source])
+
+    def mean_length(self, source: int) -> float:
+        """Return the mean number of positions in a row, without padding."""
+        return self.tallies[source].positions / int(self.counts[source])
+
+
+class Packing(LoaderSetting, ABC):
+    """A packing only holds options. Its `Rows` do the work."""
+
+    _has_epochs: ClassVar[bool] = True
+    _one_document: ClassVar[bool] = False
+    _fixed_width: ClassVar[bool] = True
+
+    @abstractmethod
+    def _rows(self, corpus: Corpus, seq_len: int, shift: int, shuffle: Shuffle) -> Rows:
+        """Pack the corpus. A document has `shift` more tokens than positions."""
+
+    def _order(self, order: StepOrder, corpus: Corpus, rows: Rows, shuffler: Shuffler) -> StepOrder:
+        """Replace the order, for a packing that regroups rows among steps."""
+        return order
+
+    def _overflow(self, storage: Storage) -> str | None:
+        """Tell what happens to this source's long documents, for the state to record."""
+        return None

@@ -1,0 +1,36 @@
+"""The base of packings, objectives and the other objects that a state records field by field."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from tokenloom.core.errors import UsageError, quoted
+
+
+@dataclasses.dataclass(frozen=True)
+class LoaderSetting:
+    """Subclasses are public, so members that are not options start with an underscore.
+
+    A new field needs a default that gives the same batches as before. Old states then still load.
+    """
+
+    _name: ClassVar[str]
+    _unsaved: ClassVar[tuple[str, ...]] = ()
+    """Fields that the state records elsewhere."""
+
+    def _saved(self) -> str | dict[str, Any]:
+        fields = json.loads(json.dumps(dataclasses.asdict(self)))
+        return {"name": self._name} | {k: v for k, v in fields.items() if k not in self._unsaved}
+
+    @classmethod
+    def _restored(cls, saved: Mapping[str, object], **unsaved: object) -> Self:
+        """Invert `_saved`. A field that `saved` lacks gets its default."""
+        fields = {name: value for name, value in saved.items() if name != "name"}
+        known = {field.name for field in dataclasses.fields(cls)} - set(cls._unsaved)
+        if unknown := sorted(fields.keys() - known):
+            raise UsageError(
+                f"The state sets {quoted(unknown)} on {cls.__name__}, which has no such option in "
+                "this tokenloom. Upgrade tokenloom."
+            )
+        return cls(**fields, **unsaved)
