@@ -12,6 +12,7 @@ CONSTANTS = {
     "range_bytes": ["building.plan.RANGE_BYTES"],
     "worker_seconds": ["building.executors.local._WORTH_A_PROCESS"],
     "document_bytes": ["sources.readers.plain_text.MAX_DOCUMENT", "sources.encodings.MAX_DOCUMENT"],
+    "drive_url": ["sources.registry.DRIVE"],
     "compiler_seconds": ["cleaning.code.compiler.SECONDS"],
     "uncut_text": ["tokenization.cutting.LONG"],
     "text_piece": ["tokenization.cutting._PIECE"],

@@ -5,6 +5,7 @@ import json
 import shutil
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 import typer
 
@@ -148,6 +149,11 @@ def test_stored_messages_do_not_depend_on_the_caller(tmp_path):
     cli("build", "b.jsonl", "--out=shell", "--tokenizer=bytes", "--on-error=skip")
     assert contents(tmp_path / "python") == contents(tmp_path / "shell")
     assert "Pass --text-field body." in (tmp_path / "python/rejects.jsonl").read_text()
+
+
+def test_arrays_and_iterators_serve_as_lists():
+    data = build(np.array(["a.txt", "a.jsonl"]), "d", clean=np.array([]), features=iter([]))
+    assert len(data) == 2
 
 
 def test_an_unknown_keyword_names_the_function():

@@ -10,7 +10,6 @@ import pytest
 
 import tokenloom as tl
 from tests.support import build, cli, put, tar, texts_of
-from tokenloom.sources import registry
 
 MEMBERS = {"a.cl": b"first", "b.cl": b"second"}
 ARCHIVE = gzip.compress(tar(MEMBERS))
@@ -18,7 +17,7 @@ PAGES = {"quota": b"<!DOCTYPE html>Quota", "login": b"\n<html>Sign in"}
 
 
 @pytest.fixture
-def server(tmp_path, monkeypatch):
+def server(tmp_path, monkeypatch, limits):
     """It has no ranges, and cuts its first answer short."""
     requests = []
 
@@ -41,7 +40,7 @@ def server(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
         threading.Thread(target=running.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{running.server_port}"
-        monkeypatch.setattr(registry, "DRIVE", f"{url}/download?id=")
+        limits(drive_url=f"{url}/download?id=")
         yield url, requests
         running.shutdown()
 

@@ -11,7 +11,7 @@ from tokenloom.core.spelling import option
 from tokenloom.formats.options import DATA_HELP, DType, OpenOptions, TokenOptions
 from tokenloom.io.files import atomic_write
 from tokenloom.io.paths import local_path
-from tokenloom.loading.objectives import Holes, Masked
+from tokenloom.loading.objectives.masked import MaskingObjective
 from tokenloom.store.dataset import Dataset, storage_of
 from tokenloom.store.storage import Storage
 
@@ -93,7 +93,7 @@ class PageOptions:
 
     data: Dataset | PathLike = option_field(metavar="DATA", help=DATA_HELP, kw_only=False)
     out: PathLike | None = option_field(None, "FILE", help="The HTML page to write.", kw_only=False)
-    seq_len: int = option_field(2048, "N", help="Of the rows to compare packings on.")
+    seq_len: int = option_field(2048, "N", help="The row length on which to compare packings.")
 
     def __post_init__(self) -> None:
         set_field(self, "seq_len", whole_number(option("seq_len"), self.seq_len, minimum=1))
@@ -101,7 +101,7 @@ class PageOptions:
 
 @dataclass(frozen=True)
 class ReportOptions(PageOptions):
-    objective: Masked | Holes | None = option_field(None, help="Also show what it hides.")
+    objective: MaskingObjective | None = option_field(None, help="Also show what it hides.")
 
 
 @takes_options(ReportOptions)
@@ -115,7 +115,7 @@ def report(options: ReportOptions) -> dict[str, Any]:
     from tokenloom.reporting import page, statistics
 
     data, out, objective = options.data, options.out, options.objective
-    if not isinstance(objective, Masked | Holes | None):
+    if not isinstance(objective, MaskingObjective | None):
         raise UsageError(f"objective must be tl.Masked() or tl.Holes(), not {objective!r}.")
     if out is not None:
         page.require_matplotlib()

@@ -221,6 +221,10 @@ class BuildOptions(DialogueOptions, ChatOptions, DocumentOptions, RunOptions, To
         (), "grewe|autophase|instcount", help="Code: store these features for each document."
     )
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        set_field(self, "features", tuple(as_list(self.features)))
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingOptions(InputOptions):

@@ -67,7 +67,7 @@ class _Bundle(Struct):
     units: list[tuple[int, str, Receipt]]
     """Each unit's number in the plan, its key, and its receipt."""
     stamps: dict[str, Stamp]
-    """The stamps that the units' files had when they were known to be right."""
+    """Each output file's stamp when it was last verified."""
 
 
 class Bundles:

@@ -17,7 +17,7 @@ from tokenloom.tokenization.tokenizer import Tokenizer
 Document = dict[str, NDArray[np.number]]
 
 
-def write_ids(items: Iterable[Any], out: Any, tokenizer: Tokenizer | None, dtype: Any) -> None:
+def write_ids(items: Iterable[Any], out: str, tokenizer: Tokenizer | None, dtype: object) -> None:
     if dtype is not None:
         name = getattr(dtype, "__name__", None) or str(dtype)
         dtype = one_of("dtype", name, ("uint16", "uint32"))

@@ -35,6 +35,7 @@ _FILES = ("tokenizer.json", "tokenizer_config.json")
 def train_and_save(options: TrainingOptions) -> Path:
     """Train a tokenizer or extend one, write its files, and return their folder."""
     _refuse_foreign(out := local_path(options.out, option("out")))
+    cleaner = Cleaner(options.clean, language_of(options.language, options.include))
     if options.base is not None:
         if options.source_locations:
             raise UsageError(
@@ -51,7 +52,7 @@ def train_and_save(options: TrainingOptions) -> Path:
         if listed is not None and kind not in ("word", "code"):
             raise UsageError(f"{option('token_list')} is only for the kinds word and code.")
         words = None if listed is None else training.read_token_list(Path(listed))
-        engine, config = training.train(kind, texts := _sample(options), size, words)
+        engine, config = training.train(kind, texts := _sample(options, cleaner), size, words)
         source = f"a sample of {sum(map(len, texts)):,} characters"
     contents = engine.to_str(pretty=True), json.dumps(config | {"made_by": "tokenloom"}, indent=1)
     for name, text in reversed(list(zip(_FILES, contents, strict=True))):
@@ -72,11 +73,10 @@ def _refuse_foreign(out: Path) -> None:
         )
 
 
-def _sample(options: TrainingOptions) -> list[str]:
+def _sample(options: TrainingOptions, cleaner: Cleaner) -> list[str]:
     """Take the texts with the lowest hashes, so that neither their order nor their files matter."""
     limit = whole_number(option("sample_chars"), options.sample_chars, minimum=1)
     key, size = key_of("sample", whole_number(option("seed"), options.seed)), 0
-    cleaner = Cleaner(options.clean, language_of(options.language, options.include))
     step = limit if cleaner.steps else min(limit, _PIECE)
     heap: list[tuple[int, str]] = []
     for whole in _texts(options):

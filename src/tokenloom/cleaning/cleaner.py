@@ -132,7 +132,7 @@ def language_of(chosen: str | None, include: Iterable[str]) -> str | None:
 
 def require_language(language: str | None, needed_by: str) -> str:
     if language is None:
-        raise UsageError(f"{needed_by} needs {option('language', 'c')}, c++ or opencl.")
+        raise UsageError(f"{needed_by} needs {option('language')}, which is c, c++ or opencl.")
     return language
 
 

@@ -1,10 +1,17 @@
 """The commands that read sources."""
 
 import sys
+from typing import Annotated
+
+from typer import Argument
 
 from tokenloom.building.options import BuildOptions, RunOptions, TrainingOptions
 from tokenloom.cli.options import AsJson, print_json, with_flags
 from tokenloom.core.progress import notify
+
+OptionalSources = Annotated[
+    list[str] | None, Argument(metavar="SOURCE", help="Files, folders, globs or URLs.")
+]
 
 
 @with_flags
@@ -26,7 +33,7 @@ def clean(options: RunOptions, as_json: AsJson = False) -> None:
 
 
 @with_flags
-def train_tokenizer(options: TrainingOptions) -> None:
+def train_tokenizer(options: TrainingOptions, sources: OptionalSources = None) -> None:
     """Train a tokenizer that has start, end, pad, mask, hole and end-hole tokens."""
     from tokenloom.building.tokenizer_training import train_and_save
 

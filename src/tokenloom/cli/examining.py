@@ -17,6 +17,7 @@ from tokenloom.core.options import option_field
 from tokenloom.core.records import Origin
 from tokenloom.core.spelling import option
 from tokenloom.formats.options import OpenOptions
+from tokenloom.loading.loader import feed_of
 from tokenloom.loading.objectives import Holes, Masked
 from tokenloom.store.dataset import decoder_of, storage_of
 
@@ -41,11 +42,13 @@ def check(
 class ObjectiveFlags:
     objective: str | None = option_field(None, "masked|holes", help="Also show what it hides.")
     probability: float | None = option_field(None, "X", help="The share to hide. Default: 0.15.")
-    max_length: int | None = option_field(None, "N", help="Of a hole. Default: 8.")
+    max_length: int | None = option_field(None, "N", help="The longest hole. Default: 8.")
     relative_length: float | None = option_field(
         None, "X", help="The longest hole, as a share of its document."
     )
-    distribution: str | None = option_field(None, "uniform|normal", help="Of the holes' lengths.")
+    distribution: str | None = option_field(
+        None, "uniform|normal", help="The distribution of hole lengths."
+    )
 
     def make(self) -> Masked | Holes | None:
         given = {key: value for key, value in asdict(self).items() if value is not None}
@@ -82,7 +85,9 @@ def trace(
     document: Annotated[
         int | None, Option(metavar="D", help="Instead, print the steps that read this document.")
     ] = None,
-    source: Annotated[str | None, Option(metavar="NAME", help="The document's, in a mix.")] = None,
+    source: Annotated[
+        str | None, Option(metavar="NAME", help="The source that holds the document, in a mix.")
+    ] = None,
     start: Annotated[int, Option(metavar="N", help="The first step to look in.")] = 0,
     stop: Annotated[
         int | None, Option(metavar="N", help="The step to stop looking at. Default: the state's.")
@@ -121,7 +126,7 @@ def trace(
             print_json(span | {"text": decode and decode(span["input_ids"])})
             continue
         supervised = np.array(span["targets"]) >= 0
-        if saved.objective["name"] == "causal":  # without weights, every token would be marked
+        if feed_of(loader).causal:  # without weights, every token would be marked
             supervised = np.append(False, supervised[:-1]) & (
                 "weights" in storage_of(dataset).columns
             )

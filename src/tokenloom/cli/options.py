@@ -51,7 +51,7 @@ def _parameters(kind: Any) -> Iterable[inspect.Parameter]:
     for name, parameter in inspect.signature(kind).parameters.items():
         shell_type, default = _shell_type(hints[name]), parameter.default
         info = infos[name]
-        if shell_type == list[str]:
+        if shell_type == list[str] and default is not parameter.empty:
             default, info = None, info._replace(help=f"{info.help} Repeatable.")
         annotation = Annotated[shell_type | None, _typer_info(name, info, default)]  # type: ignore[valid-type]
         yield parameter.replace(annotation=annotation, default=default)
@@ -69,7 +69,7 @@ def _shell_type(hint: object) -> Any:
 
 def _typer_info(name: str, info: OptionInfo, default: object) -> object:
     if info.metavar and (info.metavar == "DATA" or info.metavar.endswith("...")):
-        return Argument(metavar=info.metavar, help=info.help)
+        return Argument(metavar=info.metavar.removesuffix("..."), help=info.help)
     flag = info.flag or f"--{name.replace('_', '-')}"
     can_be_turned_off = info.metavar is None and default is not False
     names = f"{flag}/--no-{flag[2:]}" if can_be_turned_off else flag

@@ -81,6 +81,8 @@ def takes_options(kind: Callable[P, T]) -> Callable[[Callable[[T], R]], Callable
         lines = [f"{name}: {infos[name].help}" for name in signature.parameters]
         wrap = textwrap.TextWrapper(96, initial_indent=" " * 4, subsequent_indent=" " * 8).fill
         public.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Args:", *map(wrap, lines)])
+        hints = {name: one.annotation for name, one in signature.parameters.items()}
+        public.__annotations__ = hints | {"return": returns}
         public.__signature__ = signature  # type: ignore[attr-defined]
         return public
 

@@ -58,7 +58,9 @@ class ConvertOptions:
     )
     shuffle: bool = option_field(False, help="Shuffle the documents or rows.")
     seed: int = option_field(0, "N", help="Decides everything that is random.")
-    name: str | None = option_field(None, "NAME", help="Of TFRecords. Default: their folder's.")
+    name: str | None = option_field(
+        None, "NAME", help="The TFRecord files' name. Default: their folder's."
+    )
     records_per_file: int = option_field(100_000, "N", help="For TFRecords.")
     compression: str | None = option_field(None, "gzip|zlib", help="For TFRecords.")
     overwrite: bool = option_field(False, help="Replace an earlier result.")

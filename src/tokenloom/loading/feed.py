@@ -34,7 +34,7 @@ class ReadTracker:
         return self._reader
 
     def reset(self, step: int) -> None:
-        """Note that the loader was put at `step`, so that its step is right again."""
+        """Record a seek to `step`."""
         self._reader = None
 
 

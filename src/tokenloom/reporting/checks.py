@@ -153,7 +153,9 @@ def _bos_eos_faults(storage: Storage, edges: Indices, ids: Ids) -> Iterator[tupl
         yield "missing EOS", never_stops & (_targets(storage, edges, ids) > 0)
 
 
-def _targets(storage: Storage, edges: Indices, ids: Ids, among: Mask | bool = True) -> Any:
+def _targets(
+    storage: Storage, edges: Indices, ids: Ids, among: Mask | bool = True
+) -> NDArray[np.integer]:
     """Count each document's targets, optionally only `among` some tokens."""
     if "weights" not in storage.columns or ids is None:
         return np.maximum(np.diff(edges) - 1, 0)

@@ -16,17 +16,21 @@ codecs.register_error("tokenloom.spoil", lambda error: ("\udfff", getattr(error,
 
 def encoding_of(head: bytes, chosen: str | None) -> str:
     """Return the encoding of a file that starts with `head`. A byte order mark beats `chosen`."""
-    found = json.detect_encoding(head)
-    if found in ("utf-8-sig", "utf-16", "utf-32"):
-        return found
-    if chosen in ("utf-16", "utf-32"):
-        return max(f"{chosen}-le", f"{chosen}-be", key=lambda name: _ascii_share(head, name))
-    return chosen or (found if found == "utf-8" or _ascii_share(head, found) > 0.5 else "utf-8")
+    if (marked := json.detect_encoding(head)) == "utf-8-sig":
+        return marked
+    if marked in ("utf-16", "utf-32"):
+        return f"{marked}-le" if head.startswith(codecs.BOM_UTF16_LE) else f"{marked}-be"
+    if chosen in ("utf-16", "utf-32") or (chosen is None and b"\0" in head):
+        orders = [f"{chosen or 'utf-16'}-{order}" for order in ("le", "be")]
+        best = max(orders, key=lambda name: _latin_share(head, name))
+        if chosen or _latin_share(head, best) > 0.5:
+            return best
+    return chosen or "utf-8"
 
 
-def _ascii_share(head: bytes, encoding: str) -> float:
+def _latin_share(head: bytes, encoding: str) -> float:
     text = head.decode(encoding, "replace")
-    return len(re.findall("[\t-\r -~]", text)) / max(len(text), 1)
+    return len(re.findall("[\t-\r -\xff]", text)) / max(len(text), 1)
 
 
 def convert_to_utf8(stream: ByteStream, chosen: str | None) -> None:
@@ -41,9 +45,9 @@ def convert_to_utf8(stream: ByteStream, chosen: str | None) -> None:
         stream.convert(
             lambda data: decoder.decode(data, final=not data).encode("utf-8", "surrogatepass")
         )
-    elif head.startswith(codecs.BOM_UTF8):
-        stream.read(len(codecs.BOM_UTF8))
-    elif chosen is None and head.count(0) > max(1, len(head) // 64):
+    if stream.peek(3) == codecs.BOM_UTF8:
+        stream.read(3)
+    elif chosen is None and encoding == "utf-8" and head.count(0) > max(1, len(head) // 64):
         raise Unreadable(
             "not text",
             "this has NUL bytes, so it is binary, or text in UTF-16 or UTF-32. Leave it out with "

@@ -60,7 +60,7 @@ class SourceOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name, value in (("text_field", self.text_field), ("split_on", self.split_on)):
-            if value is not None and not _is_text(value):
+            if not (_is_text(value) or (name, value) == ("split_on", None)):
                 raise UsageError(f"{option(name)} must be some text, not {value!r}.")
         if self.split_on is not None:
             set_field(self, "split_on", _normal_split(self.split_on))

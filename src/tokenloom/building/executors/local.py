@@ -14,7 +14,7 @@ from tokenloom.core.progress import Progress
 _TOP_SPEED = 100e6
 """Bytes a second that no output exceeds by much on one core."""
 _WORTH_A_PROCESS = 1.0
-"""The seconds of work that pay for a worker. Starting one takes half of that."""
+"""Work of this many seconds is worth another worker. Starting one takes half of that."""
 
 
 def usable_cores() -> int:

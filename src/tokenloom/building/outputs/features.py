@@ -14,14 +14,13 @@ from tokenloom.cleaning.cleaner import language_of, require_language
 from tokenloom.cleaning.code import compiler
 from tokenloom.cleaning.code.features import SPACES, FeatureExtractor
 from tokenloom.core.errors import one_of
-from tokenloom.core.options import as_list
 from tokenloom.core.records import Reject, Texts
 from tokenloom.core.spelling import option
 from tokenloom.store.manifest import COLUMNS, ColumnInfo
 
 
 def chosen_features(options: BuildOptions) -> FeatureExtractor:
-    names = {one_of(option("features"), name, SPACES) for name in as_list(options.features)}
+    names = {one_of(option("features"), name, SPACES) for name in options.features}
     language = require_language(language_of(options.language, options.include), option("features"))
     compiler.find_tool("clang")
     return FeatureExtractor(tuple(name for name in SPACES if name in names), language)

@@ -50,7 +50,8 @@ def select_output(options: RunOptions, files: Sequence[SourceFile]) -> tuple[Out
     as_chat = replace(reading, fields=(*records.FIELDS, options.text_field), needs_text=False)
     kind = _kind(options, files, as_chat, field)
     for other, (description, names) in _OWN_OPTIONS.items():
-        if other != kind and (given := [name for name in names if getattr(options, name)]):
+        given = [name for name in names if getattr(options, name) not in (None, False, ())]
+        if given and other != kind:
             raise UsageError(f"{option(given[0])} is only for {description}.")
     is_chat, special = kind == "chat", options.allow_special
     if special and is_chat:

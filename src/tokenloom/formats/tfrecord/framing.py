@@ -133,5 +133,5 @@ def compressor(
         return write, lambda: None
     from isal import isal_zlib
 
-    packer = isal_zlib.compressobj(wbits=zlib.MAX_WBITS + 16 * (name == "gzip"))
+    packer = isal_zlib.compressobj(wbits=zlib.MAX_WBITS + (16 if name == "gzip" else 0))
     return lambda data: write(packer.compress(data)), lambda: write(packer.flush())

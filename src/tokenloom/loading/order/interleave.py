@@ -78,7 +78,7 @@ class Interleave:
         return {source: counts[leaf] for leaf, source in enumerate(self.sources)}
 
     def rows_within(self, limits: Indices) -> int:
-        """Return the most rows of which no source's share exceeds its limit."""
+        """Return how many rows can be drawn before some source passes its limit."""
         total = self._weight[self._root]
         return min(int(limits[s]) * total // self._weight[i] for i, s in enumerate(self.sources))
 

@@ -78,7 +78,7 @@ class StepOrder:
         return Picks(place, *self._draws(stage, rows.ravel()[place]), np.full(count, self.seq_len))
 
     def horizon(self, step: int) -> int:
-        """Count the rows of the stream that decided the steps before `step`."""
+        """Count the rows consumed before `step`, including any look-ahead."""
         rows = self.schedule.row_of(step)
         return rows if self.total is None else min(rows, self.total)
 

@@ -162,11 +162,20 @@ def _parse(
             texts = Texts.from_strings(map(extract, map(decode, items)))
             return Block.consecutive(texts, first, place)
     records, counts = [], Counts()
+
+    def record_of(item: Source, number: int) -> Record | None:
+        if not options.fields:
+            with suppress(*_PARSE_ERRORS):
+                return Record(extract(decode(item)).encode(), number, place)
+        if (value := _parse_record(item, stream, line)) is ...:
+            return None
+        text = text_of(value, options.text_field) if options.needs_text else b""
+        return Record(text, number, place, value if options.fields else ...)
+
     for number, item in enumerate(items, first):
         try:
-            if (value := _parse_record(item, stream, line)) is not ...:
-                text = text_of(value, options.text_field) if options.needs_text else b""
-                records.append(Record(text, number, place, value if options.fields else ...))
+            if record := record_of(item, number):
+                records.append(record)
         except NoText as fault:
             reason, message = fault.args
             if line is not None and reason != "broken JSON":

@@ -13,6 +13,7 @@ from jinja2 import ext, nodes, sandbox
 from jinja2.parser import Parser
 
 from tokenloom.core.errors import Error, UsageError
+from tokenloom.core.options import PathLike
 from tokenloom.core.spelling import option
 from tokenloom.tokenization.chat.records import BadConversation, Message
 from tokenloom.tokenization.files import TOKEN_ROLES, TokenizerFiles, read_json, read_text
@@ -33,7 +34,7 @@ class ChatTemplate:
 
 
 def find_template(
-    files: TokenizerFiles, chosen: Any, ends: Mapping[str, str | None]
+    files: TokenizerFiles, chosen: PathLike | None, ends: Mapping[str, str | None]
 ) -> ChatTemplate:
     """Load the `chosen` file, or else the tokenizer's template. `ends` overrides BOS and EOS."""
     if chosen is not None:
