@@ -9,23 +9,13 @@ from functools import partial
 from tokenloom.building.executors.pool import Pool
 from tokenloom.building.plan import Unit
 from tokenloom.building.worker import Job, Outcome, run_unit
+from tokenloom.core.cpus import usable_cores
 from tokenloom.core.progress import Progress
 
 _TOP_SPEED = 100e6
 """Bytes a second that no output exceeds by much on one core."""
 _WORTH_A_PROCESS = 1.0
 """Work of this many seconds is worth another worker. Starting one takes half of that."""
-
-
-def usable_cores() -> int:
-    """Count the cores that this process may run on, within its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:
-        with open("/sys/fs/cgroup/cpu.max", encoding="ascii") as file:
-            quota, period = map(int, file.read().split())
-    except (OSError, ValueError):
-        return cores or 1
-    return min(cores or 1, -(-quota // period))
 
 
 def warm_up(pool: Pool, units: Sequence[Unit], workers: int | None) -> None:
