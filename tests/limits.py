@@ -10,6 +10,8 @@ import pytest
 CONSTANTS = {
     "group_bytes": ["building.plan.GROUP_BYTES"],
     "range_bytes": ["building.plan.RANGE_BYTES"],
+    "block_bytes": ["building.worker.BLOCK", "sources.reading.BLOCK"],
+    "piece_bytes": ["building.checkpoints._PIECE_BYTES"],
     "worker_seconds": ["building.executors.local._WORTH_A_PROCESS"],
     "document_bytes": ["sources.readers.plain_text.MAX_DOCUMENT", "sources.encodings.MAX_DOCUMENT"],
     "drive_url": ["sources.registry.DRIVE"],

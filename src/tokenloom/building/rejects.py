@@ -31,20 +31,20 @@ class RejectsWriter:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._file: HashedFile | None = None
+        self.file: HashedFile | None = None
 
     def add(self, records: Sequence[BadRecord]) -> None:
         for record in records:
-            self._file = self._file or HashedFile(self._folder, "rejects")
+            self.file = self.file or HashedFile(self._folder, "rejects")
             stored = record._replace(message=spell(record.message, shell=True))
-            self._file.write(json.dumps(stored).encode() + b"\n")
+            self.file.write(json.dumps(stored).encode() + b"\n")
 
     def finish(self) -> str | None:
-        return self._file.finish() if self._file else None
+        return self.file.finish() if self.file else None
 
     def abandon(self) -> None:
-        if self._file:
-            self._file.abandon()
+        if self.file:
+            self.file.abandon()
 
 
 def list_rejects(folder: Folder, units: Iterable[tuple[UnitInfo, str | None]]) -> None:

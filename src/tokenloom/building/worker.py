@@ -4,7 +4,7 @@ Every executor runs `run_unit`. Running it twice, or killing it, does no harm.
 """
 
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -12,6 +12,7 @@ from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
+from tokenloom.building.checkpoints import Checkpoints, remove_checkpoint
 from tokenloom.building.executors.pool import Pool
 from tokenloom.building.keys import RECIPE, read_settings
 from tokenloom.building.outputs.base import Output, Processed
@@ -32,6 +33,7 @@ from tokenloom.sources.ranges import content_checksum
 from tokenloom.sources.reading import Reader
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import Ledger
+from tokenloom.store.writer import ShardWriter
 
 Report = Callable[[int, int], None]
 """Takes the bytes read and the tokens made since its last call."""
@@ -95,21 +97,26 @@ def run_unit(job: Job, report: Report, unit: Unit, cores: int | Pool = 1) -> Out
     checksums = [content_checksum(*part) for part in unit.parts()]
     key = job.key(unit, checksums)
     if receipt := valid_receipt(job.folder, key, skip_bad=job.skip_bad, holds=job.folder.holds):
+        remove_checkpoint(job.folder, key)  # a crash may have come just after the receipt
         return Outcome(key, receipt, checksums, started, reused=True)
     with ExitStack() as stack:
-        run = _UnitRun(job, unit, report, stack)
+        run = _UnitRun(job, unit, key, report, stack)
+        if not run.resume():
+            stack.close()
+            run = _UnitRun(job, unit, key, report, stack)
         if isinstance(cores, int) and cores > 1:
             cores = stack.enter_context(Pool()).start(job, cores)
         if isinstance(cores, Pool):
-            results = cores.map(_process_in_pool, run.blocks(), about=str(unit))
+            results = cores.map(_process_in_pool, run.blocks, about=str(unit))
         else:
-            results = map(partial(job.output.process, cleaner=job.cleaner), run.blocks())
+            results = map(partial(job.output.process, cleaner=job.cleaner), run.blocks)
         for done in results:
             run.write(done)
         receipt = run.finish()
     _refuse_changed_sources(unit)
     receipt.versions = job.folder.versions(name for name, _ in receipt.files())
     write_receipt(job.folder, key, receipt)
+    remove_checkpoint(job.folder, key)
     return Outcome(key, receipt, checksums, started, reused=False, rerouted=run.rerouted)
 
 
@@ -120,7 +127,7 @@ def _process_in_pool(job: Job, _: Report, block: Block) -> Processed:
 class _UnitRun:
     """The reading and writing of one unit, and its receipt so far."""
 
-    def __init__(self, job: Job, unit: Unit, report: Report, stack: ExitStack) -> None:
+    def __init__(self, job: Job, unit: Unit, key: str, report: Report, stack: ExitStack) -> None:
         self._job, self._unit, self._report = job, unit, report
         self._reader, self._receipt = Reader(job.reading), Receipt({}, Ledger(), 0)
         self._writers = {split: job.output.writer(job.folder, unit) for split in job.output.splits}
@@ -130,8 +137,28 @@ class _UnitRun:
             stack.callback(writer.abandon)
         self.rerouted = self._reported_bytes = self._new_tokens = 0
         self._reported_at = time.monotonic()
+        shards = {split: w for split, w in self._writers.items() if isinstance(w, ShardWriter)}
+        self._checkpoints = Checkpoints(job.folder, key, shards, self._rejects)
+        self._records_read = 0
+        self._block_ends: deque[int] = deque()
+        """For each block that is read but not yet written: the records read up to its end."""
+        self.blocks = self._read_blocks()
 
-    def blocks(self) -> Iterator[Block]:
+    def resume(self) -> bool:
+        """Restore the unit's checkpoint, if it has one, and pass over the records that it covers.
+
+        Return False if no block ends where the checkpoint does, as when another release saved it.
+        This run is then of no use.
+        """
+        if not (checkpoint := self._checkpoints.restore(skip_bad=self._job.skip_bad)):
+            return True
+        self._receipt.ledger = checkpoint.ledger
+        while self._records_read < checkpoint.position and next(self.blocks, None) is not None:
+            self._report_progress_if_due()
+        self._block_ends.clear()
+        return self._records_read == checkpoint.position
+
+    def _read_blocks(self) -> Iterator[Block]:
         """Yield the unit's records in blocks of a worthwhile size, and count what is read."""
         unit, receipt, gathered, size = self._unit, self._receipt, [], 0
         fetched: Iterable[bytes | None] = repeat(None)
@@ -140,7 +167,7 @@ class _UnitRun:
         for slot, (part, data) in enumerate(zip(unit.parts(), fetched, strict=False)):
             for block in self._reader.read(part[0], slot, part[1], part[2], data):
                 counts = block.counts
-                receipt.ledger.read += len(block) + len(counts.bad) + counts.dropped.total()
+                self._records_read += len(block) + len(counts.bad) + counts.dropped.total()
                 for place, reason in block.skipped:
                     receipt.skipped[reason] = receipt.skipped.get(reason, 0) + 1
                     if len(receipt.examples) < _SKIPPED_EXAMPLES:
@@ -148,8 +175,10 @@ class _UnitRun:
                 gathered.append(block)
                 size += len(block.texts.data) + 32 * len(block) + 1024 * len(block.fields) + 32
                 if size >= BLOCK // 2 or counts.bad:
+                    self._block_ends.append(self._records_read)
                     yield Block.join(gathered)
                     gathered, size = [], 0
+        self._block_ends.append(self._records_read)
         yield Block.join(gathered)
 
     def write(self, done: Processed) -> None:
@@ -164,18 +193,26 @@ class _UnitRun:
         self._receipt.ledger.add(Ledger(added, done.kept, dropped, added, done.incomplete))
         self.rerouted += done.rerouted
         self._new_tokens += done.tokens
-        if time.monotonic() > self._reported_at + _REPORT_EVERY:
-            self._report_progress()
+        position = self._block_ends.popleft()
+        if self._checkpoints.is_due:
+            _refuse_changed_sources(self._unit)
+            self._checkpoints.save(position, self._receipt.ledger)
+        self._report_progress_if_due()
 
     def finish(self) -> Receipt:
         self._report_progress()
         receipt, ledger = self._receipt, self._receipt.ledger
+        ledger.read += self._records_read
         if ledger.read != ledger.kept + sum(ledger.dropped.values()):
             raise RuntimeError(f"{self._unit}: documents went uncounted: {ledger}")
         receipt.splits = {split: writer.finish() for split, writer in self._writers.items()}
         receipt.records = self._reader.records if self._unit.span else 0
         receipt.rejects = self._rejects.finish()
         return receipt
+
+    def _report_progress_if_due(self) -> None:
+        if time.monotonic() > self._reported_at + _REPORT_EVERY:
+            self._report_progress()
 
     def _report_progress(self) -> None:
         self._report(self._reader.bytes - self._reported_bytes, self._new_tokens)

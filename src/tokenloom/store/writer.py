@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import xxhash
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, to_offsets
@@ -31,7 +32,7 @@ class HashedFile:
         self._role = role
         self._path = folder.temporary()
         self._hash = xxhash.xxh3_128()
-        self._page, self._size, self._sums = xxhash.xxh3_64(), 0, bytearray()
+        self._page, self.size, self._sums = xxhash.xxh3_64(), 0, bytearray()
         with wrap_os_errors(self._path, "write"):
             self._file = open(self._path, "wb")  # noqa: SIM115 - closed by finish or abandon
 
@@ -40,9 +41,9 @@ class HashedFile:
         self._hash.update(view)
         rest = memoryview(view)
         while len(rest):
-            self._page.update(part := rest[: PAGE - self._size % PAGE])
-            self._size, rest = self._size + len(part), rest[len(part) :]
-            if self._size % PAGE == 0:
+            self._page.update(part := rest[: PAGE - self.size % PAGE])
+            self.size, rest = self.size + len(part), rest[len(part) :]
+            if self.size % PAGE == 0:
                 self._sums += self._page.digest()
                 self._page.reset()
         with wrap_os_errors(self._path, f"write the {self._role} of a shard"):
@@ -59,8 +60,8 @@ class HashedFile:
     def finish_with_sums(self) -> dict[str, str]:
         """Publish the file and its page checksums, for range reads. Return checksums by role."""
         files = {self._role: self.finish()}
-        if self._size > PAGE:
-            data = bytes(self._sums) + (self._page.digest() if self._size % PAGE else b"")
+        if self.size > PAGE:
+            data = bytes(self._sums) + (self._page.digest() if self.size % PAGE else b"")
             files[role := f"{self._role}_sums"] = checksum(data)
             self._folder.write(shard_file(files[role], role), data)
         return files
@@ -77,6 +78,15 @@ class HashedFile:
         self._path.unlink(missing_ok=True)
 
 
+class WriterState(Struct):
+    """All that a `ShardWriter` holds, apart from the files of its unfinished shard."""
+
+    shards: list[Shard]
+    documents: int
+    tokens: int
+    places: list[tuple[str | None, str | None]]
+
+
 class ShardWriter:
     """Streams documents into shards, in constant memory.
 
@@ -85,8 +95,9 @@ class ShardWriter:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._shards: list[Shard] = []
-        self._files: dict[str, HashedFile] = {}
+        self.shards: list[Shard] = []
+        self.unfinished: dict[str, HashedFile] = {}
+        """The files of the shard that is being written, by role."""
         self._places: dict[tuple[str | None, str | None], int] = {}
         self._documents = self._tokens = 0
 
@@ -117,23 +128,32 @@ class ShardWriter:
                 self._end_shard()
             first = last
 
+    def state(self) -> WriterState:
+        return WriterState(self.shards, self._documents, self._tokens, list(self._places))
+
+    def restore(self, state: WriterState, unfinished: dict[str, HashedFile]) -> None:
+        """Continue where another writer was when it gave `state`."""
+        self.shards, self.unfinished = state.shards, unfinished
+        self._documents, self._tokens = state.documents, state.tokens
+        self._places = {place: number for number, place in enumerate(state.places, 1)}
+
     def widen(self) -> None:
         """Rewrite the uint16 tokens written so far as uint32, once a larger id turns up."""
-        for shard in self._shards:
+        for shard in self.shards:
             wide = self._widened(self._folder.where(shard.file("tokens")))
             shard.files = dict(sorted((shard.files | wide.finish_with_sums()).items()))
-        if unfinished := self._files.get("tokens"):
-            self._files["tokens"] = self._widened(str(unfinished.contents()))
-            unfinished.abandon()
+        if narrow := self.unfinished.get("tokens"):
+            self.unfinished["tokens"] = self._widened(str(narrow.contents()))
+            narrow.abandon()
 
     def finish(self) -> list[Shard]:
         if self._documents:
             self._end_shard()
-        return self._shards
+        return self.shards
 
     def abandon(self) -> None:
         """Remove the unfinished shard, if any."""
-        for file in self._files.values():
+        for file in self.unfinished.values():
             file.abandon()
 
     def _widened(self, path: str) -> HashedFile:
@@ -144,9 +164,9 @@ class ShardWriter:
         return wide
 
     def _write(self, role: str, data: bytes | NDArray[Any]) -> None:
-        if role not in self._files:
-            self._files[role] = HashedFile(self._folder, role)
-        self._files[role].write(data)
+        if role not in self.unfinished:
+            self.unfinished[role] = HashedFile(self._folder, role)
+        self.unfinished[role].write(data)
 
     def _origins(self, records: Sequence[int], places: Sequence[Place]) -> NDArray[Any]:
         origins = np.zeros(len(records), ORIGIN)
@@ -167,8 +187,10 @@ class ShardWriter:
     def _end_shard(self) -> None:
         if self._places:
             self._write("places", json.dumps(list(self._places), separators=(",", ":")).encode())
-        made = [pair for file in self._files.values() for pair in file.finish_with_sums().items()]
+        made = [
+            pair for file in self.unfinished.values() for pair in file.finish_with_sums().items()
+        ]
         files = dict(sorted(made))
-        self._shards.append(Shard(self._documents, self._tokens, files))
-        self._files, self._places = {}, {}
+        self.shards.append(Shard(self._documents, self._tokens, files))
+        self.unfinished, self._places = {}, {}
         self._documents = self._tokens = 0
