@@ -25,7 +25,12 @@ CONSTANTS = {
     "reads_before_mapping": ["store.column.MAP_AFTER"],
     "tokens_read_at_once": ["store.storage._PIECE"],
     "plan_group": ["loading.packing.planning.GROUP"],
-    "plan_in_memory": ["loading.packing.documents.MAX_IN_MEMORY"],
+    "plan_in_memory": ["loading.packing.plans.MAX_IN_MEMORY"],
+    "planning_cores": ["loading.packing.planning.usable_cores"],  # a function
+    "plan_decoded_at_once": ["loading.packing.plans.DECODED_AT_ONCE"],
+    "plan_weighted_lot": ["loading.packing.planning._WEIGHTED_LOT"],
+    "unsaved_rows_kept": ["loading.packing.unsaved.FEW_ROWS"],
+    "seconds_before_progress": ["core.progress._MOMENT"],
     "hashes_sorted_at_once": ["reporting.duplicates.BUCKET"],
 }
 

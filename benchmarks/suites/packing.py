@@ -56,14 +56,21 @@ def _planning(bench: Bench) -> Iterator[Result]:
     with bench.fresh_folder() as folder:
         write_lengths(folder / "data", lengths)
 
-        def start(cache: Path) -> dict[str, float]:
-            command = sys.executable, "-m", "benchmarks.jobs.plan", folder / "data"
+        def start(cache: Path, packing: str = "best_fit") -> dict[str, float]:
+            command = sys.executable, "-m", "benchmarks.jobs.plan", folder / "data", packing
             return run(*command, env={"TOKENLOOM_CACHE": str(cache)}).output
 
         def cold() -> float:
             with bench.fresh_folder() as empty:
                 return start(empty)["seconds"]
 
+        def bytes_per_document(packing: str) -> float:
+            with bench.fresh_folder() as empty:
+                start(empty, packing)
+                files = [path for path in (empty / "plans").rglob("*") if path.is_file()]
+                return sum(path.stat().st_size for path in files) / PLANNED
+
+        sizes = {name: bytes_per_document(name) for name in ("best_fit", "padded", "bucketed")}
         rows = start(folder / "cache")["rows"]
         trials = {"cold": cold, "warm": lambda: start(folder / "cache")["seconds"]}
         seconds = medians(trials, bench.repeats, "s")
@@ -71,6 +78,8 @@ def _planning(bench: Bench) -> Iterator[Result]:
     yield Result("best_fit, planning", "M documents/s", rate, target=("at least", 3))
     what = f"best_fit, warm start, {PLANNED // 10**6}M documents"
     yield Result(what, "s", seconds["warm"], target=("under", 1))
+    for packing, size in sizes.items():
+        yield Result(f"{packing}, size of the plan", "bytes/document", size, target=("at most", 8))
     filled = int((lengths - 1).sum()) / SEQ_LEN
     ours, best = (100 * (1 - filled / count) for count in (rows, _global_rows(lengths - 1)))
     what = "best_fit, padding above global best-fit-decreasing"

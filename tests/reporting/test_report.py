@@ -5,6 +5,7 @@ import subprocess
 from collections import Counter
 from itertools import pairwise
 
+import numpy as np
 import pytest
 
 import tokenloom as tl
@@ -79,3 +80,25 @@ def test_objectives_need_no_tokens_of_their_own_and_their_options_need_them(tmp_
     assert len(tl.report(data, seq_len=100, objective=tl.Holes())["hiding"]["lengths"]) == 9
     done = cli("report", tmp_path / "d", "--json", "--max-length", 3)
     assert done.returncode == 2 and "--max-length needs --objective holes" in done.stderr
+
+
+@pytest.mark.parametrize("rows_kept", [0, 10**6])
+def test_a_report_writes_no_plan_and_agrees_with_loaders_that_do(
+    tmp_path, monkeypatch, limits, rows_kept
+):
+    limits(plan_group=1000, unsaved_rows_kept=rows_kept)
+    generator = np.random.default_rng(0)
+    lengths = generator.lognormal(3.5, 1, 3000).astype(int) + 1
+    documents = [{"ids": [1] * n, "weights": generator.random(n) // 0.9} for n in lengths]
+    data = tl.write(documents, tmp_path / "d")
+    monkeypatch.setenv("TOKENLOOM_CACHE", str(tmp_path / "cache"))
+    numbers = tl.report(data, seq_len=32, objective=tl.Masked())
+    assert not list((tmp_path / "cache").rglob("*"))
+    kinds = {"best_fit": tl.BestFit, "padded": tl.Padded, "bucketed": tl.Bucketed}
+    planned = [row for row in numbers["packings"] if row["packing"] in kinds]
+    assert len(planned) == 5
+    for row in planned:
+        packing = kinds[row["packing"]](overflow=row["overflow"])
+        summary = tl.Loader(data, seq_len=32, global_batch_size=32, packing=packing).summary()
+        assert row["rows"] == summary["sources"]["default"]["rows_per_epoch"]
+        assert row["padding_share"] == summary["padding_share"]

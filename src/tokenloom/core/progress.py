@@ -16,10 +16,10 @@ from tokenloom.core.spelling import spell
 from tokenloom.core.wording import amount, duration, size
 
 if TYPE_CHECKING:
-    import rich.progress
     from _typeshed import ReadableBuffer
 
 _LOG_EVERY = 30.0
+_MOMENT = 2.0
 
 
 def notify(message: str) -> None:
@@ -90,32 +90,16 @@ class Progress:
         self._quiet = quiet or not sizes
         self._lock = threading.Lock()
         self._started = self._logged = time.monotonic()
-        self._bar: rich.progress.Progress | None = None
+        self._bar: _Bar | None = None
 
     def __enter__(self) -> Self:
         if not self._quiet and _is_interactive():
-            from rich import console, progress
-
-            # rich's notebook mode needs ipywidgets, and a notebook shows a terminal's bar well.
-            screen = console.Console(stderr=True, force_terminal=True, force_jupyter=False)
-            self._bar = progress.Progress(
-                progress.BarColumn(bar_width=24),
-                progress.TextColumn("{task.description}"),
-                console=screen,
-                transient=True,
-                redirect_stdout=False,
-                redirect_stderr=False,
-                refresh_per_second=4,
-            )
-            self._task = self._bar.add_task(self._line(), total=self._total)
-            with suppress(OSError):
-                self._bar.start()
+            self._bar = _Bar(self._total, 0, self._line())
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._bar:
-            with suppress(OSError):  # the terminal may have gone
-                self._bar.stop()
+            self._bar.close()
 
     def advance(self, unit: int, bytes_: int, tokens: int) -> None:
         with self._lock:
@@ -124,7 +108,7 @@ class Progress:
             self._bytes += bytes_
             self.tokens += tokens
             if self._bar:
-                self._bar.update(self._task, completed=self._bytes, description=self._line())
+                self._bar.show(self._bytes, self._line())
             elif not self._quiet and time.monotonic() - self._logged > _LOG_EVERY:
                 self._logged = time.monotonic()
                 notify(self._line())
@@ -146,6 +130,68 @@ class Progress:
         if (worked := self._bytes - self._skipped) > 0:
             line += f", {duration(seconds * (self._total - self._bytes) / worked)} left"
         return line
+
+
+class DelayedProgress:
+    """Shows how many of `total` things are done, but only once the work has taken a moment."""
+
+    def __init__(self, title: str, total: int, noun: str) -> None:
+        self._title, self._total, self._noun = printable(title), total, noun
+        self._done = 0
+        self._started = time.monotonic()
+        self._due = self._started + _MOMENT
+        self._bar: _Bar | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar:
+            self._bar.close()
+
+    def advance(self, count: int) -> None:
+        self._done += count
+        now, left = time.monotonic(), self._total - self._done
+        if now < self._due or not (left or self._bar):
+            return
+        line = f"{self._title}: {amount(self._done)} of {amount(self._total)} {self._noun}"
+        line += f", {duration((now - self._started) * left / self._done)} left"
+        if self._bar:
+            self._bar.show(self._done, line)
+        elif _is_interactive():
+            self._bar = _Bar(self._total, self._done, line)
+        else:
+            self._due = now + _LOG_EVERY
+            notify(line)
+
+
+class _Bar:
+    """A live bar with a line of text, which vanishes when it is closed."""
+
+    def __init__(self, total: int, done: int, line: str) -> None:
+        from rich import console, progress
+
+        # rich's notebook mode needs ipywidgets, and a notebook shows a terminal's bar well.
+        screen = console.Console(stderr=True, force_terminal=True, force_jupyter=False)
+        self._live = progress.Progress(
+            progress.BarColumn(bar_width=24),
+            progress.TextColumn("{task.description}", markup=False),
+            console=screen,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            refresh_per_second=4,
+        )
+        self._task = self._live.add_task(line, total=total, completed=done)
+        with suppress(OSError):
+            self._live.start()
+
+    def show(self, done: int, line: str) -> None:
+        self._live.update(self._task, completed=done, description=line)
+
+    def close(self) -> None:
+        with suppress(OSError):  # the terminal may have gone
+            self._live.stop()
 
 
 def _is_interactive() -> bool:

@@ -15,7 +15,7 @@ from tokenloom.loading.features import values_by_name
 from tokenloom.loading.loader import Loader
 from tokenloom.loading.objectives import Objective
 from tokenloom.loading.order.permutation import permute
-from tokenloom.loading.packing.documents import BestFit, Bucketed, Padded
+from tokenloom.loading.packing.unsaved import UnsavedBestFit, UnsavedBucketed, UnsavedPadded
 from tokenloom.loading.packing.windows import Concat, RandomWindows
 from tokenloom.loading.stream import NoRows
 from tokenloom.store import describe
@@ -129,8 +129,8 @@ def _spread(values: NDArray[np.float64]) -> dict[str, Any]:
 
 
 def _packings(data: Dataset, seq_len: int) -> Iterator[dict[str, Any]]:
-    best_fits = [BestFit(overflow=overflow) for overflow in ("split", "truncate", "drop")]
-    one_per_row = Padded(overflow="split"), Bucketed(overflow="split")
+    best_fits = [UnsavedBestFit(overflow=overflow) for overflow in ("split", "truncate", "drop")]
+    one_per_row = UnsavedPadded(overflow="split"), UnsavedBucketed(overflow="split")
     for packing in (Concat(), RandomWindows(), *best_fits, *one_per_row):
         setting = {"packing": packing._name, "overflow": getattr(packing, "overflow", None)}
         try:
@@ -156,7 +156,7 @@ def _masking(data: Dataset, seq_len: int, objective: Objective) -> dict[str, Any
     objective = replace(objective, **unset)
     rows = max(1, min(SAMPLE, (1 << 22) // seq_len))
     options = {"seq_len": seq_len, "global_batch_size": rows, "objective": objective, **_ONE_RANK}
-    batch = Loader(data, packing=Padded(overflow="split"), **options).batch(0)
+    batch = Loader(data, packing=UnsavedPadded(overflow="split"), **options).batch(0)
     lengths = batch.get("hole_lengths", np.where(batch["targets"] >= 0, 1, -1))
     row, column = np.nonzero(lengths >= 0)
     places = column / np.count_nonzero(batch["segment_ids"], axis=1)[row]

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Struct
 
 from tokenloom.core.errors import Error
+from tokenloom.core.progress import notify
 from tokenloom.io.cache import cache_folder
 from tokenloom.io.inputs import InputFile, Stamp
 from tokenloom.io.local_file import LocalFile
@@ -30,14 +31,23 @@ class Derived(Struct):
 D = TypeVar("D", bound=Derived)
 
 
-def derive(topic: str, key: str, kind: type[D], make: Callable[[Folder], D]) -> tuple[Path, D]:
-    """Return a cache entry's folder and record. The folder is temporary if the cache fails."""
+def derive(
+    topic: str,
+    key: str,
+    kind: type[D],
+    make: Callable[[Folder], D],
+    what: str = "an index or a converted copy of the data",
+) -> tuple[Path, D]:
+    """Return a cache entry's folder and record. The folder is temporary if the cache fails.
+
+    If another process is making the entry, say that this one is waiting for `what`.
+    """
     try:
-        return _read_or_make(cache_folder() / topic / key, kind, make)
+        return _read_or_make(cache_folder() / topic / key, kind, make, what)
     except Error as error:
         if not (isinstance(error.__cause__, OSError) and str(cache_folder()) in str(error)):
             raise
-    return _read_or_make(_temporary_cache() / topic / key, kind, make)
+    return _read_or_make(_temporary_cache() / topic / key, kind, make, what)
 
 
 def extent_of(folder: Path, record: Derived, role: str, dtype: np.dtype[Any]) -> Extent:
@@ -58,9 +68,12 @@ def file_versions(files: list[InputFile]) -> list[tuple[str, Stamp]]:
     return [(file.path.encode(errors="backslashreplace").decode(), file.stamp) for file in files]
 
 
-def _read_or_make(path: Path, kind: type[D], make: Callable[[Folder], D]) -> tuple[Path, D]:
+def _read_or_make(
+    path: Path, kind: type[D], make: Callable[[Folder], D], what: str
+) -> tuple[Path, D]:
     if not (record := _read(path, kind)):
-        with lock_folder(path) as folder:
+        waiting = f"Waiting for another process, which is making {what} in {path}."
+        with lock_folder(path, notify=lambda _: notify(waiting)) as folder:
             if not (record := _read(path, kind)):
                 write_checksummed(folder, "index.json", record := make(folder))
     return path, record

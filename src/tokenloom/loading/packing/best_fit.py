@@ -7,10 +7,14 @@ lengths, and not the number of items.
 
 import heapq
 from bisect import bisect_left, insort
+from itertools import pairwise
 
 import numpy as np
 
 from tokenloom.core.arrays import Indices, expand_runs
+
+_SMALL_PART = 1 << 12
+_MAX_CELLS = 1 << 22
 
 
 def best_fit(lengths: Indices, capacity: int) -> tuple[Indices, Indices]:
@@ -28,6 +32,42 @@ def best_fit(lengths: Indices, capacity: int) -> tuple[Indices, Indices]:
     bins, places = np.empty_like(order), np.empty_like(order)
     bins[order], places[order] = first_bin[move] + further, held[move] + place
     return bins, places
+
+
+def best_fit_in_parts(lengths: Indices, parts: Indices, capacity: int) -> tuple[Indices, Indices]:
+    """Pack each part by itself, as `best_fit` does. `parts` is sorted, and labels the items.
+
+    A part's bins are numbered from the index of its first item.
+    """
+    edges = np.flatnonzero(np.diff(parts, prepend=-1, append=-1))
+    count, largest = len(edges) - 1, np.diff(edges).max(initial=0)
+    if count > 1 and largest <= _SMALL_PART and count * largest <= _MAX_CELLS:
+        return _side_by_side(lengths, edges, capacity)
+    bins, places = np.empty_like(lengths), np.empty_like(lengths)
+    for low, high in pairwise(edges.tolist()):
+        bins[low:high], places[low:high] = best_fit(lengths[low:high], capacity)
+        bins[low:high] += low
+    return bins, places
+
+
+def _side_by_side(lengths: Indices, edges: Indices, capacity: int) -> tuple[Indices, Indices]:
+    """Pack many small parts at once: each round places the next longest item of every part."""
+    part, number = expand_runs(np.diff(edges))
+    # The type is unsigned, so a room that is too small wraps around to more than any other.
+    items = np.zeros((len(edges) - 1, number.max() + 1), np.min_scalar_type(2 * capacity))
+    items[part, number] = lengths
+    order = np.argsort(capacity - items, axis=1, kind="stable")
+    rooms, held = np.full_like(items, capacity), np.zeros(items.shape, np.int32)
+    bins, places = np.empty_like(held), np.empty_like(held)
+    every, used = np.arange(len(items)), 0
+    for item in order.T:
+        length = items[every, item]
+        best = (rooms[:, : used + 1] - length[:, None]).argmin(axis=1)
+        bins[every, item], places[every, item] = best, held[every, best]
+        rooms[every, best] -= length
+        held[every, best] += 1
+        used = max(used, int(best.max()) + 1)
+    return edges[part] + bins[part, number], places[part, number].astype(np.int64)
 
 
 class _OpenBins:

@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.errors import UsageError, one_of, quoted, whole_number
 from tokenloom.core.options import set_field
 from tokenloom.core.wording import count
@@ -12,16 +9,11 @@ from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.order.bucketing import BucketedOrder
 from tokenloom.loading.order.shuffle import Shuffle, Shuffler
 from tokenloom.loading.order.steps import StepOrder
-from tokenloom.loading.packing import planning
-from tokenloom.loading.packing.base import Packing, Rows, Spans
+from tokenloom.loading.packing.base import Packing, Rows
 from tokenloom.loading.packing.planning import PackingTally, PlanRules
-from tokenloom.store.column import Column
-from tokenloom.store.ends import Ends
 from tokenloom.store.storage import Storage
 
 OVERFLOWS = ("split", "truncate", "truncate_left", "drop", "error")
-MAX_IN_MEMORY = 1 << 21
-"""Plans with more pieces than this, at up to 40 bytes each, are read from their files."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +30,23 @@ class _PlannedPacking(Packing):
         return self.overflow or ("split" if storage.manifest.kind == "text" else "error")
 
     def _rows(self, corpus: Corpus, seq_len: int, shift: int, shuffle: Shuffle) -> Rows:
-        return _PlannedRows(self, corpus, seq_len, shift, shuffle)
+        from tokenloom.loading.packing.plans import PackingPlan, PlannedRows
+
+        plans: list[PackingPlan | None] = []
+        for storage in corpus.sources:
+            if storage is None:
+                plans.append(None)
+                continue
+            rules = self._rules(storage, seq_len, shift, shuffle)
+            plans.append(plan := PackingPlan(storage, rules))
+            if rules.overflow == "error" and plan.tally.too_long:
+                raise _too_long(storage, plan.tally, seq_len, self)
+        return PlannedRows(corpus, plans, seq_len, shift)
+
+    def _rules(self, storage: Storage, seq_len: int, shift: int, shuffle: Shuffle) -> PlanRules:
+        shared = not self._one_document
+        together = shuffle._packed_together(storage) if shared else None
+        return PlanRules(seq_len, shared, self._overflow(storage), shift, together)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,65 +112,6 @@ class Bucketed(_PlannedPacking):
                 "steps used. Keep it among the mix's sources, with no weight from then on."
             )
         return BucketedOrder(order, self.window, self.round_to, shuffler, rows.lengths)
-
-
-class _PlannedRows(Rows):
-    """All sources' plans, joined end to end."""
-
-    def __init__(
-        self, packing: _PlannedPacking, corpus: Corpus, seq_len: int, shift: int, shuffle: Shuffle
-    ) -> None:
-        from tokenloom.loading.packing.plans import PackingPlan
-
-        self._corpus, self._seq_len = corpus, seq_len
-        plans: list[PackingPlan | None] = []
-        for storage in corpus.sources:
-            if storage is None:
-                plans.append(None)
-                continue
-            shared = not packing._one_document
-            together = shuffle._packed_together(storage) if shared else None
-            rules = PlanRules(seq_len, shared, packing._overflow(storage), shift, together)
-            plans.append(plan := PackingPlan(storage, rules))
-            if rules.overflow == "error" and plan.tally.too_long:
-                raise _too_long(storage, plan.tally, seq_len, packing)
-        self.tallies = [plan.tally if plan else PackingTally() for plan in plans]
-        self._groups = [plan.groups if plan else [(0, 0, 0)] for plan in plans]
-        self.counts, bins, pieces = np.array([groups[-1] for groups in self._groups]).T
-        self._row_bases, self._bin_bases = to_offsets(self.counts), to_offsets(bins)
-        self._piece_bases = to_offsets(pieces)
-        rows, self._bins, self._pieces = (
-            Column.join([plan.tables[role] for plan in plans if plan])
-            for role in ("rows", "bins", "pieces")
-        )
-        if len(self._pieces) <= MAX_IN_MEMORY:
-            for table in (rows, self._bins, self._pieces):
-                table.load()
-        self._row_ends = Ends(rows, self.counts[self.counts > 0].tolist())
-
-    def spans(self, sources: Indices, rows: Indices) -> Spans:
-        rows = rows + self._row_bases[sources]
-        numbers = self._row_ends.find(rows)
-        ones = np.ones_like(numbers)
-        bins = self._bins.read_runs(numbers, ones)
-        pieces = self._pieces.read_runs(bins["first"] + self._piece_bases[sources], bins["count"])
-        row = np.repeat(np.arange(len(rows)), bins["count"])
-        rows_left = (self._row_ends.ends(numbers, ones) - rows)[row]
-        passed = (-(-pieces["count"] // self._seq_len) - rows_left) * self._seq_len
-        starts = self._corpus.token_bases[sources][row] + pieces["first"] + passed
-        return Spans(row, starts, np.minimum(pieces["count"] - passed, self._seq_len))
-
-    def rows_of(self, source: int, document: int, start: int, stop: int) -> list[range]:
-        number = document // planning.GROUP
-        low, high = np.array(self._groups[source][number : number + 2])[:, 1:]
-        if (low == high).all():
-            return []
-        bins = self._bins.read(*(self._bin_bases[source] + np.array([low[0], high[0]])))
-        pieces = self._pieces.read(*(self._piece_bases[source] + np.array([low[1], high[1]])))
-        ours = np.flatnonzero((start <= pieces["first"]) & (pieces["first"] < stop)) + low[1]
-        holders = np.searchsorted(bins["first"], ours, "right") - 1
-        holders = np.unique(holders + low[0] + self._bin_bases[source]).tolist()
-        return [range(*self._row_ends.offsets(i, i + 1) - self._row_bases[source]) for i in holders]
 
 
 def _too_long(storage: Storage, tally: PackingTally, seq_len: int, packing: Packing) -> UsageError:

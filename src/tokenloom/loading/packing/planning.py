@@ -1,23 +1,33 @@
 """Planning rows of whole documents from their lengths, a group of documents at a time.
 
-A plan is a list of bins. A bin is either several pieces that share a row, or one piece that fills
-as many rows as it needs. So a plan grows with the documents, however long they are.
+A plan is a list of bins. A bin's lead is a piece of a document that fills as many rows as it
+needs, and its followers are short pieces that share its last row. So a plan grows with the
+documents, however long they are.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from msgspec import Struct
 
 from tokenloom.core.arrays import Indices, expand_runs, to_offsets
-from tokenloom.loading.packing.best_fit import best_fit
+from tokenloom.core.cpus import usable_cores
+from tokenloom.core.progress import DelayedProgress
+from tokenloom.core.threads import thread_map
+from tokenloom.loading.packing.best_fit import best_fit, best_fit_in_parts
 from tokenloom.store.storage import Storage
 
 GROUP = 1 << 20
 """The number of documents that are packed together. Loader states depend on it."""
+_WEIGHTED_LOT = 1 << 14
+"""Reading weights is slow, so even one group's are shared among cores, this many documents each."""
 _CHUNK = 1 << 22
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -45,34 +55,91 @@ class PackingTally(Struct):
             before = self.dropped.get(reason, (0, 0))
             self.dropped[reason] = before[0] + int(documents), before[1] + int(targets)
 
+    def add(self, other: "PackingTally") -> None:
+        self.positions += other.positions
+        self.longest = max(self.longest, other.longest)
+        self.too_long += other.too_long
+        for reason, (documents, targets) in other.dropped.items():
+            self.drop(reason, documents, targets)
 
-class PlanGroup(NamedTuple):
-    rows: Indices
-    """The number of rows in each bin."""
-    sizes: Indices
-    """The number of pieces in each bin."""
+
+class Bins(NamedTuple):
+    """A group's bins, in the order of their leads in the data. Lengths count positions."""
+
+    starts: Indices
+    lengths: Indices
+    followers: Indices
+    """The number of followers in each bin."""
+    follower_starts: Indices
+    """The followers come bin after bin."""
+    follower_lengths: Indices
+
+    def row_offsets(self, seq_len: int) -> Indices:
+        return to_offsets(-(-self.lengths // seq_len))
+
+
+class _Kept(NamedTuple):
+    """The runs of positions that are left of some documents."""
+
+    starts: Indices
+    lengths: Indices
     pieces: Indices
-    """Each piece's start and number of positions, bin after bin."""
+    """How many documents each run counts as, for `PlanRules.together`."""
 
 
-def plan_groups(storage: Storage, rules: PlanRules, tally: PackingTally) -> Iterator[PlanGroup]:
-    for first in range(0, storage.documents, GROUP):
-        edges = storage.ends.offsets(first, min(first + GROUP, storage.documents))
-        starts, lengths = _apply_overflow(
-            storage, edges[:-1], np.diff(edges) - rules.shift, rules, tally
-        )
-        if "weights" in storage.columns and rules.shift:
-            starts, lengths = _supervised_pieces(storage, starts, lengths, rules, tally)
-        tally.positions += int(lengths.sum())
-        if rules.share_rows:
-            step = rules.together or len(starts) or 1
-            parts = [slice(at, at + step) for at in range(0, len(starts) or 1, step)]
-            packed = [_pack_shared(starts[part], lengths[part], rules.seq_len) for part in parts]
-            joined = map(np.concatenate, zip(*packed, strict=True))
-            yield PlanGroup(*joined) if len(packed) > 1 else packed[0]
-        else:
-            pieces = np.stack([starts, lengths], axis=1)
-            yield PlanGroup(-(-lengths // rules.seq_len), np.ones_like(lengths), pieces)
+@contextmanager
+def plan_groups(
+    storage: Storage, rules: PlanRules, tally: PackingTally, finish: Callable[[Bins, int], T]
+) -> Iterator[Iterator[T]]:
+    """Plan on all cores, and give `finish(bins, number of documents)` for each group in order.
+
+    NumPy does the work without the GIL, so threads suffice, and unlike processes they can start
+    anywhere. Each holds one group, which takes up to 250 MB.
+    """
+    everything = range(storage.documents)
+    groups = [everything[first : first + GROUP] for first in everything[::GROUP]]
+    weighted, cores = _is_weighted(storage, rules), usable_cores()
+    lot = _WEIGHTED_LOT if weighted else GROUP
+    lots = (group[at : at + lot] for group in groups for at in range(0, len(group), lot))
+    selected = thread_map(partial(_select, storage, rules), lots, cores)
+    progress = DelayedProgress(f"Packing {storage.location}", storage.documents, "documents")
+
+    def selected_groups() -> Iterator[tuple[list[_Kept], int]]:
+        for group in groups:
+            parts = []
+            for at in range(0, len(group), lot):
+                kept, own_tally = next(selected)
+                parts.append(kept)
+                tally.add(own_tally)
+                if weighted:  # progress follows the slower of the two stages
+                    progress.advance(min(lot, len(group) - at))
+            yield parts, len(group)
+
+    def finished_groups() -> Iterator[T]:
+        for group, result in zip(groups, packed, strict=True):
+            if not weighted:
+                progress.advance(len(group))
+            yield result
+
+    packed = thread_map(lambda job: finish(_pack(job[0], rules), job[1]), selected_groups(), cores)
+    with progress, closing(selected), closing(packed):
+        yield finished_groups()
+
+
+def _is_weighted(storage: Storage, rules: PlanRules) -> bool:
+    return "weights" in storage.columns and rules.shift > 0
+
+
+def _select(storage: Storage, rules: PlanRules, documents: range) -> tuple[_Kept, PackingTally]:
+    edges, tally = storage.ends.offsets(documents.start, documents.stop), PackingTally()
+    lengths = np.diff(edges) - rules.shift
+    starts, lengths = _apply_overflow(storage, edges[:-1], lengths, rules, tally)
+    if _is_weighted(storage, rules):
+        kept = _supervised_runs(storage, starts, lengths, rules, tally)
+    else:
+        kept = _Kept(starts, lengths, np.broadcast_to(1, len(starts)))
+    tally.positions = int(kept.lengths.sum())
+    return kept, tally
 
 
 def _apply_overflow(
@@ -100,7 +167,7 @@ def _count_targets(
     storage: Storage, starts: Indices, lengths: Indices, rules: PlanRules
 ) -> Indices:
     """Count the positions of each run whose target has a weight above 0."""
-    if "weights" not in storage.columns or not rules.shift:
+    if not _is_weighted(storage, rules):
         return lengths
     counts, first = np.zeros_like(lengths), 0
     while first < len(starts):
@@ -111,38 +178,48 @@ def _count_targets(
     return counts
 
 
-def _supervised_pieces(
+def _supervised_runs(
     storage: Storage, starts: Indices, lengths: Indices, rules: PlanRules, tally: PackingTally
-) -> tuple[Indices, Indices]:
-    """Cut documents into pieces of a row, and drop those whose targets all have weight 0."""
+) -> _Kept:
+    """Cut documents into pieces of a row, drop those with only weights of 0, and join the rest."""
     document, number = expand_runs(-(-lengths // rules.seq_len))
     starts = starts[document] + number * rules.seq_len
     lengths = np.minimum(lengths[document] - number * rules.seq_len, rules.seq_len)
     keep = _count_targets(storage, starts, lengths, rules) > 0
     tally.drop("nothing to learn", len(np.unique(document[~keep])), 0)
-    return starts[keep], lengths[keep]
+    begins_run = (number == 0) | ~np.roll(keep, 1)
+    firsts = np.flatnonzero(begins_run[keep])
+    edges = np.append(firsts, np.count_nonzero(keep))
+    return _Kept(starts[keep][firsts], np.diff(to_offsets(lengths[keep])[edges]), np.diff(edges))
 
 
-def _pack_shared(starts: Indices, lengths: Indices, seq_len: int) -> PlanGroup:
-    """Pack documents into shared rows. Bins come in the order of their first pieces in the data.
+def _pack(parts: Sequence[_Kept], rules: PlanRules) -> Bins:
+    """Make bins. If rows are shared, what a run leaves after its full rows is packed best-fit."""
+    starts, lengths, pieces = parts[0] if len(parts) == 1 else _joined(parts)
+    if not rules.share_rows:
+        return Bins(starts, lengths, np.zeros_like(starts), starts[:0], lengths[:0])
+    rests = lengths % rules.seq_len
+    short = np.flatnonzero(rests)
+    rests = rests[short]
+    if rules.together:
+        part_numbers = (np.cumsum(pieces)[short] - 1) // rules.together
+        bins, places = best_fit_in_parts(rests, part_numbers, rules.seq_len)
+    else:
+        bins, places = best_fit(rests, rules.seq_len)
 
-    A long document's full rows make one bin, and its remainder is packed with the short documents.
-    """
-    rests = lengths % seq_len
-    pieces = np.stack([starts, lengths - rests, starts + lengths - rests, rests], axis=1)
-    pieces = pieces.reshape(-1, 2)[np.flatnonzero(pieces[:, 1::2])]
-    short = np.flatnonzero(pieces[:, 1] < seq_len)
-    bins, places = best_fit(pieces[short, 1], seq_len)
+    first, later = np.flatnonzero(places == 0), np.flatnonzero(places)
+    lead_of_bin = np.empty_like(short)
+    lead_of_bin[bins[first]] = short[first]
+    hosts, guests = lead_of_bin[bins[later]], short[later]
+    followers = np.bincount(hosts, minlength=len(starts))
+    order = np.empty_like(later)
+    order[to_offsets(followers)[hosts] + places[later] - 1] = later
+    lengths = lengths.copy()
+    lengths[guests] -= rests[later]
+    leads = np.flatnonzero(lengths)
+    rest_starts = (starts + lengths)[short[order]]
+    return Bins(starts[leads], lengths[leads], followers[leads], rest_starts, rests[order])
 
-    leads = np.ones(len(pieces), bool)
-    leads[short] = places == 0
-    numbers = np.cumsum(leads) - 1
-    renumbered = np.empty(len(short), np.int64)
-    renumbered[bins[places == 0]] = numbers[short[places == 0]]
-    numbers[short] = renumbered[bins]
-    sizes = np.bincount(numbers)
-    targets = to_offsets(sizes)[numbers]
-    targets[short] += places
-    ordered = np.empty_like(pieces)
-    ordered[targets] = pieces
-    return PlanGroup(-(-pieces[leads, 1] // seq_len), sizes, ordered)
+
+def _joined(parts: Sequence[_Kept]) -> _Kept:
+    return _Kept(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,56 +1,162 @@
-"""Plans as files in the cache, so that only the first loader pays for planning."""
+"""Rows that follow a plan. Plans are files in the cache, so only the first loader pays for one.
 
-from contextlib import ExitStack
+A process holds about 1 kB for each group of documents, and at most 200 MB of the plans themselves.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tokenloom.core.arrays import to_offsets
+from tokenloom.core.arrays import Indices, expand_runs, to_offsets
 from tokenloom.core.hashing import digest
-from tokenloom.loading.packing import planning
-from tokenloom.loading.packing.planning import PackingTally, PlanRules
+from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.packing import layout, planning
+from tokenloom.loading.packing.base import Rows, Spans
+from tokenloom.loading.packing.bits import WORD
+from tokenloom.loading.packing.layout import GroupLayout, Leads, StoredGroups
+from tokenloom.loading.packing.planning import Bins, PackingTally, PlanRules
 from tokenloom.store.column import Column
 from tokenloom.store.derived import Derived, checksums_by_path, derive, extent_of
 from tokenloom.store.folder import Folder
 from tokenloom.store.storage import Storage
 from tokenloom.store.writer import HashedFile
 
-PAIR = np.dtype([("first", "<i8"), ("count", "<i8")])
-_TABLES = {"rows": np.dtype("<i8"), "bins": PAIR, "pieces": PAIR}
-"""The tables hold each bin's end row, each bin's run of pieces, and each piece's run of tokens."""
+MAX_IN_MEMORY = 1 << 21
+"""Plans with more pieces than this, at about 48 bytes each, are always read from their files."""
+DECODED_AT_ONCE = 1 << 12
+"""A bucketed window may ask for millions of rows, so sections are decoded in lots."""
 
 
 class PlanIndex(Derived):
     tally: PackingTally
-    groups: list[tuple[int, int, int]]
-    """The rows, bins and pieces before each group, and after the last."""
+    groups: list[GroupLayout]
 
 
 class PackingPlan:
+    """One source's plan, from the cache or made now."""
+
     def __init__(self, storage: Storage, rules: PlanRules) -> None:
-        key = digest(storage.identity, astuple(rules), planning.GROUP)
-        path, index = derive("plans", key, PlanIndex, partial(_write_plan, storage, rules))
+        key = digest(storage.identity, astuple(rules), planning.GROUP, layout.VERSION)
+        make = partial(_write_plan, storage, rules)
+        what = f"the packing plan of {storage.location}"
+        path, index = derive("plans", key, PlanIndex, make, what)
         self.tally, self.groups = index.tally, index.groups
-        self.tables = {
-            role: Column([extent_of(path, index, role, dtype)]) for role, dtype in _TABLES.items()
-        }
+        self.words = Column([extent_of(path, index, "plan", WORD)])
 
 
 def _write_plan(storage: Storage, rules: PlanRules, folder: Folder) -> PlanIndex:
-    storage.ends.verify()  # a plan from damaged data would outlive the repair
-    tally, groups = PackingTally(), [(0, 0, 0)]
-    with ExitStack() as stack:
-        files = {role: HashedFile(folder, role) for role in _TABLES}
-        for file in files.values():
-            stack.callback(file.abandon)
-        for group in planning.plan_groups(storage, rules, tally):
-            rows, bins, pieces = groups[-1]
-            ends = rows + to_offsets(group.rows)
-            files["rows"].write(ends[1:])
-            first_pieces = pieces + to_offsets(group.sizes)[:-1]
-            files["bins"].write(np.stack([first_pieces, group.sizes], 1).ravel())
-            files["pieces"].write(group.pieces.ravel())
-            groups.append((int(ends[-1]), bins + len(group.sizes), pieces + len(group.pieces)))
-        checksums = {role: file.finish() for role, file in files.items()}
-        return PlanIndex(checksums_by_path(checksums), tally, groups)
+    def encode(bins: Bins, documents: int) -> tuple[GroupLayout, NDArray[np.uint64]]:
+        return layout.encode_group(bins, documents, rules.seq_len, rules.shift)
+
+    tally, groups, file = PackingTally(), [], HashedFile(folder, "plan")
+    try:
+        with planning.plan_groups(storage, rules, tally, encode) as encoded:
+            for group, words in encoded:
+                groups.append(group)
+                file.write(words)
+        return PlanIndex(checksums_by_path({"plan": file.finish()}), tally, groups)
+    finally:
+        file.abandon()
+
+
+class _Decoded(NamedTuple):
+    leads: Leads
+    follower_starts: Indices
+    follower_lengths: Indices
+
+
+class PlannedRows(Rows):
+    """All sources' plans, joined end to end.
+
+    Rows are decoded as they are asked for, so the first batch costs the same for any size of plan.
+    A small plan that stays in use is decoded whole.
+    """
+
+    def __init__(
+        self, corpus: Corpus, plans: Sequence[PackingPlan | None], seq_len: int, shift: int
+    ) -> None:
+        self._token_bases, self._seq_len = corpus.token_bases, seq_len
+        self.tallies = [plan.tally if plan else PackingTally() for plan in plans]
+        words = Column.join([plan.words for plan in plans if plan])
+        groups = [group for plan in plans if plan for group in plan.groups]
+        self._stored = StoredGroups(words, groups, seq_len, shift)
+        self._first_groups = to_offsets([len(plan.groups) if plan else 0 for plan in plans])
+        self._row_bases = self._stored.first_rows[self._first_groups]
+        self.counts = np.diff(self._row_bases)
+        self._is_small = self._stored.pieces <= MAX_IN_MEMORY
+        if self._is_small:
+            words.load()
+        self._decoded: _Decoded | None = None
+        self._look_ups = 0
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "_decoded": None}
+
+    def spans(self, sources: Indices, rows: Indices) -> Spans:
+        rows = rows + self._row_bases[sources]
+        leads = self._leads_of(rows)
+        passed = (rows - leads.first_rows) * self._seq_len
+        left = leads.lengths - passed
+        starts, lengths = leads.starts + passed, np.minimum(left, self._seq_len)
+        followers = np.where(left < self._seq_len, leads.followers, 0)
+        if not followers.any():
+            return Spans(np.arange(len(rows)), starts + self._token_bases[sources], lengths)
+        row, place = expand_runs(followers + 1)
+        starts, lengths, later = starts[row], lengths[row], np.flatnonzero(place)
+        groups = self._stored.groups_of(rows)
+        starts[later], lengths[later] = self._followers(groups, leads.first_followers, followers)
+        return Spans(row, starts + self._token_bases[sources][row], lengths)
+
+    def rows_of(self, source: int, document: int, start: int, stop: int) -> list[range]:
+        group = self._first_groups[source] + document // planning.GROUP
+        found: set[tuple[int, int]] = set()
+        for leads in self._leads_in_turn(*self._stored.first_sections[group : group + 2]):
+            firsts = leads.first_rows - self._row_bases[source]
+            stops = firsts - (-leads.lengths // self._seq_len)
+            ours = (start <= leads.starts) & (leads.starts < stop)
+            found.update(zip(firsts[ours].tolist(), stops[ours].tolist(), strict=True))
+            groups = np.full_like(firsts, group)
+            starts, _ = self._followers(groups, leads.first_followers, leads.followers)
+            shared = stops.repeat(leads.followers)[(start <= starts) & (starts < stop)]
+            found.update((end - 1, end) for end in shared.tolist())
+        return [range(*edges) for edges in sorted(found)]
+
+    def _leads_of(self, rows: Indices) -> Leads:
+        self._look_ups += len(rows)
+        if self._is_small and not self._decoded and self._look_ups > self._stored.pieces // 256:
+            self._decoded = self._decode_all()
+        order = np.argsort(rows)  # sorted searches make better use of the CPU cache
+        if self._decoded:
+            leads = self._decoded.leads.of_rows(rows[order])
+        else:
+            lots = np.array_split(rows[order], len(rows) // DECODED_AT_ONCE + 1)
+            stored = self._stored
+            leads = Leads.join(stored.leads(stored.sections_of(lot)).of_rows(lot) for lot in lots)
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        return leads.take(places)
+
+    def _followers(
+        self, groups: Indices, firsts: Indices, counts: Indices
+    ) -> tuple[Indices, Indices]:
+        if not self._decoded:
+            return self._stored.followers(groups, firsts, counts)
+        run, place = expand_runs(counts)
+        indices = (self._stored.follower_offsets[groups] + firsts)[run] + place
+        return self._decoded.follower_starts[indices], self._decoded.follower_lengths[indices]
+
+    def _leads_in_turn(self, first_section: int, stop: int) -> Iterator[Leads]:
+        """Yield the leads of consecutive sections in small lots, without skipped stretches."""
+        for low in range(first_section, stop, DECODED_AT_ONCE):
+            leads = self._stored.leads(np.arange(low, min(low + DECODED_AT_ONCE, stop)))
+            yield leads.take(np.flatnonzero(leads.lengths))
+
+    def _decode_all(self) -> _Decoded:
+        leads = Leads.join(self._leads_in_turn(0, self._stored.first_sections[-1]))
+        counts = np.diff(self._stored.follower_offsets)
+        followers = self._stored.followers(np.arange(len(counts)), np.zeros_like(counts), counts)
+        return _Decoded(leads, *followers)
