@@ -3,15 +3,20 @@
 from itertools import pairwise
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
-from tokenloom.core.hashing import digest
+from tokenloom.core.hashing import checksum, digest
 from tokenloom.core.records import Place
+from tokenloom.io.page_cache import PAGE
+from tokenloom.io.remote_file import page_sums
+from tokenloom.store.folder import Folder
 from tokenloom.store.lock import lock_folder
-from tokenloom.store.manifest import ORIGIN, Manifest, Shard, Split, shard_file
-from tokenloom.store.writer import SHARD_TOKENS, HashedFile, ShardWriter
+from tokenloom.store.manifest import ORIGIN, Manifest, Shard, Split, UnitInfo, shard_file
+from tokenloom.store.writer import HashedFile, ShardWriter
 
 MEAN_DOCUMENT_TOKENS = 1000
+DISTINCT_SHARDS = 4096
 
 
 def write_many_shards(path: Path, flat: Path, *, shards: int) -> None:
@@ -21,63 +26,66 @@ def write_many_shards(path: Path, flat: Path, *, shards: int) -> None:
     borders = np.union1d(np.load(flat / "ends.npy"), cuts)
     written = []
     with lock_folder(path) as folder:
+        folder = folder.for_dataset()
         for first, last in pairwise(np.searchsorted(borders, cuts)):
             lengths = np.diff(borders[first : last + 1])
             records, places = range(first + 1, last + 1), [Place(0)] * len(lengths)
             writer = ShardWriter(folder)
             writer.add(tokens[borders[first] : borders[last]], lengths, records, places)
             written += writer.finish()
-        folder.commit(Manifest(dtype="uint16", splits={"train": Split.of(written)}), None)
+        _commit(folder, written)
 
 
 def write_lengths(path: Path, lengths: np.ndarray) -> None:
     """Documents of these lengths, whose tokens are sparse zeros."""
-    shards = []
     with lock_folder(path) as folder:
+        folder, shards = folder.for_dataset(), []
         for index, part in enumerate(np.array_split(lengths, -(-len(lengths) // 500_000))):
-            ends, tokens = HashedFile(folder, "ends"), int(part.sum())
-            ends.write(np.cumsum(part).astype("<i8"))
-            files = {
-                "ends": ends.finish(),
-                "origins": _hole(path, "origins", index, len(part) * ORIGIN.itemsize),
-                "tokens": _hole(path, "tokens", index, tokens * 2),
-            }
-            shards.append(Shard(len(part), tokens, files))
-        folder.commit(Manifest(dtype="uint16", splits={"train": Split.of(shards)}), None)
+            files = _documents(folder, np.cumsum(part)) | _zeros(
+                folder, "tokens", index, part.sum() * 2
+            )
+            shards.append(Shard(len(part), int(part.sum()), files))
+        _commit(folder, shards)
 
 
-def write_sparse(path: Path, *, tokens: int) -> Manifest:
-    """Full-size shards of zeros that take a few MB of disk.
+def write_sparse(path: Path, *, shards: int, tokens_each: int) -> None:
+    """Shards of zeros that take little disk. The manifest and its tables are at full size.
 
-    Document ends are real, and shards of one size share them. The sparse files have made-up
-    checksums, since hashing them would take hours; only a file that changes is ever checked.
+    All shards share one real file of document ends, and take turns with a few thousand sparse
+    files of tokens.
     """
-    sizes = np.diff([*range(0, tokens, SHARD_TOKENS), tokens]).tolist()
-    generator = np.random.default_rng(0)
+    cuts = np.random.default_rng(0).integers(1, tokens_each, tokens_each // MEAN_DOCUMENT_TOKENS)
+    ends = np.union1d(cuts, [tokens_each])
     with lock_folder(path) as folder:
-        shared = {}
-        for size in sorted(set(sizes)):
-            cuts = generator.integers(1, size, size // MEAN_DOCUMENT_TOKENS)
-            ends = np.union1d(cuts, [size]).astype("<i8")
-            file = HashedFile(folder, "ends")
-            file.write(ends)
-            origins = _hole(path, "origins", size, len(ends) * ORIGIN.itemsize)
-            shared[size] = len(ends), {"ends": file.finish(), "origins": origins}
-        shards = []
-        for index, size in enumerate(sizes):
-            documents, files = shared[size]
-            files = {**files, "tokens": _hole(path, "tokens", index, size * 2)}
-            shards.append(Shard(documents, size, files))
-        manifest = Manifest(dtype="uint16", splits={"train": Split.of(shards)})
-        folder.commit(manifest, None)
-    return manifest
+        shared = _documents(folder := folder.for_dataset(), ends)
+        files = [
+            shared | _zeros(folder, "tokens", index, tokens_each * 2)
+            for index in range(min(shards, DISTINCT_SHARDS))
+        ]
+        made = [Shard(len(ends), tokens_each, files[i % len(files)], i) for i in range(shards)]
+        _commit(folder, made, [UnitInfo([f"crawl/{i:09}.parquet"]) for i in range(shards)])
 
 
-def _hole(dataset: Path, role: str, key: int, size: int) -> str:
-    """Create a sparse file of `size` bytes, and return its made-up checksum."""
-    name = digest([role, key])
-    path = dataset / shard_file(name, role)
+def _commit(folder: Folder, shards: list[Shard], units: list[UnitInfo] | None = None) -> None:
+    listed = msgspec.Raw(msgspec.json.encode(units or []))
+    folder.commit(Manifest(dtype="uint16", splits={"train": Split.of(shards)}, units=listed), None)
+
+
+def _documents(folder: Folder, ends: np.ndarray) -> dict[str, str]:
+    file = HashedFile(folder, "ends")
+    file.write(ends.astype("<i8"))
+    return file.finish_with_sums() | _zeros(
+        folder, "origins", len(ends), len(ends) * ORIGIN.itemsize
+    )
+
+
+def _zeros(folder: Folder, role: str, key: int, size: int) -> dict[str, str]:
+    """Create a sparse file. Its pages' checksums are real, and its own, its name, is made up."""
+    sums = page_sums(bytes(PAGE)) * int(size // PAGE) + page_sums(bytes(int(size % PAGE)))
+    files = {role: digest([role, key]), f"{role}_sums": checksum(sums)}
+    folder.write(shard_file(checksum(sums), f"{role}_sums"), sums)
+    path = Path(folder.where(shard_file(files[role], role)))
     path.parent.mkdir(exist_ok=True)
     with open(path, "wb") as file:
         file.truncate(size)
-    return name
+    return files

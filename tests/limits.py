@@ -21,6 +21,8 @@ CONSTANTS = {
     "engine_cache_bytes": ["tokenization.engines.gigatoken._MAX_GROWTH"],
     "shard_tokens": ["store.writer.SHARD_TOKENS"],
     "shard_documents": ["store.writer.SHARD_DOCUMENTS"],
+    "inline_shards": ["store.shard_table.MAX_INLINE"],
+    "file_objects": ["store.column.MAX_FILES"],
     "ends_in_memory": ["store.ends.MAX_LOADED"],
     "reads_before_mapping": ["store.column.MAP_AFTER"],
     "tokens_read_at_once": ["store.storage._PIECE"],

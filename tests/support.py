@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 import tokenizers
 from huggingface_hub import hf_hub_download
+from xxhash import xxh3_128_hexdigest
 
 import tokenloom as tl
 
@@ -89,8 +90,23 @@ def dataset_of(folder):
     """The manifest and the shards that it names, without what earlier builds left."""
     manifest = manifest_of(folder)
     shards = [shard for split in manifest["splits"].values() for shard in split["shards"]]
-    names = [f"shards/{name}.{role}" for shard in shards for role, name in shard["files"].items()]
-    return manifest, [(folder / name).read_bytes() for name in names]
+    paths = [shard_path(folder, shard, role) for shard in shards for role in shard["files"]]
+    return manifest, [path.read_bytes() for path in paths]
+
+
+def shard_path(folder, shard, role):
+    name = shard["files"][role]
+    return folder / "shards" / name[:2] / f"{name}.{role}"
+
+
+def save_manifest(folder, manifest):
+    """Write an edited manifest with the checksum that docs/format.md specifies for it."""
+    manifest = {key: value for key, value in manifest.items() if key != "checksum"}
+    compact = json.dumps(manifest, separators=(",", ":")).encode()
+    put(
+        folder / "manifest.json",
+        json.dumps(manifest | {"checksum": xxh3_128_hexdigest(compact[:-1])}),
+    )
 
 
 def cli(*arguments, **options):

@@ -14,6 +14,7 @@ from benchmarks.suites import (
     repair,
     scale,
     shapes,
+    verifying,
 )
 
 SUITES = {
@@ -22,6 +23,7 @@ SUITES = {
     "ftfy": repair.measure,
     "memory": memory.measure,
     "loader": loader.measure,
+    "verify": verifying.measure,
     "packing": packing.measure,
     "tfrecord": records.measure,
     "chat": chat.measure,

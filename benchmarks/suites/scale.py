@@ -1,6 +1,7 @@
 """Datasets that are very large, or in very many files."""
 
 import sys
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -12,35 +13,39 @@ from benchmarks.measuring import job, medians, warm
 from benchmarks.report import Result
 from benchmarks.stores import write_many_shards, write_sparse
 
-TOKENS = 10**12
 SHARDS = 5000
 OPEN_FILES = 256
 
 
 def measure(bench: Bench) -> Iterator[Result]:
-    yield from _first_batch(bench)
+    yield from _first_batch(bench, 3726, 1 << 28, seconds=0.5, megabytes=150)
+    yield from _first_batch(bench, 1_000_000, 15_000_000, seconds=1, megabytes=200)
     yield from _many_shards(bench)
+    bench.notes.append("first batch: of sparse files. Starting Python and importing are included.")
 
 
-def _first_batch(bench: Bench) -> Iterator[Result]:
-    last_step = TOKENS // (ROWS * SEQ_LEN) - 1
+def _first_batch(
+    bench: Bench, shards: int, tokens_each: int, *, seconds: float, megabytes: float
+) -> Iterator[Result]:
+    last_step = shards * tokens_each // (ROWS * SEQ_LEN) - 1
     with bench.fresh_folder() as folder:
-        manifest = write_sparse(folder, tokens=TOKENS)
+        started = time.perf_counter()
+        write_sparse(folder, shards=shards, tokens_each=tokens_each)
+        written = time.perf_counter() - started
         # A new seed each time, so that no run finds its rows in the page cache.
         runs = [
             job(sys.executable, "first_batch", folder, last_step, seed)
             for seed in range(bench.repeats)
         ]
-    seconds = median(run.output["delivered"] - run.started for run in runs)
+        steady = job(sys.executable, "load_tokenloom", "concat", folder)
+    what = f"{shards * tokens_each / 1e12:.0f} trillion tokens in {shards:,} shards"
+    taken = median(run.output["delivered"] - run.started for run in runs)
+    yield Result(f"{what}: first batch", "s", taken, target=("under", seconds))
     peak = median(run.peak_mb for run in runs)
-    what = f"first batch at step {last_step:,}"
-    yield Result(f"{what}, time", "s", seconds, target=("under", 0.5))
-    yield Result(f"{what}, memory", "MB", peak, target=("under", 150))
-    shards = manifest.splits["train"].shards
-    bench.notes.append(
-        f"first batch: {TOKENS:,} tokens and {sum(shard.documents for shard in shards):,} "
-        f"documents in {len(shards):,} sparse shards. Starting Python and importing are included."
-    )
+    yield Result("  its memory", "MB", peak, target=("under", megabytes))
+    yield Result("  later batches", "M tokens/s", steady.output["tokens_per_second"] / 1e6)
+    yield Result("  their memory", "MB", steady.peak_mb)
+    yield Result("  writing the manifest and its tables", "s", written)
 
 
 def _many_shards(bench: Bench) -> Iterator[Result]:

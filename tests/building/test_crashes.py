@@ -97,7 +97,7 @@ def test_a_kill_before_any_shard_receipt_or_manifest_loses_only_the_unit_in_flig
         out = shutil.copytree(world / "old", tmp_path / str(point))
         if python(BUILD, world / "in", out, 1, point).returncode == 0:
             break
-        finished = {path: path.stat().st_ino for path in out.glob("receipts/*")}
+        finished = {path: path.stat().st_ino for path in out.glob("receipts/*/*")}
         assert_recovers(world, out)
         kept = [path for path in finished if path.exists() and path.stat().st_ino == finished[path]]
         assert len(kept) == min(point // 4, 4)

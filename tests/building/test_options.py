@@ -65,7 +65,7 @@ def sources(tmp_path, monkeypatch):
 
 
 def keys_in(folder):
-    return sorted(path.stem for path in folder.glob("receipts/*"))
+    return sorted(path.stem for path in folder.glob("receipts/*/*"))
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,9 @@ def built(sources, out, *options):
 
 
 def newly_built(sources, out, **options):
-    before = set(out.glob("receipts/*"))
+    before = set(out.glob("receipts/*/*"))
     build(sources, out, **options)
-    return len(set(out.glob("receipts/*")) - before)
+    return len(set(out.glob("receipts/*/*")) - before)
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ def test_switching_to_skip_keeps_the_finished_units_and_back_again_stops(files, 
 
 
 @pytest.mark.parametrize(
-    "pattern", ["shards/*.tokens", "shards/*.origins", "receipts/*", "token*/*"]
+    "pattern", ["shards/*/*.tokens", "shards/*/*.origins", "receipts/*/*", "token*/*"]
 )
 @pytest.mark.parametrize("harm", ["flipped", "cut", "removed"])
 def test_a_damaged_file_is_rebuilt_and_not_trusted(files, tmp_path, old_files, pattern, harm):

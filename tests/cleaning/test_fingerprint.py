@@ -85,7 +85,7 @@ def test_shards_are_reused_only_for_a_callable_that_is_known_to_be_the_same(tmp_
 
     def receipts(step, expected):
         assert texts_of(build(source, tmp_path / "d", clean=step)) == [expected]
-        return len(os.listdir(tmp_path / "d" / "receipts"))
+        return len(list(tmp_path.glob("d/receipts/*/*")))
 
     def adding(suffix, held=None):
         return lambda text: (held, text + suffix)[1]

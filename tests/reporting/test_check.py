@@ -5,7 +5,7 @@ import pytest
 
 import tokenloom as tl
 from tests.formats.test_opening import KINDS, save
-from tests.support import EOS, build, cli, jsonl, manifest_of, put
+from tests.support import EOS, build, cli, jsonl, manifest_of, put, save_manifest
 
 
 def found(data, **options):
@@ -32,7 +32,7 @@ def test_damage_to_any_file_is_named_and_exits_1(tmp_path):
     build(
         put(tmp_path / "a.jsonl", jsonl(["a" * 40_000, *"bcdef"])), tmp_path / "d", val_fraction=0.4
     )
-    for path in [*tmp_path.glob("d/shards/*"), *tmp_path.glob("d/tokenizer/*")]:
+    for path in [*tmp_path.glob("d/shards/*/*"), *tmp_path.glob("d/tokenizer/*")]:
         whole = path.read_bytes()
         for damaged in (whole[:-1], whole[:-1] + bytes([whole[-1] ^ 1])):
             path.write_bytes(damaged)
@@ -47,7 +47,7 @@ def test_a_manifest_or_index_that_does_not_fit_its_files_is_broken_structure(tmp
     tl.write([[1, 2], [3, 4]], tmp_path / "d")
     manifest = manifest_of(tmp_path / "d")
     manifest["splits"]["train"]["shards"][0]["tokens"] = 3
-    put(tmp_path / "d/manifest.json", json.dumps(manifest))
+    save_manifest(tmp_path / "d", manifest)
     path, _ = save("ds", tmp_path / "f")
     put(tmp_path / "f/a.ds.index", np.int64([6, 4, 38, 41]).tobytes())
     assert list(found(tmp_path / "d")) == list(found(path)) == ["broken structure"]

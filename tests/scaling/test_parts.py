@@ -28,7 +28,7 @@ def test_parts_in_any_order_twice_or_with_another_count_give_a_plain_build(corpu
 def test_a_plain_rerun_reads_only_what_is_missing_and_mends_damage(corpus, tmp_path, monkeypatch):
     build(corpus, tmp_path / "d", part=(0, 2))
     monkeypatch.setenv("TOKENLOOM_CACHE", str(tmp_path / "another machine"))
-    damaged = next(tmp_path.glob("d/shards/*.tokens"))
+    damaged = next(tmp_path.glob("d/shards/*/*.tokens"))
     damaged.write_bytes(damaged.read_bytes()[::-1])
     read, checksum = [], worker.content_checksum
     monkeypatch.setattr(

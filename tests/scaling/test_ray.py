@@ -35,7 +35,7 @@ def kill_halfway():
     while len(os.listdir("seen")) < 2:
         time.sleep(0.05)
     cluster.remove_node(second, allow_graceful=False)
-    pathlib.Path("killed_after").write_text(str(len(list(pathlib.Path("ray").glob("receipts/*")))))
+    pathlib.Path("killed_after").write_text(str(len(list(pathlib.Path("ray").glob("receipts/*/*")))))
 
 threading.Thread(target=kill_halfway, daemon=True).start()
 try:

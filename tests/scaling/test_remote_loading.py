@@ -133,7 +133,7 @@ def test_gptj_streams_remote_records(server, upload, tmp_path):
 
 
 def test_the_shortcut_gives_the_bytes_and_a_forked_child_does_without_it(local, url):
-    path = next(local[0].glob("shards/*.tokens"))
-    place = remote.connect(f"{url}/shards/{path.name}")
+    path = next(local[0].glob("shards/*/*.tokens"))
+    place = remote.connect(f"{url}/{path.relative_to(local[0])}")
     assert s3_ranges.try_range(*place, 10, 20) == path.read_bytes()[10:20]
     assert python(FORK, url).stdout == f"{local[1][-1].sum()}\n"

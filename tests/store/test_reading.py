@@ -1,4 +1,3 @@
-import json
 import os
 import pickle
 import random
@@ -11,11 +10,11 @@ from itertools import accumulate
 import numpy as np
 import pytest
 import xxhash
+from xxhash import xxh3_128_hexdigest
 
 import tokenloom as tl
-from tests.support import manifest_of, put, python
-from tokenloom.io import scatter
-from tokenloom.store import column
+from tests.support import manifest_of, put, python, save_manifest, shard_path
+from tokenloom.io import local_file, scatter
 from tokenloom.store.dataset import storage_of
 
 DOCUMENTS = [list(range(i, i + 1 + i % 7)) for i in range(60)]
@@ -30,7 +29,7 @@ def folder(tmp_path, limits):
 
 def shard_file(folder, role, number=0):
     shard = manifest_of(folder)["splits"]["train"]["shards"][number]
-    return folder / "shards" / f"{shard['files'][role]}.{role}"
+    return shard_path(folder, shard, role)
 
 
 def test_the_format_can_be_read_with_numpy_alone(folder):
@@ -64,7 +63,7 @@ def test_opening_reads_only_the_manifest(folder):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(version=2), "version 2.*Upgrade"),
+        (lambda m: m.update(version=3), "version 3.*Upgrade"),
         (lambda m: m.pop("splits"), "damaged"),
         (lambda m: m.pop("format"), "not a tokenloom manifest"),
         (lambda m: m["columns"].update(mask={"dtype": "u1", "per": "token"}), 'column "mask"'),
@@ -76,7 +75,7 @@ def test_opening_reads_only_the_manifest(folder):
 def test_a_manifest_that_cannot_be_trusted_is_refused(folder, change, message):
     manifest = manifest_of(folder)
     change(manifest)
-    put(folder / "manifest.json", json.dumps(manifest))
+    save_manifest(folder, manifest)
     with pytest.raises(tl.Error, match=message):
         tl.open(folder)
 
@@ -84,7 +83,7 @@ def test_a_manifest_that_cannot_be_trusted_is_refused(folder, change, message):
 def test_unknown_fields_and_optional_columns_are_ignored(folder):
     manifest = manifest_of(folder) | {"later": 1}
     manifest["columns"]["hint"] = {"dtype": "u1", "per": "token", "required": False}
-    put(folder / "manifest.json", json.dumps(manifest))
+    save_manifest(folder, manifest)
     assert tl.open(folder)[3].tolist() == DOCUMENTS[3]
 
 
@@ -124,7 +123,7 @@ def test_a_shard_that_changes_under_a_reader_is_an_error(folder, read_first):
 @pytest.mark.parametrize("harm", ["emptied", "cut within a page", "overwritten", "replaced"])
 def test_harm_to_a_mapped_shard_is_an_error_and_no_crash(folder, monkeypatch, limits, harm):
     limits(reads_before_mapping=0)
-    monkeypatch.setattr(column, "descriptor_budget", lambda: 0)
+    monkeypatch.setattr(local_file, "descriptor_budget", lambda: 0)
     time.sleep(0.05)  # only a file whose time of change has settled is mapped
     data = tl.open(folder)
     loader = tl.Loader(data, seq_len=4, global_batch_size=60, shuffle="none", epochs=1)
@@ -153,8 +152,13 @@ def test_touching_a_shard_or_writing_the_dataset_again_does_not_disturb_a_reader
 @pytest.mark.parametrize("in_memory", [True, False])
 def test_ends_that_are_out_of_order_are_an_error(folder, limits, old_files, in_memory):
     limits(ends_in_memory=1000 if in_memory else 0)
-    path = shard_file(folder, "ends")
-    np.fromfile(path, "<u8")[::-1].tofile(path)
+    reversed_ends = np.fromfile(shard_file(folder, "ends"), "<u8")[::-1].tobytes()
+    manifest = manifest_of(folder)  # as a faulty writer would leave it, with the right checksum
+    (shard := manifest["splits"]["train"]["shards"][0])["files"]["ends"] = xxh3_128_hexdigest(
+        reversed_ends
+    )
+    put(shard_path(folder, shard, "ends"), reversed_ends)
+    save_manifest(folder, manifest)
     with pytest.raises(tl.Error, match="out of order"):
         tl.Loader(tl.open(folder), seq_len=8, global_batch_size=40).batch(0)
 

@@ -22,6 +22,7 @@ def open(
     tokenizer: object = None,
     dtype: DType | None = None,
     eos_id: int | None = None,
+    version: str | None = None,
 ) -> Dataset:
     """Open a tokenloom dataset, which reads only its manifest, or another tool's tokens.
 
@@ -35,8 +36,11 @@ def open(
         tokenizer: As for `build`, for data that has none. It gives `text` and the padding id.
         dtype: The tokens' type, such as "uint16", for a file that does not record it.
         eos_id: End a document after each token with this id, for data without boundaries.
+        version: A value of `Dataset.version`, to open the data as it was before a rebuild.
     """
-    options = OpenOptions(split=split, tokenizer=tokenizer, dtype=dtype, eos_id=eos_id)
+    options = OpenOptions(
+        split=split, tokenizer=tokenizer, dtype=dtype, eos_id=eos_id, version=version
+    )
     return open_dataset(path, options)
 
 
@@ -44,8 +48,12 @@ def open_dataset(data: object, options: OpenOptions, *, check_ids: bool = True) 
     items = [None] if data is None else as_list(data)  # None is a wrong path, not an empty list
     if not (paths := [location_of(item, "The dataset") for item in items]):
         raise UsageError("The list of paths is empty. Does your glob match anything?")
-    if len(paths) == 1 and not options.given() and stat_file(f"{paths[0]}/{MANIFEST}"):
-        return Dataset(NativeStorage(paths[0], options.split), _decoder)
+    if (
+        len(paths) == 1
+        and options.given().keys() <= {"version"}
+        and stat_file(f"{paths[0]}/{MANIFEST}")
+    ):
+        return Dataset(NativeStorage.open(paths[0], options.split, options.version), _decoder)
     from tokenloom.formats.opening import open_storage
 
     return Dataset(open_storage(paths, options, check_ids=check_ids), _decoder)

@@ -15,9 +15,9 @@ from tokenloom.building.options import BuildOptions, InputOptions, RunOptions
 from tokenloom.building.outputs.select import select_output
 from tokenloom.building.parts import Bundles, Part
 from tokenloom.building.plan import Unit, numbered, plan
-from tokenloom.building.receipts import valid_receipt
+from tokenloom.building.receipts import bind_old_receipts, valid_receipt
 from tokenloom.building.rejects import REJECTS
-from tokenloom.building.summary import BuildSummary
+from tokenloom.building.summary import BuildSummary, Unused
 from tokenloom.building.worker import Job, Outcome
 from tokenloom.cleaning.cleaner import Cleaner, language_of
 from tokenloom.core.errors import UsageError
@@ -72,18 +72,23 @@ def run_build(options: RunOptions) -> BuildSummary:
         executor = _start_executor(options, [units[i] for i in share], stack)
         output, reading = select_output(options, found.files)
         lock = lock_folder(out, shared=bool(part), scratch=scratch, notify=notify)
-        folder, settings = stack.enter_context(lock), later_settings(options)
+        folder, settings = stack.enter_context(lock).for_dataset(), later_settings(options)
         job = Job(folder, reading, cleaner, output, options.skip_bad, settings)
         bundles = Bundles(job, units)
         outcomes = bundles.read(part)
         todo = {i: units[i] for i in share if i not in outcomes}
         made, tokens = run_units(job, todo, executor, quiet=options.quiet)
+        receipts = {i: (outcome.key, outcome.receipt) for i, outcome in made.items()}
+        if misfiled := bind_old_receipts(folder, units, receipts):
+            in_process = partial(local.run_locally, Pool(), 1)
+            again, more = run_units(job, {i: units[i] for i in misfiled}, in_process, quiet=True)
+            made, tokens = made | again, tokens + more
         outcomes |= made
         if part or (made and is_url(out)):  # in a bucket, a bundle saves a request for each receipt
             bundles.write(part or Part(0, 1), outcomes)
         if len(outcomes) < len(units) and bundles.may_be_complete():
-            outcomes = bundles.read() | outcomes
-        committed, standing, unused = None, None, 0
+            outcomes = bundles.read(verify=False) | outcomes
+        committed, standing, unused = None, None, Unused()
         if len(outcomes) == len(units):
             committed, unused = commit(bundles, found, outcomes, prune=options.prune)
         else:
@@ -100,7 +105,7 @@ def run_build(options: RunOptions) -> BuildSummary:
         tokenized=tokens,
         rerouted=sum(outcome.rerouted for outcome in outcomes.values()),
         rejects=f"{out}/{REJECTS}" if has_rejects else None,
-        unused_bytes=unused,
+        unused=unused,
         pruned=options.prune,
     )
 

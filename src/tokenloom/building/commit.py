@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import msgspec
 
@@ -12,22 +14,36 @@ from tokenloom.building.parts import Bundles
 from tokenloom.building.plan import Unit
 from tokenloom.building.receipts import Receipt, receipt_file
 from tokenloom.building.rejects import list_rejects
+from tokenloom.building.summary import Unused
 from tokenloom.building.worker import Outcome
 from tokenloom.core.errors import Error, warn
 from tokenloom.core.spelling import option
 from tokenloom.core.wording import by_reason
 from tokenloom.sources.discovery import Discovery
-from tokenloom.store.manifest import FileLedger, Ledger, Shard, Split, UnitInfo
+from tokenloom.store.folder import Folder
+from tokenloom.store.manifest import (
+    MANIFEST,
+    FileLedger,
+    Ledger,
+    Manifest,
+    Shard,
+    Split,
+    UnitInfo,
+    shard_file,
+    version_file,
+)
+from tokenloom.store.native import NativeStorage
+from tokenloom.store.versions import earlier_versions, read_manifest
 
 _SKIPPED_EXAMPLES = 100
 _SUBFOLDERS = ("parts", "receipts", "shards", "tokenizer")
-_OUR_FILE = re.compile(r"[a-z]+/[0-9a-f]{32}[-0-9]*\.[a-z_]+")
+_OUR_FILE = re.compile(r"[a-z]+/([0-9a-f]{2}/)?[0-9a-f]{32}[-0-9]*\.[a-z_]+")
 
 
 def commit(
     bundles: Bundles, found: Discovery, outcomes: Mapping[int, Outcome], *, prune: bool
-) -> tuple[Committed, int]:
-    """Switch readers to the new files. Also return the bytes that earlier builds left."""
+) -> tuple[Committed, Unused]:
+    """Switch readers to the new files. Also return what earlier builds left."""
     job, folder = bundles.job, bundles.job.folder
     receipts = [outcomes[i].receipt for i in range(len(bundles.units))]
     contents, rejects = _join(found, bundles.units, receipts), [r.rejects for r in receipts]
@@ -49,11 +65,39 @@ def commit(
     needed.update(
         committed.files, bundles.names(), (receipt_file(o.key) for o in outcomes.values())
     )
-    names = [name for subfolder in _SUBFOLDERS for name in folder.names(subfolder)]
-    unused = [name for name in names if name not in needed and _OUR_FILE.fullmatch(name)]
-    size = sum(stamp[0] for stamp in folder.stamps(unused).values())
-    folder.remove(unused if prune else ())
-    return committed, size
+    return committed, _find_unused(folder, needed, prune=prune)
+
+
+def _find_unused(folder: Folder, needed: set[str], *, prune: bool) -> Unused:
+    """Find what only earlier builds need, and perhaps remove it. Only pruning lists the shards."""
+    latest, earlier = read_manifest(folder.location) if folder.stamp(MANIFEST) else None, {}
+    if latest:
+        earlier = earlier_versions(folder.location, latest.data_version)
+        tables = (split.table for split in latest.splits.values() if split.table)
+        needed.update(shard_file(sum_, role) for t in tables for role, sum_ in t.files.items())
+    if latest and not prune:
+        names = {name for old in earlier.values() if old for name in _stored_names(folder, old)}
+    else:
+        names = {
+            name for sub in _SUBFOLDERS for name in folder.walk(sub) if _OUR_FILE.fullmatch(name)
+        }
+    unused = sorted(names.difference(map(folder.stored_name, needed))) if names else []
+    as_stored = replace(folder, nested=False)
+    size = sum(stamp[0] for stamp in as_stored.stamps(unused).values())
+    if prune:
+        folder.remove(map(version_file, earlier))  # first, so that no version lacks its files
+        as_stored.remove(unused)
+    return Unused(size, tuple(earlier))
+
+
+def _stored_names(folder: Folder, manifest: Manifest) -> Iterator[str]:
+    """Yield the files of an earlier version. One that is damaged must not stop the build."""
+    layout = replace(folder, nested=manifest.nested)
+    with suppress(Error):
+        for split in manifest.splits:
+            yield from map(
+                layout.stored_name, NativeStorage(folder.location, split, manifest).file_names()
+            )
 
 
 def _join(found: Discovery, units: Sequence[Unit], receipts: Sequence[Receipt]) -> Contents:

@@ -98,7 +98,7 @@ class RunOptions(InputOptions):
     )
     prune: bool = field(
         False,
-        help="Remove earlier builds' shards. Jobs that read them will fail.",
+        help="End earlier versions, and remove their shards. Jobs that read them will fail.",
         changes_output=False,
     )
     executor: str = field("local", "local|ray", help="Where units run.", changes_output=False)

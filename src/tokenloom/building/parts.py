@@ -68,6 +68,8 @@ class _Bundle(Struct):
     """Each unit's number in the plan, its key, and its receipt."""
     stamps: dict[str, Stamp]
     """Each output file's stamp when it was last verified."""
+    plan: str = ""
+    """The plan that it was written for. Bundles of format 1 do not say."""
 
 
 class Bundles:
@@ -87,9 +89,12 @@ class Bundles:
 
     def write(self, part: Part, outcomes: Mapping[int, Outcome]) -> None:
         units = [(number, done.key, done.receipt) for number, done in sorted(outcomes.items())]
-        names = {name for done in outcomes.values() for name, _ in done.receipt.files()}
+        receipts = [done.receipt for done in outcomes.values()]
+        names = {name for r in receipts for name, _ in r.files() if name not in r.versions}
         name = f"parts/{self._plan}-{part.number}-{part.of}-{len(units)}.json"
-        write_checksummed(self._folder, name, _Bundle(units, self._folder.stamps(sorted(names))))
+        write_checksummed(
+            self._folder, name, _Bundle(units, self._folder.stamps(sorted(names)), self._plan)
+        )
 
     def may_be_complete(self) -> bool:
         """Judge by the bundles' names, so that a thousand parts do not each read all bundles."""
@@ -104,18 +109,22 @@ class Bundles:
                     done[found[2]] += int(found[3])
         return Standing(max(done.values(), default=0), len(self.units), len(plans - {self._plan}))
 
-    def read(self, only: Part | None = None) -> dict[int, Outcome]:
-        """Return the outcomes of the units whose files are all still right."""
+    def read(self, only: Part | None = None, *, verify: bool = True) -> dict[int, Outcome]:
+        """Return the outcomes of the units whose files are all still right.
+
+        The part that commits does not `verify` the others' files, which may be millions.
+        """
         names = [n for n in self.names() if only is None or f"-{only.number}-{only.of}-" in n]
         found = (
             parse_checksummed(data, _Bundle)
             for data in remote.threads().map(self._folder.read, names)
         )
-        bundles = [bundle for bundle in found if bundle]
-        now = self._folder.stamps({name for bundle in bundles for name in bundle.stamps})
-        right = {
-            name for b in bundles for name, stamp in b.stamps.items() if now.get(name) == stamp
-        }
+        bundles = [bundle for bundle in found if bundle and bundle.plan in (self._plan, "")]
+        receipts = [receipt for bundle in bundles for *_, receipt in bundle.units if verify]
+        now = self._folder.stamps({name for receipt in receipts for name, _ in receipt.files()})
+        right = {name for b in bundles for name, was in b.stamps.items() if now.get(name) == was}
+        for receipt in receipts:
+            right.update(n for n, was in receipt.versions.items() if n in now and now[n][1] == was)
 
         def is_right(name: str, checksum: str) -> bool:
             """Hash a file whose stamp has changed: each unit that shares it writes it again."""
@@ -128,7 +137,7 @@ class Bundles:
             for bundle in bundles
             for number, key, receipt in bundle.units
             if (self.job.skip_bad or not receipt.rejects)
-            and all(is_right(*file) for file in receipt.files())
+            and (not verify or all(is_right(*file) for file in receipt.files()))
         }
 
 

@@ -1,13 +1,20 @@
 """The closing summary of a build."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenloom.building.outputs.base import Committed
 from tokenloom.building.parts import Standing
 from tokenloom.core.errors import printable
 from tokenloom.core.spelling import option, spell
 from tokenloom.core.wording import amount, count, duration, size, table
+
+
+class Unused(NamedTuple):
+    """What earlier builds left in the folder."""
+
+    size: int = 0
+    versions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,7 @@ class BuildSummary:
     """Tokens made by this run, as opposed to reused."""
     rerouted: int
     rejects: str | None
-    unused_bytes: int
+    unused: Unused
     pruned: bool
 
     def facts(self) -> dict[str, Any]:
@@ -46,7 +53,8 @@ class BuildSummary:
             },
             "tokenized": self.tokenized,
             "engine": engine,
-            "pruned_bytes" if self.pruned else "unused_bytes": self.unused_bytes,
+            "pruned_bytes" if self.pruned else "unused_bytes": self.unused.size,
+            "ended_versions" if self.pruned else "earlier_versions": list(self.unused.versions),
             "rejects": self.rejects,
         }
 
@@ -76,9 +84,14 @@ class BuildSummary:
         )
         if self.rejects:
             rows["rejects"] = self.rejects
-        if self.unused_bytes:
+        if self.unused.versions:
+            noun = "version" if len(self.unused.versions) == 1 else "versions"
+            rows["ended" if self.pruned else "earlier"] = (
+                f"{noun} {', '.join(self.unused.versions)}"
+            )
+        if self.unused.size:
             kept = f"stay for running jobs; {option('prune', True)} removes them"
             fate = "were removed" if self.pruned else kept
-            rows["unused"] = f"{size(self.unused_bytes)} of earlier builds {fate}"
+            rows["unused"] = f"{size(self.unused.size)} of earlier builds {fate}"
         what = self.out if self.committed else f"a part of {self.out}"
         return printable(spell(f"Built {what} in {duration(self.seconds)}\n{table(rows)}"))

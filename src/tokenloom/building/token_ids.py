@@ -23,7 +23,7 @@ def write_ids(items: Iterable[Any], out: str, tokenizer: Tokenizer | None, dtype
         dtype = one_of("dtype", name, ("uint16", "uint32"))
     columns: dict[str, ColumnInfo] | None = None
     vocab_size = tokenizer.vocab_size if tokenizer else None
-    with lock_folder(out) as folder, IdWriter(folder, dtype, vocab_size) as writer:
+    with lock_folder(out) as folder, IdWriter(folder.for_dataset(), dtype, vocab_size) as writer:
         for batch in _batches(items):
             columns = _columns_of(batch[0]) if columns is None else columns
             _check_columns(batch, writer.documents, columns)

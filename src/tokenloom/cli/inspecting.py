@@ -18,12 +18,13 @@ from tokenloom.store.dataset import decoder_of, storage_of
 
 @with_flags
 def info(data: Data, options: TokenOptions, as_json: AsJson = False) -> None:
-    """Print a dataset's sizes, tokenizer and settings, and what its build dropped."""
+    """Print a dataset's sizes, tokenizer, settings and versions, and what its build dropped."""
     storage = storage_of(open_dataset(data, OpenOptions(**options.given())))
     manifest = storage.manifest
     manifest.splits[storage.split].fingerprint = storage.fingerprint
+    versions = describe.versions(storage.location) if storage.version else []
     if as_json:
-        print_json(describe.facts(manifest))
+        print_json(describe.facts(manifest) | {"versions": versions})
         return
     rows = describe.rows(manifest)
     shown = {name: list(v) if isinstance(v, dict) else v for name, v in manifest.settings.items()}
@@ -32,6 +33,8 @@ def info(data: Data, options: TokenOptions, as_json: AsJson = False) -> None:
     if manifest.libraries:
         rows["libraries"] = ", ".join(map(" ".join, manifest.libraries.items()))
     print(printable(f"{storage.location}: {manifest.kind}\n{table(rows)}"))
+    if len(versions) > 1:
+        print(f"Versions:\n{table(describe.version_rows(versions))}")
 
 
 @with_flags

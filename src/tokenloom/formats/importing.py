@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from tokenloom.core.errors import Error, one_line
-from tokenloom.core.hashing import checksum, digest
+from tokenloom.core.hashing import digest, file_checksum
 from tokenloom.core.progress import notify
 from tokenloom.core.wording import size
 from tokenloom.io.inputs import InputFile, common_root
@@ -45,11 +45,12 @@ def import_files(
             root = common_root([file.path for file in files])
             unit = UnitInfo([one_line(file.path.removeprefix(root)) for file in files])
             even = len(lengths) == 1 < writer.documents
-            manifest = writer.commit(kind=kind or ("rows" if even else "text"), units=[unit])
-        named = {name: checksum_in(name) for name in manifest.named_files()}
-        return Derived({**named, MANIFEST: checksum(manifest.encode())})
+            writer.commit(kind=kind or ("rows" if even else "text"), units=[unit])
+        names = NativeStorage(folder.location, "train").file_names()
+        own = {MANIFEST: file_checksum(folder.where(MANIFEST))}
+        return Derived({name: checksum_in(name) for name in names} | own)
 
     key = digest(_CACHE_VERSION, file_versions(list(files)), extra_key)
     storage = NativeStorage(str(derive("imports", key, Derived, make)[0]), "train")
-    storage.location = location
+    storage.location, storage.version, storage.manifest.checksum = location, None, ""
     return storage

@@ -115,7 +115,7 @@ class InPlaceStorage(Storage):
     @cached_property
     def ends(self) -> Ends:
         column = Column(part.ends for part in self._parts)
-        return Ends(column, [shard.tokens for shard in self.shards])
+        return Ends(column, [part.tokens.items for part in self._parts])
 
     @cached_property
     def columns(self) -> dict[str, Column]:
@@ -127,7 +127,7 @@ class InPlaceStorage(Storage):
     def fingerprint(self) -> str:
         """A hash of sizes and samples, since hashing every token could take hours."""
         columns = [self.tokens, self.ends.column, *self.columns.values()]
-        sizes = [(shard.documents, shard.tokens) for shard in self.shards]
+        sizes = [(part.ends.items, part.tokens.items) for part in self._parts]
         return digest(sizes, [checksum(sample(c).astype("<i8").tobytes()) for c in columns])
 
     @property
@@ -202,7 +202,7 @@ class EosSplitStorage(Storage):
     def identity(self) -> str:
         return digest(self._base.identity, self._eos_id)
 
-    def checksums(self) -> dict[str, str]:
+    def checksums(self) -> Iterator[tuple[str, str]]:
         return self._base.checksums()
 
     def origin(self, document: int) -> Origin:

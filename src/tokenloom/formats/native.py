@@ -16,7 +16,10 @@ from tokenloom.store.storage import Storage
 
 
 def open_files(location: str, files: list[InputFile], options: OpenOptions) -> list[Storage]:
-    return [NativeStorage(os.path.dirname(file.path), options.split) for file in files]
+    return [
+        NativeStorage.open(os.path.dirname(file.path), options.split, options.version)
+        for file in files
+    ]
 
 
 def write(conversion: Conversion) -> list[str]:
@@ -28,7 +31,7 @@ def write(conversion: Conversion) -> list[str]:
     if Path(storage.location).resolve() == out.resolve():
         raise UsageError(f"{out} is the data itself. Give {option('out')} another folder.")
     conversion.refuse_existing(out / MANIFEST)
-    with lock_folder(out) as folder, IdWriter(folder) as writer:
+    with lock_folder(out) as folder, IdWriter(folder.for_dataset()) as writer:
         for block in conversion.blocks(MAX_ID, columns=True):
             writer.add(block)
         kind = "rows" if conversion.row else manifest.kind

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from tokenloom.core.errors import Error, NoSplit, quoted
+from tokenloom.core.errors import Error, NoSplit, UsageError, quoted
 from tokenloom.core.spelling import option
 from tokenloom.formats import listings
 from tokenloom.formats.in_place import EosSplitStorage, sample
@@ -14,8 +14,9 @@ from tokenloom.formats.options import OpenOptions
 from tokenloom.formats.table import FORMATS, module_of
 from tokenloom.io import inputs
 from tokenloom.io.inputs import InputFile, absolute, map_files
-from tokenloom.store.manifest import MANIFEST, why_no_dataset
+from tokenloom.store.manifest import MANIFEST
 from tokenloom.store.storage import JoinedStorage, Storage
+from tokenloom.store.versions import why_no_dataset
 
 _SPARE_IDS = 8
 """Trainers put padding just past the vocabulary, so this many ids beyond it are accepted."""
@@ -44,6 +45,11 @@ def open_storage(paths: Sequence[str], options: OpenOptions, *, check_ids: bool)
             found += _listed_in(match) if match.format == "index" else [match]
         else:
             raise NoSplit(f'{match.file.path} has no "{split}" split. Leave out {option("split")}.')
+    if options.version is not None and [match.format for match in found] != ["native"]:
+        raise UsageError(
+            f"Only a single tokenloom dataset has versions, and {location} is not one. "
+            f"Leave out {option('version')}."
+        )
     parts: list[Storage] = []
     for name, matches in groupby(found, lambda match: match.format):
         parts += module_of(name).open_files(location, [match.file for match in matches], options)

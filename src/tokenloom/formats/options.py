@@ -18,7 +18,7 @@ _DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
 
 @dataclass(frozen=True)
 class TokenOptions:
-    """The facts that another tool's files may not record about their tokens."""
+    """Which version to open, and what another tool's files may not record about their tokens."""
 
     tokenizer: object = option_field(None, "NAME", help="For data that has none.")
     dtype: DType | None = option_field(
@@ -27,6 +27,9 @@ class TokenOptions:
     eos_id: int | None = option_field(
         None, "ID", help="Ends each document, in data without boundaries."
     )
+    version: str | None = option_field(
+        None, "VERSION", help="An earlier version, as info lists them. Default: the latest."
+    )
 
     def __post_init__(self) -> None:
         if self.dtype is not None:
@@ -34,10 +37,15 @@ class TokenOptions:
             set_field(self, "dtype", one_of(option("dtype"), name, _DTYPES))
         if self.eos_id is not None:
             whole_number(option("eos_id"), self.eos_id, minimum=0)
+        if not isinstance(self.version, str | None):
+            raise UsageError(
+                f"{option('version')} takes a text, as Dataset.version gives, not {self.version!r}."
+            )
 
     def given(self) -> dict[str, Any]:
-        """Return those of the three options that are set, by name."""
+        """Return the options that are set, by name."""
         values = {"tokenizer": self.tokenizer, "dtype": self.dtype, "eos_id": self.eos_id}
+        values["version"] = self.version
         return {name: value for name, value in values.items() if value is not None}
 
 

@@ -5,12 +5,20 @@ import resource
 import threading
 import time
 import weakref
+from collections.abc import Mapping
 from contextlib import suppress
 
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import Error, wrap_os_errors
-from tokenloom.core.hashing import file_checksum
+from tokenloom.core.hashing import checksum, file_checksum
 from tokenloom.io.cache import settled
 from tokenloom.io.inputs import InputFile, stamp_of
+from tokenloom.io.page_cache import PAGE
+from tokenloom.io.scatter import read_many
 
 REMEDY = "Copy the dataset again, or rerun its build."
 _ADVICE_BYTES = 1 << 18  # Linux follows read-ahead advice only up to the disk's largest request
@@ -45,10 +53,23 @@ class LocalFile:
     shuffled reads, eviction would gain nothing and would need a lock around every read.
     """
 
-    __slots__ = ("__weakref__", "_descriptor", "_trusted", "checksum", "path", "since", "size")
+    __slots__ = (
+        "__weakref__",
+        "_descriptor",
+        "_trusted",
+        "checksum",
+        "path",
+        "since",
+        "size",
+        "sums",
+    )
 
-    def __init__(self, path: str, size: int, checksum: str, since: int) -> None:
+    def __init__(
+        self, path: str, size: int, checksum: str, since: int, sums: tuple[str, str] | None = None
+    ) -> None:
         self.path, self.size, self.checksum = path, size, checksum
+        self.sums = sums
+        """The path and checksum of the file with its pages' checksums. A single page needs none."""
         self.since = since
         """When the reader opened the dataset. A file written to since then is hashed again."""
         self._descriptor = -1
@@ -63,7 +84,7 @@ class LocalFile:
         return file
 
     def __reduce__(self) -> tuple[object, ...]:
-        return LocalFile, (self.path, self.size, self.checksum, self.since)
+        return LocalFile, (self.path, self.size, self.checksum, self.since, self.sums)
 
     def open(self, budget: int) -> int:
         """Return a descriptor, which the caller must pass to `release`."""
@@ -107,15 +128,28 @@ class LocalFile:
             raise Error(f"{self.path}: cannot read: {error.strerror}. {REMEDY}") from error
         return stamp if stamp == self._trusted else None
 
-    def verify(self, fault: str = "damaged") -> None:
-        """Hash the whole file, and raise if the checksum is wrong."""
-        with wrap_os_errors(self.path, "read"):
-            found = file_checksum(self.path)
-        if found != self.checksum:
+    def read_page_sums(self) -> bytes:
+        """Return what `check_page` needs. A long file without page sums is verified whole."""
+        if self.sums:
+            return read_checked(*self.sums)
+        if self.size > PAGE:
+            self._verify("damaged")
+        return b""
+
+    def check_page(self, page: int, data: memoryview, sums: bytes) -> None:
+        if self.sums:
+            sound = xxhash.xxh3_64_digest(data) == sums[8 * page : 8 * page + 8]
+        else:
+            sound = self.size > PAGE or checksum(data) == self.checksum
+        if not sound:
             raise Error(
-                f"{self.path}: {fault}: its checksum is {found}, but should be {self.checksum}. "
-                + REMEDY
+                f"{self.path}: damaged: the {len(data):,} bytes at {page * PAGE:,} do not match "
+                f"their checksum. {REMEDY}"
             )
+
+    def _verify(self, fault: str) -> None:
+        with wrap_os_errors(self.path, "read"):
+            _require_checksum(self.path, fault, file_checksum(self.path), self.checksum)
 
     def stamp(self) -> tuple[int, int] | None:
         """Return the ctime and the size, without opening the file."""
@@ -134,7 +168,7 @@ class LocalFile:
         stamp, now = stamp_of(status), time.time_ns()
         # Unlinking changes the ctime, but nobody can write to an unlinked file by name.
         if status.st_nlink and not settled(stamp, self.since):
-            self.verify("changed while in use")
+            self._verify("changed while in use")
             if abs(now - status.st_ctime_ns) < 3_000_000_000 and not settled(stamp, now):
                 return  # another write within this tick of the file clock would not show
         self._trusted = status.st_ctime_ns, status.st_size
@@ -152,10 +186,58 @@ class ForeignFile(LocalFile):
     def __reduce__(self) -> tuple[object, ...]:
         return ForeignFile, (self._input,)
 
-    def verify(self, fault: str = "damaged") -> None:
-        pass
-
     def _recheck(self, status: os.stat_result) -> None:
         if stamp_of(status)[:2] != self._input.stamp[:2]:
             raise Error(f"{self.path}: changed while in use. Open it again once it is complete.")
         self._trusted = status.st_ctime_ns, status.st_size
+
+
+def read_checked(path: str, expected: str) -> bytes:
+    """Read a whole file, and raise unless it has the `expected` checksum."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            data = file.read()
+    except OSError as error:
+        raise Error(f"{path}: cannot read: {error.strerror}. {REMEDY}") from error
+    _require_checksum(path, "damaged", checksum(data), expected)
+    return data
+
+
+def _require_checksum(path: str, fault: str, found: str, expected: str) -> None:
+    if found != expected:
+        raise Error(f"{path}: {fault}: its checksum is {found}, but should be {expected}. {REMEDY}")
+
+
+def read_runs(
+    files: Mapping[int, LocalFile],
+    numbers: Indices,
+    offsets: Indices,
+    sizes: Indices,
+    out: NDArray[np.uint8],
+    places: Indices,
+) -> None:
+    """Copy `sizes[i]` bytes at `offsets[i]` of `files[numbers[i]]` to `out[places[i]:]`."""
+    order = np.argsort(numbers, kind="stable")
+    numbers, offsets, sizes, places = (a[order] for a in (numbers, offsets, sizes, places))
+    firsts = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1))
+    used = [files[number] for number in numbers[firsts[:-1]].tolist()]
+    budget = descriptor_budget()
+    at_once = max(1, min(budget, 256))
+    for low in range(0, len(used), at_once):
+        group, edges = used[low : low + at_once], firsts[low : low + at_once + 1]
+        reads = slice(edges[0], edges[-1])
+        opened: list[int] = []
+        try:
+            opened.extend(file.open(budget) for file in group)
+            descriptors = np.repeat(opened, np.diff(edges))
+            counts = read_many(descriptors, offsets[reads], sizes[reads], out, places[reads])
+            for file, descriptor in zip(group, opened, strict=True):
+                file.check(descriptor)
+        finally:
+            for file, descriptor in zip(group, opened, strict=False):
+                file.release(descriptor)
+        if len(short := np.flatnonzero(counts != sizes[reads])):
+            path = group[opened.index(descriptors[short[0]])].path
+            count = int(counts[short[0]])
+            problem = os.strerror(-count) if count < 0 else "it ends too early"
+            raise Error(f"{path}: cannot read: {problem}. {REMEDY}")

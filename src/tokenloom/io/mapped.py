@@ -19,7 +19,7 @@ from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.io.local_file import LocalFile
 
 _MAX_BYTES = 32 << 30  # each process pays 0.2% of it for page tables
-_MAX_FILES = 16384  # of the 65,530 mappings that Linux allows a process
+MAX_FILES = 16384  # of the 65,530 mappings that Linux allows a process
 _MAX_PIECES = 1024  # IOV_MAX
 
 
@@ -32,12 +32,12 @@ def _libc() -> ctypes.CDLL:
     return libc
 
 
-def can_map(files: Sequence[LocalFile]) -> bool:
+def can_map(files: int, size: int) -> bool:
     """Tell whether mapping pays. Large data is mostly on disk, where batched reads are faster."""
-    if sys.platform != "linux" or sys.maxsize < 1 << 32 or len(files) > _MAX_FILES:
+    if sys.platform != "linux" or sys.maxsize < 1 << 32 or files > MAX_FILES:
         return False
     memory = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
-    return sum(file.size for file in files) <= min(memory // 4, _MAX_BYTES)
+    return size <= min(memory // 4, _MAX_BYTES)
 
 
 class MappedFiles:

@@ -6,7 +6,7 @@ only callers wait for a request, never the pool's threads. Between processes, th
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import NamedTuple
@@ -46,7 +46,7 @@ class _PageList:
     """The sorted pages that some runs touch. A page's id is `file number << 32 | page number`."""
 
     def __init__(
-        self, files: Sequence[RemoteFile], numbers: Indices, offsets: Indices, sizes: Indices
+        self, files: Mapping[int, RemoteFile], numbers: Indices, offsets: Indices, sizes: Indices
     ) -> None:
         runs, further = expand_runs((offsets + sizes - 1) // PAGE - offsets // PAGE + 1)
         self.ids = np.unique((numbers << 32 | offsets // PAGE)[runs] + further)
@@ -65,7 +65,7 @@ class _PageList:
 
 
 def read_runs(
-    files: Sequence[RemoteFile],
+    files: Mapping[int, RemoteFile],
     numbers: Indices,
     offsets: Indices,
     sizes: Indices,
@@ -97,7 +97,7 @@ def read_runs(
 
 
 def read_ahead(
-    files: Sequence[RemoteFile], numbers: Indices, offsets: Indices, sizes: Indices
+    files: Mapping[int, RemoteFile], numbers: Indices, offsets: Indices, sizes: Indices
 ) -> None:
     """Start fetching these runs into the cache. Only the later read reports a failure."""
     cache, pages = page_cache(), _PageList(files, numbers, offsets, sizes)

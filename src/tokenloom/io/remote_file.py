@@ -22,9 +22,6 @@ class RemoteFile:
         self.key = key_of(identity, size) % KEYS
         self._expected: bytes | None = None
 
-    def verify(self) -> None:
-        """Do nothing, because each page is checked when it is downloaded."""
-
     def download(self, start: int, stop: int) -> memoryview:
         """Download and check a range of whole pages."""
         if self._sums is None:

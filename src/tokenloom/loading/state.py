@@ -140,11 +140,15 @@ def refuse_changes(saved: State, stream: BatchStream) -> None:
     for name in sorted({name for _, stage in weights for name in stage}):
         theirs, now = saved.sources.get(name), ours.sources.get(name)
         if theirs and now and theirs.fingerprint != now.fingerprint:
+            remedy = "Use the same data"
+            if version := stream.corpus.present[name].version_with(theirs.fingerprint):
+                split = "" if now.split == "train" else f', split="{now.split}"'
+                remedy = f'Open that version: tl.open("{now.path}"{split}, version="{version}")'
             raise refuse(
                 f'the source "{name}" was the data at {theirs.path} ({theirs.split}, fingerprint '
                 f"{theirs.fingerprint[:8]}), but {now.path} ({now.split}, fingerprint "
                 f"{now.fingerprint[:8]}) has other tokens",
-                "Use the same data. To go on with new data, give it a new name in a tl.Mix, with "
+                f"{remedy}. To go on with new data, give it a new name in a tl.Mix, with "
                 f"weights={_extended(weights, step, {'new': 1})}",
             )
         if theirs and now and theirs.overflow != now.overflow:

@@ -29,12 +29,12 @@ def check(
 ) -> CheckResult:
     findings = Findings()
     skipped = list(_check_comparable(splits[0], against[0])) if against else []
-    if not (files := {path: sum_ for s in splits for path, sum_ in s.checksums().items()}):
+    files, faults = _checksum_faults(splits)
+    if not files:
         if checksums_only:
             flag = option("checksums_only", True)
             raise UsageError(f"{splits[0].location} has no checksums. Leave out {flag}.")
         skipped.append("checksums, which this format lacks")
-    faults = list(filter(None, thread_map(_checksum_fault, files.items(), 4)))
     findings.add("damaged files", len(faults), ({"text": fault} for fault in faults))
     if faults or checksums_only:
         skipped.append("the documents")
@@ -81,6 +81,20 @@ def _check_comparable(own: Storage, other: Storage) -> Iterator[str]:
         yield "that the other data has the same tokenizer"
     if own.manifest.kind == "rows" or own.from_rows or other.from_rows:
         yield "overlap in documents that cross from one row to the next"
+
+
+def _checksum_faults(splits: Sequence[Storage]) -> tuple[int, list[str]]:
+    """Hash every file. Return how many there are, and what is wrong with each damaged one."""
+    count, faults = 0, dict[str, None]()
+    try:
+        files = (pair for storage in splits for pair in storage.checksums())
+        for fault in thread_map(_checksum_fault, files, 4):
+            count += 1
+            faults.update({fault: None} if fault else {})
+    except Error:
+        if not faults:  # otherwise the table of shards is damaged, and has been reported
+            raise
+    return count, list(faults)
 
 
 def _checksum_fault(entry: tuple[str, str]) -> str | None:
@@ -153,9 +167,7 @@ def _bos_eos_faults(storage: Storage, edges: Indices, ids: Ids) -> Iterator[tupl
         yield "missing EOS", never_stops & (_targets(storage, edges, ids) > 0)
 
 
-def _targets(
-    storage: Storage, edges: Indices, ids: Ids, among: Mask | bool = True
-) -> NDArray[np.integer]:
+def _targets(storage: Storage, edges: Indices, ids: Ids, among: Mask | bool = True) -> Any:
     """Count each document's targets, optionally only `among` some tokens."""
     if "weights" not in storage.columns or ids is None:
         return np.maximum(np.diff(edges) - 1, 0)

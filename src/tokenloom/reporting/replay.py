@@ -55,12 +55,19 @@ def open_sources(
     sources = {}
     for name, was in state.sources.items():
         options = {
-            k: v for k, v in was.opened_with.items() if k in ("tokenizer", "dtype", "eos_id")
+            k: v
+            for k, v in was.opened_with.items()
+            if k in ("tokenizer", "dtype", "eos_id", "version")
         }
         remedy = f"If it has moved, pass --data {name}=PATH, once for each path or glob."
         try:
             paths = moved.get(name) or was.opened_with.get("paths") or was.path
             sources[name] = open_(paths, split=was.split, **options)
+            now = storage_of(sources[name])
+            if now.fingerprint != was.fingerprint and (
+                version := now.version_with(was.fingerprint)
+            ):
+                sources[name] = open_(paths, split=was.split, **options | {"version": version})
         except Error as error:
             raise Error(f"{error} {remedy}") from None
         if (now := storage_of(sources[name])).fingerprint != was.fingerprint:

@@ -52,6 +52,14 @@ class Dataset:
         return self._storage.num_tokens
 
     @property
+    def version(self) -> str | None:
+        """A short hash of the manifest. `tl.open(path, version=...)` opens it after a rebuild.
+
+        It is None for other tools' formats, and for several datasets that were opened as one.
+        """
+        return self._storage.version
+
+    @property
     def vocab_size(self) -> int | None:
         """One more than the tokenizer's largest id, or None if there is no tokenizer."""
         tokenizer = self._storage.manifest.tokenizer

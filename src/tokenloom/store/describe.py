@@ -7,15 +7,14 @@ import msgspec
 from tokenloom.core.errors import quoted
 from tokenloom.core.wording import by_reason, count
 from tokenloom.store.manifest import FileLedger, Ledger, Manifest
+from tokenloom.store.versions import earlier_versions, read_manifest
 
 
 def facts(manifest: Manifest) -> dict[str, Any]:
     """Summarise a manifest as JSON-safe values, which are small for any dataset."""
     splits = {
         name: {
-            "documents": sum(shard.documents for shard in split.shards),
-            "tokens": sum(shard.tokens for shard in split.shards),
-            "shards": len(split.shards),
+            **dict(zip(("shards", "documents", "tokens"), split.totals(), strict=True)),
             "fingerprint": split.fingerprint,
         }
         for name, split in manifest.splits.items()
@@ -25,6 +24,7 @@ def facts(manifest: Manifest) -> dict[str, Any]:
         "documents": sum(split["documents"] for split in splits.values()),
         "tokens": sum(split["tokens"] for split in splits.values()),
         "splits": splits,
+        "data_version": manifest.data_version or None,
         **{n: msgspec.to_builtins(getattr(manifest, n)) for n in ("ledger", "files", *plain)},
     }
     (found["tokenizer"] or {}).pop("special", None)
@@ -44,9 +44,32 @@ def rows(manifest: Manifest) -> dict[str, str]:
         for end, id_ in (("BOS", info.bos_id), ("EOS", info.eos_id)):
             parts.append(f"no {end}" if id_ is None else f"{end} {id_}")
         lines["tokenizer"] = ", ".join(parts)
+    if manifest.data_version:
+        lines["version"] = manifest.data_version
     if manifest.columns:
         lines["columns"] = ", ".join(manifest.columns)
     return lines
+
+
+def versions(folder: str) -> list[dict[str, Any]]:
+    """List a folder's versions with their sizes, the latest first. A damaged one has no sizes."""
+    latest = read_manifest(folder)
+    found = {latest.data_version: latest, **earlier_versions(folder, latest.data_version)}
+    return [
+        {"version": version, "latest": manifest is latest}
+        | {key: facts(manifest)[key] if manifest else None for key in ("documents", "tokens")}
+        for version, manifest in found.items()
+    ]
+
+
+def version_rows(listed: list[dict[str, Any]]) -> dict[str, str]:
+    def line(entry: dict[str, Any]) -> str:
+        if entry["tokens"] is None:
+            return "damaged"
+        sizes = f"{count(entry['documents'], 'document')}, {count(entry['tokens'], 'token')}"
+        return f"{sizes} (latest)" if entry["latest"] else sizes
+
+    return {entry["version"]: line(entry) for entry in listed}
 
 
 def ledger_rows(ledger: Ledger, files: FileLedger) -> dict[str, str]:

@@ -7,6 +7,7 @@ Once they have cost as much as loading everything would, the ends are loaded, if
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tokenloom.core.arrays import Indices, expand_runs, to_offsets
 from tokenloom.core.errors import Error
@@ -20,9 +21,8 @@ _PAGE = 128
 class Ends:
     """Document ends. `column` has one extent per shard, and `tokens` is each shard's size."""
 
-    def __init__(self, column: Column, tokens: Sequence[int]) -> None:
+    def __init__(self, column: Column, tokens: ArrayLike) -> None:
         self.column = column
-        self._tokens = list(tokens)
         self._bases = to_offsets(tokens)
         self._loaded: Indices | None = None
         self._look_ups = 0
@@ -34,7 +34,7 @@ class Ends:
     def join(cls, parts: Sequence["Ends"]) -> "Ends":
         if len(parts) == 1:
             return parts[0]
-        tokens = [count for part in parts for count in part._tokens]
+        tokens = np.concatenate([np.diff(part._bases) for part in parts])
         return cls(Column.join([part.column for part in parts]), tokens)
 
     def offsets(self, first: int, last: int) -> Indices:
@@ -64,16 +64,11 @@ class Ends:
             return found
         return self._search_on_disk(positions)
 
-    def verify(self) -> None:
-        for extent in self.column.extents:
-            if extent.file:
-                extent.file.verify()
-
     def _in_memory(self, look_ups: int) -> Indices | None:
         count = len(self.column)
         if self._loaded is None and count <= MAX_LOADED:
             self._look_ups += look_ups
-            if self._look_ups >= count // 512 + len(self._tokens):
+            if self._look_ups >= count // 512 + len(self._bases) - 1:
                 self._loaded = self._read_offsets(0, count)
         return self._loaded
 
@@ -89,7 +84,7 @@ class Ends:
         lowest, highest = np.searchsorted(starts, [start, last - 1], "right") - 1
         for shard in range(lowest, highest + 1):
             part = values[max(starts[shard] - low, 0) : starts[shard + 1] - low]
-            size = self._tokens[shard]
+            size = self._bases[shard + 1] - self._bases[shard]
             end_fits = part[-1] == size if starts[shard + 1] <= last else part[-1] <= size
             if not end_fits or part[0] < 0 or (part[1:] < part[:-1]).any():
                 self._raise_if_damaged(np.array([shard]))
@@ -102,7 +97,7 @@ class Ends:
         wanted = positions - self._bases[shards]
         # The answer lies in documents [low, high), which hold the tokens [begin, end).
         low, high = self.column.starts[shards], self.column.starts[shards + 1]
-        begin, end = np.zeros_like(wanted), np.diff(self._bases)[shards]
+        begin, end = np.zeros_like(wanted), self._bases[shards + 1] - self._bases[shards]
         rounds = 0
         while len(todo := np.flatnonzero(high - low > 1)):
             span = high[todo] - low[todo]
@@ -128,5 +123,5 @@ class Ends:
 
     def _raise_if_damaged(self, damaged_shards: Indices) -> None:
         if len(damaged_shards):
-            file = self.column.extents[damaged_shards[0]].file
+            (file,) = self.column.files(damaged_shards[:1]).values()
             raise Error(f"{file and file.path}: damaged: document ends are out of order. {REMEDY}")

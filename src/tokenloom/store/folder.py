@@ -2,21 +2,29 @@
 
 import errno
 import os
+import re
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from tokenloom.core.errors import wrap_os_errors
 from tokenloom.core.hashing import checksum_of, file_checksum
+from tokenloom.core.threads import thread_map
 from tokenloom.io import inputs, remote
 from tokenloom.io.files import flush_to_disk, scratch_name
 from tokenloom.io.inputs import Stamp
-from tokenloom.store.manifest import MANIFEST, Manifest
+from tokenloom.store.manifest import MANIFEST, Manifest, version_file
+from tokenloom.store.shard_table import move_to_tables
+from tokenloom.store.versions import parse_if_sound
 
 PARTIAL = ".partial"
+_NESTABLE = re.compile("(shards|receipts)/[0-9a-f]{32}")
+_WORTH_A_LISTING = 20
 
 
 @dataclass(frozen=True)
@@ -26,13 +34,29 @@ class Folder:
     location: str
     scratch: str | None = None
     """A folder on each machine's own disk, for files that are still being written."""
+    nested: bool = False
+    """Whether shards and receipts lie in 256 subfolders, by the start of their names."""
+
+    def for_dataset(self) -> Self:
+        """Return the folder with subfolders, unless it holds receipts that lie outside any.
+
+        Those are from format 1, and their shards stay where they are so that they can be reused.
+        """
+        return replace(self, nested=not any(map(_NESTABLE.match, self.names("receipts"))))
 
     @property
     def path(self) -> Path:
         return Path(self.location)
 
     def where(self, name: str) -> str:
-        return f"{self.location}/{name}"
+        return f"{self.location}/{self.stored_name(name)}"
+
+    def stored_name(self, name: str) -> str:
+        """Return a file's path in the folder: `shards/ab12.ends` may be `shards/ab/ab12.ends`."""
+        if self.nested and _NESTABLE.match(name):
+            parent, _, file = name.partition("/")
+            return f"{parent}/{file[:2]}/{file}"
+        return name
 
     def temporary(self) -> Path:
         """Return a new path at which to write a file before publishing it."""
@@ -45,8 +69,8 @@ class Folder:
 
     def publish(self, temporary: Path, name: str, *, durable: bool = False) -> None:
         """Move a finished file to its name atomically."""
-        with wrap_os_errors(target := self.path / name, "write"):
-            target.parent.mkdir(exist_ok=True)
+        with wrap_os_errors(target := Path(self.where(name)), "write"):
+            target.parent.mkdir(parents=True, exist_ok=True)
             if durable:
                 flush_to_disk(temporary)
             try:
@@ -54,7 +78,7 @@ class Folder:
             except OSError as error:
                 if error.errno != errno.EXDEV or self.scratch is None:
                     raise
-                here = Folder(self.location)
+                here = replace(self, scratch=None)
                 here.publish(shutil.copyfile(temporary, here.temporary()), name, durable=durable)
                 temporary.unlink()
             if durable:
@@ -100,6 +124,18 @@ class Folder:
             return [f"{inside}/{name}".lstrip("/") for name in os.listdir(self.where(inside))]
         return []
 
+    def walk(self, inside: str) -> list[str]:
+        """List the stored names of the files in a subfolder, and in the subfolders of that."""
+        names = self.names(inside)
+        folders = {
+            name
+            for name in names
+            if len(name) == len(inside) + 3 and os.path.isdir(self.where(name))
+        }
+        return [
+            file for name in names for file in (self.names(name) if name in folders else [name])
+        ]
+
     def stamps(self, names: Iterable[str]) -> dict[str, Stamp]:
         """Return the stamps of the named files that exist."""
         return {name: stamp for name in names if (stamp := self.stamp(name))}
@@ -119,15 +155,34 @@ class Folder:
                 os.unlink(self.where(name))
 
     def flush(self, name: str) -> None:
-        flush_to_disk(self.path / name)
+        flush_to_disk(Path(self.where(name)))
 
     def commit(self, manifest: Manifest, tokenizer_json: str | None) -> None:
-        """Switch readers to `manifest` atomically. Its shards must already be flushed."""
+        """Complete `manifest`, and switch readers to it atomically. Its shards must be flushed.
+
+        Each manifest is also kept under its version, so that it still opens after the next commit.
+        """
         if manifest.tokenizer and tokenizer_json is not None:
             self.write(manifest.tokenizer.file, tokenizer_json.encode(), durable=True)
+        for name, data in move_to_tables(manifest).items():
+            self.write(name, data, durable=True)
+        manifest.nested = self.nested
+        manifest.set_checksum()
+        before, data = self.read(MANIFEST), manifest.encode()
+        if before != data:
+            self._flush_shard_folders()
+            if before and (earlier := parse_if_sound(before)):  # format 1 kept no copy
+                self.write(version_file(earlier.data_version), before, durable=True)
+        self.write(version_file(manifest.data_version), data, durable=True)
+        self.write(MANIFEST, data, durable=True)
+
+    def _flush_shard_folders(self) -> None:
         if (self.path / "shards").exists():
-            self.flush("shards")
-        self.write(MANIFEST, manifest.encode(), durable=True)
+            for name in [
+                *(self.path.glob("shards/??") if self.nested else ()),
+                self.path / "shards",
+            ]:
+                flush_to_disk(name)
 
 
 class BucketFolder(Folder):
@@ -152,13 +207,21 @@ class BucketFolder(Folder):
     def names(self, inside: str = "") -> list[str]:
         return list(self._listed(inside))
 
+    def walk(self, inside: str) -> list[str]:
+        return [url.removeprefix(self.where("")) for url in remote.listing(self.where(inside))]
+
     def stamps(self, names: Iterable[str]) -> dict[str, Stamp]:
-        """Return stamps from a listing if there are many: one request covers a thousand files."""
-        if len(wanted := list(names)) < 20:
-            return super().stamps(wanted)
-        folders = {name.rpartition("/")[0] for name in wanted}
-        found = {name: stamp for each in folders for name, stamp in self._listed(each).items()}
-        return {name: found[name] for name in wanted if name in found}
+        """Ask for each file, but list a subfolder that holds many: a request covers a thousand."""
+        by_folder = defaultdict(list)
+        for name in names:
+            by_folder[self.stored_name(name).rpartition("/")[0]].append(name)
+        listed = [folder for folder, own in by_folder.items() if len(own) >= _WORTH_A_LISTING]
+        found: dict[str, Stamp | None] = {}
+        for folder, stamps in zip(listed, thread_map(self._listed, listed, 8), strict=True):
+            found |= {name: stamps.get(self.stored_name(name)) for name in by_folder.pop(folder)}
+        rest = [name for own in by_folder.values() for name in own]
+        found.update(zip(rest, thread_map(self.stamp, rest, remote.THREADS), strict=True))
+        return {name: stamp for name, stamp in found.items() if stamp}
 
     def _listed(self, inside: str) -> dict[str, Stamp]:
         files = inputs.list_files(self.where(inside).rstrip("/"))
@@ -177,4 +240,7 @@ class BucketFolder(Folder):
         list(remote.threads().map(lambda n: remote.call(self.where(n), "remove", "rm_file"), names))
 
     def flush(self, name: str) -> None:
+        pass
+
+    def _flush_shard_folders(self) -> None:
         pass

@@ -89,7 +89,7 @@ class IdWriter:
         *,
         units: Sequence[UnitInfo] = (),
         **fields: Any,
-    ) -> Manifest:
+    ) -> None:
         shards = self._shards.finish()
         manifest = Manifest(
             dtype=cast(Literal["uint16", "uint32"], self._dtype),
@@ -104,7 +104,6 @@ class IdWriter:
             for role in shard.files:
                 self._folder.flush(shard.file(role))
         self._folder.commit(manifest, definition)
-        return manifest
 
     def _bad_id(self, where: str, id_: int) -> Error:
         if id_ < 0 or self._limit == MAX_ID:

@@ -13,7 +13,8 @@ from tokenloom.io import remote
 from tokenloom.io.files import MARKER
 from tokenloom.io.urls import is_url
 from tokenloom.store.folder import PARTIAL, BucketFolder, Folder
-from tokenloom.store.manifest import MANIFEST, is_ours
+from tokenloom.store.manifest import MANIFEST
+from tokenloom.store.versions import is_ours
 
 _SYSTEM_FILES = {"lost+found", ".DS_Store"}
 

@@ -1,24 +1,18 @@
 """`manifest.json`: everything about a dataset but its tokens. docs/format.md specifies it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import pairwise
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct, field
 
-from tokenloom.core.errors import Error, UsageError, quoted, wrap_os_errors
-from tokenloom.core.hashing import digest
-from tokenloom.io import remote
-from tokenloom.io.files import MARKER
-from tokenloom.io.inputs import list_files, stat_file
-from tokenloom.io.local_file import REMEDY
-from tokenloom.io.urls import is_url
+from tokenloom.core.errors import UsageError
+from tokenloom.core.hashing import checksum, digest
 
-VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 MAX_ID = 2**31 - 1  # batches are int32
 ORIGIN = np.dtype([("record", "<u8"), ("slot", "<u4"), ("place", "<u4")])
@@ -86,16 +80,35 @@ class Shard(Struct):
 
 def checksum_in(name: str) -> str:
     """Return the checksum in a file's name. Every file but the manifest is named by one."""
-    return name.split("/")[1].split(".")[0]
+    return name.rpartition("/")[2].split(".")[0]
 
 
 def shard_file(checksum: str, role: str) -> str:
     return f"shards/{checksum}.{role}"
 
 
+class TableInfo(Struct):
+    """Stands in the manifest for a long list of shards. `shard_table` reads and writes it."""
+
+    shards: Count
+    documents: Count
+    tokens: Count
+    roles: list[Role] = []
+    units_bytes: Count = 0
+    files: dict[Role, Checksum] = {}
+
+
 class Split(Struct):
     fingerprint: str
     shards: list[Shard]
+    table: TableInfo | None = None
+
+    def totals(self) -> tuple[int, int, int]:
+        """Count the shards, the documents and the tokens."""
+        if table := self.table:
+            return table.shards, table.documents, table.tokens
+        documents = sum(shard.documents for shard in self.shards)
+        return len(self.shards), documents, sum(shard.tokens for shard in self.shards)
 
     @classmethod
     def of(cls, shards: Iterable[Shard]) -> "Split":
@@ -145,7 +158,11 @@ class FileLedger(Struct):
 
 class Manifest(Struct, kw_only=True):
     format: Literal["tokenloom"] = "tokenloom"
-    version: int = VERSION
+    version: int = FORMAT_VERSION
+    requires: list[str] = []
+    """What a reader must support, such as a later release's views. None is known yet."""
+    nested: bool = False
+    """Whether the files of `shards/` lie in subfolders."""
     kind: str = "text"
     dtype: Literal["uint16", "uint32"]
     tokenizer: TokenizerInfo | None = None
@@ -156,83 +173,28 @@ class Manifest(Struct, kw_only=True):
     files: FileLedger = field(default_factory=FileLedger)
     splits: dict[str, Split]
     units: msgspec.Raw = msgspec.Raw(b"[]")
-    """A list of `UnitInfo`. It may name millions of files, so only `origin` parses it."""
+    """A list of `UnitInfo`. It may name very many files, so only `origin` parses it."""
+    checksum: str = ""
+    """Covers all that comes before it, so it must stay the last field."""
+
+    @property
+    def data_version(self) -> str:
+        """The name under which this version of the dataset is opened."""
+        return self.checksum[:12]
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
 
-    def named_files(self) -> Iterator[str]:
-        if self.tokenizer:
-            yield self.tokenizer.file
-        for split in self.splits.values():
-            for shard in split.shards:
-                yield from map(shard.file, shard.files)
+    def set_checksum(self) -> None:
+        self.checksum = ""
+        self.checksum = manifest_checksum(msgspec.json.encode(self), "")
 
 
-class _FormatVersion(Struct):
-    format: Literal["tokenloom"]
-    version: int
+def manifest_checksum(data: bytes, stored: str) -> str:
+    """Hash a manifest's JSON, without its white space and without the `stored` checksum."""
+    compact = msgspec.json.format(data, indent=-1)
+    return checksum(compact.removesuffix(f',"checksum":"{stored}"}}'.encode()))
 
 
-def is_ours(data: bytes | None) -> bool:
-    """Tell whether `data` is a tokenloom manifest of any version."""
-    try:
-        msgspec.json.decode(data or b"", type=_FormatVersion)
-    except (ValueError, msgspec.DecodeError, RecursionError):
-        return False
-    return True
-
-
-def read_manifest(folder: str) -> Manifest:
-    """Parse and check the manifest, or raise an error that says why `folder` is not a dataset."""
-    path = f"{folder}/{MANIFEST}"
-    if not stat_file(path):
-        raise Error(why_no_dataset(folder))
-    with wrap_os_errors(path, "read"):
-        data = remote.confirmed(remote.read, path) if is_url(path) else Path(path).read_bytes()
-    data = data.removeprefix(b"\xef\xbb\xbf")
-    try:
-        version = msgspec.json.decode(data, type=_FormatVersion).version
-        if version > VERSION:
-            raise Error(
-                f"{path}: format version {version}, but this tokenloom reads up to {VERSION}. "
-                "Upgrade tokenloom."
-            )
-        manifest = msgspec.json.decode(data, type=Manifest)
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        problem = f"damaged, or not a tokenloom manifest ({error})"
-        raise Error(f"{path}: {problem}. {REMEDY}") from None
-    _check_columns(path, manifest)
-    return manifest
-
-
-def _check_columns(path: str, manifest: Manifest) -> None:
-    def known(name: str, column: ColumnInfo) -> bool:
-        ours = COLUMNS.get(name)
-        return ours is not None and (ours.dtype, ours.per) == (column.dtype, column.per)
-
-    unknown = {name: c for name, c in manifest.columns.items() if not known(name, c)}
-    if required := [name for name, column in unknown.items() if column.required]:
-        raise Error(f"{path}: needs the unknown column {quoted(required)}. Upgrade tokenloom.")
-    manifest.columns = {name: c for name, c in manifest.columns.items() if name not in unknown}
-    needed = {"tokens", "ends", "origins", *manifest.columns}
-    for split in manifest.splits.values():
-        for shard in split.shards:
-            if missing := sorted(needed - shard.files.keys()):
-                raise Error(f"{path}: damaged: a shard lacks {quoted(missing)}. Rerun its build.")
-
-
-def why_no_dataset(folder: str) -> str:
-    if not is_url(folder) and not Path(folder).exists():
-        return f"{folder}: no such dataset. Check the path, or make one with `tokenloom build`."
-    if stat_file(f"{folder}/{MARKER}"):
-        return (
-            f"{folder}: its build has not finished (there is no {MANIFEST}). "
-            "Wait for it, or run it again: finished work is kept."
-        )
-    if is_url(folder) and not list_files(folder):
-        return f"{folder}: no such dataset or object. Check the URL."
-    return (
-        f"{folder}: not a dataset: it has no {MANIFEST}, and no tokens in a known format. "
-        "To tokenize text, use `tokenloom build`."
-    )
+def version_file(version: str) -> str:
+    return f"versions/{version}.json"

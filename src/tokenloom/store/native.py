@@ -2,122 +2,205 @@
 
 import json
 import time
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from tokenloom.core.errors import Error, NoSplit, quoted, wrap_os_errors
+from tokenloom.core.arrays import Indices
+from tokenloom.core.errors import Error, NoSplit, quoted
 from tokenloom.core.hashing import checksum
 from tokenloom.core.records import Origin
 from tokenloom.core.spelling import option
+from tokenloom.core.threads import thread_map
 from tokenloom.io import remote
 from tokenloom.io.inputs import absolute
-from tokenloom.io.local_file import REMEDY, LocalFile
+from tokenloom.io.local_file import REMEDY, LocalFile, read_checked
 from tokenloom.io.remote_file import RemoteFile
 from tokenloom.io.urls import is_url
-from tokenloom.store.column import Column, Extent
+from tokenloom.store.column import Column, FileSeries, OpenFiles
 from tokenloom.store.ends import Ends
-from tokenloom.store.manifest import MANIFEST, ORIGIN, Shard, UnitInfo, checksum_in, read_manifest
+from tokenloom.store.folder import BucketFolder, Folder
+from tokenloom.store.manifest import MANIFEST, ORIGIN, Manifest, checksum_in, shard_file
+from tokenloom.store.shard_table import InlineShards, Shards, TableShards
 from tokenloom.store.storage import Storage
+from tokenloom.store.versions import earlier_versions, read_manifest
+
+_ROWS_AT_ONCE = 1 << 14
+
+
+@dataclass(frozen=True)
+class _Files:
+    """Opens the files of a dataset."""
+
+    folder: Folder
+    opened_at: int
+
+    def open(self, sums: Mapping[str, str], role: str, size: int) -> LocalFile | RemoteFile:
+        """Open the file of one role, given the checksums of a shard's files by role."""
+        path, pages = self.folder.where(shard_file(sums[role], role)), None
+        if own := sums.get(f"{role}_sums"):
+            pages = self.folder.where(shard_file(own, f"{role}_sums")), own
+        if isinstance(self.folder, BucketFolder):
+            return RemoteFile(path, size, sums[role], pages)
+        return LocalFile(path, size, sums[role], self.opened_at, pages)
+
+    def series(self, items: Indices, dtype: np.dtype[Any], open_: OpenFiles) -> Column:
+        return Column([FileSeries(items, dtype, isinstance(self.folder, BucketFolder), open_)])
+
+    def as_bytes(self, sums: Mapping[str, str], role: str, size: int) -> Column:
+        opener = partial(_only, self.open(sums, role, size))
+        return self.series(np.array([size]), np.dtype(np.uint8), opener)
+
+    def read_whole(self, name: str) -> bytes:
+        path, expected = self.folder.where(name), checksum_in(name)
+        if is_url(path):
+            return remote.read(path, check=lambda data: checksum(data) == expected)
+        return read_checked(path, expected)
+
+
+def _only(file: LocalFile | RemoteFile, _: Sequence[int]) -> list[LocalFile | RemoteFile]:
+    return [file]
+
+
+def _open_shards(
+    files: _Files, shards: Shards, role: str, sizes: Indices, width: int, numbers: Sequence[int]
+) -> list[LocalFile | RemoteFile]:
+    pairs = zip(numbers, shards.take(numbers), strict=True)
+    return [files.open(shard.files, role, int(sizes[n]) * width) for n, shard in pairs]
 
 
 class NativeStorage(Storage):
-    def __init__(self, folder: str, split: str) -> None:
-        self._opened_at = time.time_ns()
-        manifest = read_manifest(folder)
+    def __init__(self, folder: str, split: str, manifest: Manifest | None = None) -> None:
+        """Open the latest version, unless the `manifest` of another is given."""
+        opened_at, manifest = time.time_ns(), manifest or read_manifest(folder)
         if split not in manifest.splits:
             remedy = f" Build it with {option('val_fraction')}." if split == "val" else ""
             raise NoSplit(
                 f'{folder} has no "{split}" split (it has {quoted(manifest.splits)}).{remedy}'
             )
-        self.folder, self._remote = absolute(folder), is_url(folder)
-        super().__init__(self.folder, manifest, split)
+        kind = BucketFolder if is_url(folder) else Folder
+        self._files = _Files(kind(absolute(folder), nested=manifest.nested), opened_at)
+        super().__init__(self._files.folder.location, manifest, split)
+        self.version = manifest.data_version
+        self._own_split = manifest.splits[split]
         self._places: tuple[int, list[list[str | None]]] = (-1, [])
+
+    @classmethod
+    def open(cls, folder: str, split: str, version: str | None = None) -> "NativeStorage":
+        storage = cls(folder, split, read_manifest(folder, version))
+        if storage.manifest.version == 1:
+            storage._check_token_counts()
+        return storage
 
     @property
     def fingerprint(self) -> str:
-        return self.manifest.splits[self.split].fingerprint
+        return self._own_split.fingerprint
+
+    @cached_property
+    def shards(self) -> Shards:
+        if table := self._own_split.table:
+            return TableShards(table, self._files.as_bytes)
+        return InlineShards(self._own_split, self.manifest.units)
 
     @cached_property
     def tokens(self) -> Column:
-        return self._column("tokens")
+        return self._column("tokens", self.shards.tokens, np.dtype(self.manifest.dtype))
 
     @cached_property
     def ends(self) -> Ends:
-        return Ends(self._column("ends"), [shard.tokens for shard in self.shards])
+        return Ends(
+            self._column("ends", self.shards.documents, np.dtype("<i8")), self.shards.tokens
+        )
+
+    @cached_property
+    def origins(self) -> Column:
+        return self._column("origins", self.shards.documents, ORIGIN)
 
     @cached_property
     def columns(self) -> dict[str, Column]:
-        return {name: self._column(name) for name in self.manifest.columns}
+        shards = self.shards
+        return {
+            name: self._column(
+                name,
+                shards.tokens if info.per == "token" else shards.documents * info.width,
+                np.dtype(info.dtype),
+            )
+            for name, info in self.manifest.columns.items()
+        }
 
     def definition(self) -> str | None:
         if self._definition is None and (info := self.manifest.tokenizer):
-            return self.read_whole(info.file, info.checksum).decode()
+            return self._files.read_whole(info.file).decode()
         return self._definition
 
     def origin(self, document: int) -> Origin:
         record, slot, place = self.origins.read(document, document + 1)[0].tolist()
         number = int(np.searchsorted(self.origins.starts, document, "right")) - 1
         file, member = self._places_of(number)[place - 1] if place else (None, None)
-        if file is None and self._units:
-            unit = self._units[self.shards[number].unit]
-            file, record = unit.files[slot], record + unit.first_record - 1
+        try:
+            if file is None and (unit := self.shards.unit_of(number)):
+                file, record = unit.files[slot], record + unit.first_record - 1
+        except (msgspec.DecodeError, IndexError) as error:
+            path = self._files.folder.where(MANIFEST)
+            raise Error(f"{path}: its units are damaged ({error}). {REMEDY}") from None
         return Origin(file, record, member)
 
-    def checksums(self) -> dict[str, str]:
-        names = [shard.file(role) for shard in self.shards for role in shard.files]
-        names += [info.file] if (info := self.manifest.tokenizer) and not self._definition else []
-        return {f"{self.folder}/{name}": checksum_in(name) for name in names}
+    def file_names(self) -> Iterator[str]:
+        """Yield the name of every file that this split needs, but for the manifest."""
+        if (info := self.manifest.tokenizer) and not self._definition:
+            yield info.file
+        if table := self._own_split.table:
+            yield from (shard_file(value, role) for role, value in table.files.items())
+        count = len(self.shards.tokens)
+        for low in range(0, count, _ROWS_AT_ONCE):
+            for shard in self.shards.take(range(low, min(low + _ROWS_AT_ONCE, count))):
+                yield from map(shard.file, shard.files)
 
-    def read_whole(self, name: str, expected: str) -> bytes:
-        path = f"{self.folder}/{name}"
-        if is_url(path):
-            return remote.read(path, check=lambda data: checksum(data) == expected)
-        with wrap_os_errors(path, "read"), open(path, "rb") as file:
-            data = file.read()
-        if (found := checksum(data)) != expected:
-            raise Error(f"{path}: damaged: its checksum is {found}, not {expected}. {REMEDY}")
-        return data
+    def checksums(self) -> Iterator[tuple[str, str]]:
+        return ((self._files.folder.where(name), checksum_in(name)) for name in self.file_names())
 
-    @cached_property
-    def origins(self) -> Column:
-        return self._column("origins")
+    def version_with(self, fingerprint: str) -> str | None:
+        folder = self._files.folder.location
+        latest = read_manifest(folder)
+        others = earlier_versions(folder, latest.data_version)
+        for version, manifest in {latest.data_version: latest, **others}.items():
+            split = manifest and manifest.splits.get(self.split)
+            if split and split.fingerprint == fingerprint:
+                return version
+        return None
 
-    def _column(self, role: str) -> Column:
-        dtype: np.dtype[np.generic]
-        if role == "tokens":
-            dtype, per, width = np.dtype(self.manifest.dtype), "token", 1
-        elif role in ("ends", "origins"):
-            dtype, per, width = ORIGIN if role == "origins" else np.dtype("<i8"), "document", 1
-        else:
-            info = self.manifest.columns[role]
-            dtype, per, width = np.dtype(info.dtype), info.per, info.width
-        extents = []
-        for shard in self.shards:
-            items = shard.tokens if per == "token" else shard.documents * width
-            extents.append(Extent(self._file(shard, role, items * dtype.itemsize), items, dtype))
-        return Column(extents)
-
-    def _file(self, shard: Shard, role: str, size: int) -> LocalFile | RemoteFile:
-        path, sums = f"{self.folder}/{shard.file(role)}", None
-        if not self._remote:
-            return LocalFile(path, size, shard.files[role], self._opened_at)
-        if (sums_role := f"{role}_sums") in shard.files:
-            sums = f"{self.folder}/{shard.file(sums_role)}", shard.files[sums_role]
-        return RemoteFile(path, size, shard.files[role], sums)
-
-    @cached_property
-    def _units(self) -> list[UnitInfo]:
-        try:
-            return msgspec.json.decode(self.manifest.units, type=list[UnitInfo])
-        except msgspec.DecodeError as error:
-            raise Error(f"{self.folder}/{MANIFEST}: damaged ({error}). {REMEDY}") from None
+    def _column(self, role: str, items: Indices, dtype: np.dtype[Any]) -> Column:
+        opener = partial(_open_shards, self._files, self.shards, role, items, dtype.itemsize)
+        return self._files.series(items, dtype, opener)
 
     def _places_of(self, number: int) -> list[list[str | None]]:
         latest = self._places
         if latest[0] != number:
-            shard = self.shards[number]
-            data = self.read_whole(shard.file("places"), shard.files["places"])
+            data = self._files.read_whole(self.shards.take([number])[0].file("places"))
             latest = self._places = number, json.loads(data)
         return latest[1]
+
+    def _check_token_counts(self) -> None:
+        """Compare the counts of format 1 with the files' sizes, since nothing else covers them.
+
+        A file that is missing or damaged is not the manifest's fault, and is left to its reader.
+        """
+        folder, width = self._files.folder, np.dtype(self.manifest.dtype).itemsize
+        counts = [(shard.file("tokens"), shard.tokens) for shard in self._own_split.shards]
+        names = [name for name, _ in counts]
+        try:
+            stamps = folder.stamps(names)
+        except Error:  # a reader may be allowed to fetch objects, but not to list them
+            found = thread_map(folder.stamp, names, remote.THREADS)
+            stamps = {name: stamp for name, stamp in zip(names, found, strict=True) if stamp}
+        for name, tokens in counts:
+            size = stamps[name][0] if name in stamps else tokens * width
+            if size != tokens * width and folder.holds(name, checksum_in(name)):
+                raise Error(
+                    f"{folder.where(MANIFEST)}: damaged or edited: it gives {name} {tokens:,} "
+                    f"tokens of {self.manifest.dtype}, but that file has {size:,} bytes. {REMEDY}"
+                )

@@ -17,7 +17,14 @@ from tokenloom.core.spelling import option
 from tokenloom.io import urls
 from tokenloom.store.column import Column
 from tokenloom.store.ends import Ends
-from tokenloom.store.manifest import Ledger, Manifest, Split, TokenizerInfo, require_same_tokenizer
+from tokenloom.store.manifest import (
+    Ledger,
+    Manifest,
+    Split,
+    TableInfo,
+    TokenizerInfo,
+    require_same_tokenizer,
+)
 
 _RUN = 1 << 21
 _PIECE = 1 << 23
@@ -26,15 +33,15 @@ _PIECE = 1 << 23
 class Storage(ABC):
     """One split's columns and manifest. Other formats get a synthetic manifest when opened."""
 
+    version: str | None = None
+    """Only a single dataset in our own format has a version."""
     has_boundaries = True
     from_rows = False
     """Whether the documents come from splitting rows at each EOS, so that some are fragments."""
 
     def __init__(self, location: str, manifest: Manifest, split: str = "train") -> None:
         self.location, self.manifest, self.split = location, manifest, split
-        self.shards = [shard for shard in manifest.splits[split].shards if shard.documents]
-        self.documents = sum(shard.documents for shard in self.shards)
-        self.num_tokens = sum(shard.tokens for shard in self.shards)
+        _, self.documents, self.num_tokens = manifest.splits[split].totals()
         self.opened_with: dict[str, Any] = {}
         """The JSON-safe arguments that `tl.open` needs, besides the location, to open it again."""
         self._definition: str | None = None
@@ -97,9 +104,13 @@ class Storage(ABC):
             )
         return index % self.documents
 
-    def checksums(self) -> dict[str, str]:
-        """Return the checksum of every file that has one, by path."""
-        return {}
+    def checksums(self) -> Iterator[tuple[str, str]]:
+        """Yield the path and checksum of every file that has one."""
+        return iter(())
+
+    def version_with(self, fingerprint: str) -> str | None:
+        """Find a version in the same folder whose split has this fingerprint."""
+        return None
 
     def pieces(self, edges: Indices) -> Iterator[tuple[int, NDArray[Any]]]:
         """Yield a run's tokens as (start, ids). Only a huge document needs several pieces."""
@@ -118,7 +129,7 @@ class Storage(ABC):
 
 
 def synthetic_manifest(split: Split, **fields: Any) -> Manifest:
-    count = sum(shard.documents for shard in split.shards)
+    count = split.totals()[1]
     fields.setdefault("ledger", Ledger(read=count, kept=count))
     return Manifest(splits={"train": split}, **fields)
 
@@ -137,7 +148,9 @@ class JoinedStorage(Storage):
                     f"{parts[0].location} and {part.location} hold different kinds of data, or "
                     "different columns. Open each by itself, and give them to a tl.Mix."
                 )
-        split = Split("", [shard for part in parts for shard in part.shards])
+        shards = sum(part.manifest.splits[part.split].totals()[0] for part in parts)
+        tokens = sum(part.num_tokens for part in parts)
+        split = Split("", [], TableInfo(shards, int(self._firsts[-1]), tokens))
         dtype = max(part.manifest.dtype for part in parts)
         manifest = synthetic_manifest(
             split, kind=first.kind, dtype=dtype, columns=first.columns, ledger=ledger
@@ -169,8 +182,8 @@ class JoinedStorage(Storage):
     def identity(self) -> str:
         return digest([part.identity for part in self._parts])
 
-    def checksums(self) -> dict[str, str]:
-        return {path: sum_ for part in self._parts for path, sum_ in part.checksums().items()}
+    def checksums(self) -> Iterator[tuple[str, str]]:
+        return (pair for part in self._parts for pair in part.checksums())
 
     def origin(self, document: int) -> Origin:
         number = int(np.searchsorted(self._firsts, document, "right")) - 1
