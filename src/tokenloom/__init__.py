@@ -16,7 +16,9 @@ __version__ = "0.1.0"
 # anything slow is imported. Even `typing` is slow enough to avoid.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tokenloom.api import build, check, clean, convert, open, report, train_tokenizer, write
+    from tokenloom.api.building import build, clean, train_tokenizer
+    from tokenloom.api.examining import check, report
+    from tokenloom.api.tokens import convert, open, write
     from tokenloom.core.errors import Error
     from tokenloom.core.records import Origin, Reject
     from tokenloom.loading.features import FeatureTokens
@@ -42,7 +44,9 @@ else:
 
 
 _EXPORTS = {
-    "api": "build check clean convert open report train_tokenizer write",
+    "api.building": "build clean train_tokenizer",
+    "api.examining": "check report",
+    "api.tokens": "convert open write",
     "core.errors": "Error",
     "core.records": "Origin Reject",
     "loading.order.blocks": "BlockShuffle",

@@ -11,6 +11,7 @@ import pytest
 import tokenloom as tl
 from tests.limits import limited
 from tests.support import build, jsonl, manifest_of, put, save_manifest, shard_path, texts_of
+from tokenloom.io import local_file
 
 FORMAT_1 = Path(__file__).parents[1] / "released/format_1/text"
 PAGE = 1 << 16
@@ -130,6 +131,20 @@ def test_swapped_files_and_swapped_pages_are_never_delivered(sound, tmp_path, ol
         path.write_bytes(wrong)
         with pytest.raises(tl.Error, match=f"{path.name}: damaged"):
             tl.open(folder)[0]
+
+
+def test_verified_pages_do_not_vouch_for_a_file_that_takes_their_place(
+    sound, tmp_path, monkeypatch, old_files
+):
+    monkeypatch.setattr(local_file, "descriptor_budget", lambda: 0)
+    folder, other = (shutil.copytree(sound, tmp_path / name) for name in ("d", "other"))
+    path = shard_path(other, manifest_of(other)["splits"]["train"]["shards"][0], "tokens")
+    path.write_bytes(path.read_bytes()[::-1])
+    (data := tl.open(folder))[0]
+    folder.rename(tmp_path / "gone")
+    other.rename(folder)
+    with pytest.raises(tl.Error, match="changed while in use"):
+        data[0]
 
 
 def test_a_mix_with_another_tools_file_still_verifies_ours(sound, tmp_path, old_files):

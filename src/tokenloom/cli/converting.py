@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from tokenloom import api
+from tokenloom.api import tokens as tokens_api
 from tokenloom.api.tokens import open_dataset
 from tokenloom.cli.options import AsJson, print_json, with_flags
 from tokenloom.compat import gpt_neo
@@ -17,7 +17,7 @@ def convert(options: ConvertOptions, opening: OpenOptions, as_json: AsJson = Fal
     """Write tokens of any format in any other."""
     arguments = asdict(options)
     arguments["data"] = open_dataset(options.data, opening)
-    written = api.convert(**arguments)
+    written = tokens_api.convert(**arguments)
     print_json(written) if as_json else _print_summary(written)
 
 

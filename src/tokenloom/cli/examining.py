@@ -7,7 +7,8 @@ from typing import Annotated
 import numpy as np
 from typer import Argument, Option
 
-from tokenloom import api
+from tokenloom.api import examining as examining_api
+from tokenloom.api import tokens as tokens_api
 from tokenloom.api.examining import CheckOptions, PageOptions
 from tokenloom.api.tokens import open_dataset
 from tokenloom.cli.options import AsJson, Limit, print_json, with_flags
@@ -32,7 +33,7 @@ def check(
 
     It covers all splits. Damage exits with 1.
     """
-    result = api.check(**asdict(options))
+    result = examining_api.check(**asdict(options))
     print_json(result) if as_json else print(result)
     if result["damaged"] or (strict and result["findings"]):
         sys.exit(1)
@@ -70,7 +71,7 @@ def report(
     if page.out is None and not as_json:
         raise UsageError("Pass --out report.html, or --json for the numbers.")
     objective, dataset = flags.make(), open_dataset(page.data, opening)
-    numbers = api.report(dataset, page.out, seq_len=page.seq_len, objective=objective)
+    numbers = examining_api.report(dataset, page.out, seq_len=page.seq_len, objective=objective)
     print_json(numbers) if as_json else print(one_line(f"Wrote {page.out}"))
 
 
@@ -104,7 +105,7 @@ def trace(
     if (step is None) == (document is None) or (row is not None and step is None):
         raise UsageError("Pass either --step, perhaps with --row, or --document.")
     limit, saved = whole_number("--limit", limit, minimum=0), replay.read_state(state)
-    sources = replay.open_sources(saved, data or (), api.open)
+    sources = replay.open_sources(saved, data or (), tokens_api.open)
     loader = replay.loader_of(saved, sources)
     if document is not None:
         if stop is None and (stop := saved.step) <= start:

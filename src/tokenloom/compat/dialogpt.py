@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tokenloom import api
+from tokenloom.api import tokens as tokens_api
 from tokenloom.core.errors import UsageError, warn, whole_number
 from tokenloom.core.hashing import key_of
 from tokenloom.core.options import PathLike
@@ -42,7 +42,7 @@ class BucketingDataLoader:
         *,
         seed: int = 0,
     ) -> None:
-        self._data = db_name if isinstance(db_name, Dataset) else api.open(db_name)
+        self._data = db_name if isinstance(db_name, Dataset) else tokens_api.open(db_name)
         if "token_type_ids" not in storage_of(self._data).columns:
             raise UsageError(f"{storage_of(self._data).location} holds no dialogues.")
         self._options: dict[str, Any] = {

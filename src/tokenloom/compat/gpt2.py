@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tokenloom import api
+from tokenloom.api import tokens as tokens_api
 from tokenloom.core.errors import UsageError, quoted, whole_number
 from tokenloom.loading.loader import Loader
 from tokenloom.store.dataset import Dataset
@@ -28,7 +28,7 @@ def gpt2_input(params: Mapping[str, Any]) -> Any:
         raise UsageError(f"params needs {quoted(missing)}.")
     data = params["dataset"]
     if not isinstance(data, Dataset):
-        data = api.open(data.split(",") if isinstance(data, str) else data)
+        data = tokens_api.open(data.split(",") if isinstance(data, str) else data)
     n_ctx, n_vocab = whole_number("n_ctx", params["n_ctx"], minimum=1), params.get("n_vocab")
     if data.num_tokens <= n_ctx:
         raise UsageError(f"A window needs {n_ctx + 1:,} tokens, but there are {data.num_tokens:,}.")

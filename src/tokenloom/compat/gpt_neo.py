@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom import api
+from tokenloom.api import building as building_api
+from tokenloom.api import tokens as tokens_api
 from tokenloom.core.errors import UsageError, one_of, whole_number
 from tokenloom.core.options import option_field, takes_options
 from tokenloom.core.spelling import option
@@ -77,7 +78,7 @@ def create_tfrecords(options: CreateTFRecordsOptions) -> dict[str, Any]:
     steps = {"ftfy": options.ftfy, "wikitext": options.wikitext_detokenize}
     warm_up = threading.Thread(target=_load_record_encoder)
     warm_up.start()
-    api.build(
+    building_api.build(
         options.input_dir,
         work,
         kind="text",
@@ -90,9 +91,9 @@ def create_tfrecords(options: CreateTFRecordsOptions) -> dict[str, Any]:
         min_tokens=options.minimum_size,
         prune=True,
     )
-    data = api.open(work)
+    data = tokens_api.open(work)
     warm_up.join()
-    written = api.convert(
+    written = tokens_api.convert(
         data,
         out,
         to="tfrecord",

@@ -73,8 +73,9 @@ def _attach_tokenizer(storage: Storage, source: object, eos_id: int | None, chec
     from tokenloom.tokenization.tokenizer import load_tokenizer
 
     tokenizer = load_tokenizer(source, eos=eos_id, strict=False)
+    is_new = storage.manifest.tokenizer is None
     storage.adopt(tokenizer_info(tokenizer), tokenizer.definition)
-    if check:
+    if check and is_new:
         ids = sample(storage.tokens)
         if len(wrong := ids[(ids < 0) | (ids >= tokenizer.vocab_size + _SPARE_IDS)]):
             raise Error(

@@ -167,7 +167,8 @@ class LocalFile:
             )
         stamp, now = stamp_of(status), time.time_ns()
         # Unlinking changes the ctime, but nobody can write to an unlinked file by name.
-        if status.st_nlink and not settled(stamp, self.since):
+        has_changed = self._trusted != (0, 0) or not settled(stamp, self.since)
+        if status.st_nlink and has_changed:
             self._verify("changed while in use")
             if abs(now - status.st_ctime_ns) < 3_000_000_000 and not settled(stamp, now):
                 return  # another write within this tick of the file clock would not show

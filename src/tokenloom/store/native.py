@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -17,7 +18,7 @@ from tokenloom.core.records import Origin
 from tokenloom.core.spelling import option
 from tokenloom.core.threads import thread_map
 from tokenloom.io import remote
-from tokenloom.io.inputs import absolute
+from tokenloom.io.inputs import Stamp, absolute
 from tokenloom.io.local_file import REMEDY, LocalFile, read_checked
 from tokenloom.io.remote_file import RemoteFile
 from tokenloom.io.urls import is_url
@@ -191,14 +192,13 @@ class NativeStorage(Storage):
         """
         folder, width = self._files.folder, np.dtype(self.manifest.dtype).itemsize
         counts = [(shard.file("tokens"), shard.tokens) for shard in self._own_split.shards]
-        names = [name for name, _ in counts]
-        try:
-            stamps = folder.stamps(names)
-        except Error:  # a reader may be allowed to fetch objects, but not to list them
-            found = thread_map(folder.stamp, names, remote.THREADS)
-            stamps = {name: stamp for name, stamp in zip(names, found, strict=True) if stamp}
+        stamps: dict[str, Stamp | None] = {}
+        with suppress(Error):  # a reader may be allowed to fetch objects, but not to list them
+            stamps |= folder.stamps(name for name, _ in counts)
+        rest = [name for name, _ in counts if name not in stamps]
+        stamps.update(zip(rest, thread_map(folder.stamp, rest, remote.THREADS), strict=True))
         for name, tokens in counts:
-            size = stamps[name][0] if name in stamps else tokens * width
+            size = stamp[0] if (stamp := stamps[name]) else tokens * width
             if size != tokens * width and folder.holds(name, checksum_in(name)):
                 raise Error(
                     f"{folder.where(MANIFEST)}: damaged or edited: it gives {name} {tokens:,} "
