@@ -19,7 +19,7 @@ class Error(Exception):
     ...     tl.open("nowhere")
     ... except tl.Error as error:
     ...     print(error)
-    nowhere: no such dataset...
+    /.../nowhere: no such dataset. Check the path, or make one with `tokenloom build`.
     """
 
     __module__ = "tokenloom"
