@@ -19,6 +19,7 @@ CONSTANTS = {
     "uncut_text": ["tokenization.cutting.LONG"],
     "text_piece": ["tokenization.cutting._PIECE"],
     "engine_cache_bytes": ["tokenization.engines.gigatoken._MAX_GROWTH"],
+    "first_pause": ["io.retries._FIRST_PAUSE"],
     "shard_tokens": ["store.writer.SHARD_TOKENS"],
     "shard_documents": ["store.writer.SHARD_DOCUMENTS"],
     "inline_shards": ["store.shard_table.MAX_INLINE"],

@@ -60,6 +60,8 @@ def measure(bench: Bench) -> Iterator[Result]:
         trials = {"tokenloom": partial(speed, None), "tenth": partial(speed, None, tokens // 5)}
         trials |= {f"litdata, {count} workers": partial(speed, count) for count in (0, 2)}
         speeds = medians(trials, bench.repeats, UNIT)
+        env = {"AWS_ENDPOINT_URL": proxy.url}
+        costs = job(sys.executable, "transports", "s3://bench/ours", env=env).output
         proxy.shutdown()
     ours, tight = speeds.pop("tokenloom"), speeds.pop("tenth")
     peer = f"litdata {pins()['litdata']}", max(speeds.values())
@@ -69,6 +71,7 @@ def measure(bench: Bench) -> Iterator[Result]:
     yield Result(
         "    fetched for each byte delivered", "bytes", max(fetched), target=("at most", 1.2)
     )
+    yield Result("  reading by signed URLs", "CPU s/GB", costs["signed"], ("s3fs", costs["s3fs"]))
     bench.notes.append(
         f"remote: {server.__name__}, the proxy and the loader share the cores. litdata's cache "
         "always has room for all the data."

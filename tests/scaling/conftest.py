@@ -1,15 +1,21 @@
 import itertools
+import json
 import shutil
+import socket
 import time
+from urllib.parse import urlsplit
 
 import boto3
+import fsspec
+import huggingface_hub
 import pytest
 from botocore.exceptions import ClientError
 
 from tests.scaling import servers
+from tests.scaling.cloud import Cloud
 from tests.support import require
 from tokenloom.core import redaction
-from tokenloom.io import remote
+from tokenloom.io import file_systems
 
 _numbers = itertools.count()
 
@@ -44,7 +50,7 @@ def bucket(server, monkeypatch, tmp_path):
     for name, value in (servers.CREDENTIALS | settings).items():
         monkeypatch.setenv(name, value)
     server.reset()
-    remote._file_system.cache_clear()
+    file_systems._file_system.cache_clear()
     yield f"s3://bucket/{next(_numbers)}"
     redaction.SECRETS.clear()
 
@@ -56,3 +62,56 @@ def upload(server, bucket):
         return f"{bucket}/{name}"
 
     return put
+
+
+@pytest.fixture
+def cloud(monkeypatch, tmp_path, limits):
+    """An empty `Cloud`, at which the client of every kind of storage is pointed."""
+    with Cloud() as server:
+        azure = f"AccountName=account;AccountKey=a2V5;BlobEndpoint={server.url}/azure"
+        settings = servers.CREDENTIALS | {
+            "AWS_ENDPOINT_URL": server.url,
+            "AZURE_STORAGE_CONNECTION_STRING": azure,
+            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",  # which speaks gRPC
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "TOKENLOOM_CACHE": str(tmp_path / "cache"),
+        }
+        for scheme, options in {
+            "gs": {"endpoint_url": server.url, "token": "anon", "project": "project"},
+            "hf": {"endpoint": server.url, "token": False},
+        }.items():
+            monkeypatch.setitem(fsspec.config.conf, scheme, options)
+            settings[f"FSSPEC_{scheme.upper()}"] = json.dumps(options)
+        for name, value in settings.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        _keep_to_loopback(monkeypatch)
+        limits(first_pause=0.001)
+        file_systems._file_system.cache_clear()
+        yield server
+        file_systems._file_system.cache_clear()
+        server.shutdown()
+
+
+def _keep_to_loopback(monkeypatch):
+    """Check each new client's endpoint before its first request, and refuse to look up names."""
+    make, look_up = fsspec.url_to_fs, socket.getaddrinfo
+    endpoints = {
+        "s3": lambda system: system.s3.meta.endpoint_url,
+        "gs": lambda system: system.url("b/name"),
+        "hf": lambda system: huggingface_hub.hf_hub_url("a/b", "name", endpoint=system.endpoint),
+        "abfs": lambda system: system.service_client.url,
+    }
+
+    def checked_make(url, **options):
+        system, path = make(url, **options)
+        if endpoint := endpoints.get(urlsplit(url).scheme):
+            assert urlsplit(endpoint(system)).hostname == "127.0.0.1"
+        return system, path
+
+    def checked_look_up(host, *arguments, **options):
+        assert host == "127.0.0.1"
+        return look_up(host, *arguments, **options)
+
+    monkeypatch.setattr(fsspec, "url_to_fs", checked_make)
+    monkeypatch.setattr(socket, "getaddrinfo", checked_look_up)

@@ -116,8 +116,13 @@ class _Forwarding(BaseHTTPRequestHandler):
         dropped = ("transfer-encoding", "connection", "content-length")
         headers = [(k, v) for k, v in response.getheaders() if k.lower() not in dropped]
         size = response.getheader("Content-Length", "0") if self.command == "HEAD" else len(data)
-        if self.command == "GET" and "?" not in self.path and response.status < 300 and data:
-            proxy.sent[self.path] += len(data)
+        if (
+            self.command == "GET"
+            and "list-type" not in self.path
+            and response.status < 300
+            and data
+        ):
+            proxy.sent[self.path.partition("?")[0]] += len(data)
             if proxy.is_due("wrong", self.path):
                 at = len(data) // 2
                 data = data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]

@@ -15,7 +15,8 @@ from tests.loading.support import take
 from tests.support import contents, python
 from tokenloom.compat.gptj import TFRecordNewInputs
 from tokenloom.formats import tfrecord
-from tokenloom.io import remote, s3_ranges
+from tokenloom.io import file_systems, pages, remote
+from tokenloom.io.remote_file import RemoteFile
 
 OPTIONS = {"seq_len": 512, "global_batch_size": 16}
 BLOCKS = tl.BlockShuffle(tokens=1 << 19, lanes=2)
@@ -132,8 +133,23 @@ def test_gptj_streams_remote_records(server, upload, tmp_path):
     assert TFRecordNewInputs(index, (4,), 1).get_samples()[:, 0].tolist() == [0, 1, 2, 3]
 
 
-def test_the_shortcut_gives_the_bytes_and_a_forked_child_does_without_it(local, url):
-    path = next(local[0].glob("shards/*/*.tokens"))
-    place = remote.connect(f"{url}/{path.relative_to(local[0])}")
-    assert s3_ranges.try_range(*place, 10, 20) == path.read_bytes()[10:20]
+def test_signed_urls_give_the_bytes_without_s3fs_and_in_a_forked_child(local, url, monkeypatch):
+    path = next(local[0].rglob("*.tokens"))
+    monkeypatch.delattr(file_systems, "read")
+    assert remote.read(f"{url}/{path.relative_to(local[0])}", 10, 20) == path.read_bytes()[10:20]
+    assert "AWS4-HMAC-SHA256" in remote.call(f"{url}/manifest.json", "sign", "sign")
     assert python(FORK, url).stdout == f"{local[1][-1].sum()}\n"
+
+
+@pytest.mark.parametrize(("cache", "fetched"), [("1GB", "0-4194303"), ("6MB", "1048576-1572863")])
+def test_a_small_block_is_fetched_with_its_neighbours_if_the_cache_has_room(
+    cloud, monkeypatch, cache, fetched
+):
+    monkeypatch.setenv("TOKENLOOM_CACHE_SIZE", cache)
+    cloud.objects["a"] = data = np.random.default_rng(0).bytes(5 << 20)
+    files = {7: RemoteFile("s3://b/a", len(data), "identity", None)}
+    run, out = np.array([[7], [1 << 20], [1 << 19]]), np.zeros(1 << 19, np.uint8)
+    pages.read_ahead(files, *run)
+    pages.read_runs(files, *run, out, np.array([0]))
+    assert out.tobytes() == data[1 << 20 :][: 1 << 19]
+    assert [request.rpartition("=")[2] for request in cloud.requests] == [fetched]

@@ -44,7 +44,9 @@ def test_a_manifest_is_read_twice_only_without_tls(web, tmp_path, monkeypatch, t
         monkeypatch.setattr(remote, "_lacks_tls", lambda _: False)
     whole = []
     chunks = remote.web.chunks
-    monkeypatch.setattr(remote.web, "chunks", lambda *given: whole.append(given) or chunks(*given))
+    monkeypatch.setattr(
+        remote.web, "chunks", lambda *given, **more: whole.append(given) or chunks(*given, **more)
+    )
     assert len(tl.open(f"{web.url}/d")) == 1
     assert whole == [(f"{web.url}/d/manifest.json", 0, None)] * reads
 

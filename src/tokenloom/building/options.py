@@ -13,6 +13,7 @@ from tokenloom.core.errors import UsageError, one_of, quoted
 from tokenloom.core.options import Options, PathLike, as_list, check_whole_number, set_field
 from tokenloom.core.options import option_field as field
 from tokenloom.core.spelling import option
+from tokenloom.io.file_systems import refuse_writing
 from tokenloom.io.paths import location_of
 from tokenloom.io.urls import is_web, strip_credentials
 from tokenloom.sources.options import SourceOptions
@@ -70,7 +71,8 @@ class InputOptions(SourceOptions, _Positional):
 
     @cached_property
     def out_location(self) -> str:
-        return location_of(self.out, option("out")).rstrip("/") or "/"
+        refuse_writing(location := location_of(self.out, option("out")))
+        return location.rstrip("/") or "/"
 
     @cached_property
     def source_locations(self) -> list[str]:

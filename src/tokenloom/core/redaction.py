@@ -10,6 +10,8 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 SCHEME = r"[a-zA-Z][\w+.:-]*://"
+AZURE = ("abfs", "abfss", "az")
+"""In the URLs of these schemes, what comes before `@` is the container, and no login."""
 
 
 def _login(ends: str = "") -> str:
@@ -17,7 +19,9 @@ def _login(ends: str = "") -> str:
     s3_keys = rf"(?:(?<=\bs3://)|(?<=\bs3a://))[^/:@{ends}]+:[^@{ends}]+"
     # A password may contain / ? or #, unless the URL could then be read as host:port/path.
     with_password = r"[^/:@?#\[\s]*:(?![0-9]*[/?#])[^@\s]+"
-    return rf"((?:{s3_keys}|{with_password})(?:@[^/@?#\s]*)*|[^/?#{ends}]*)@"
+    after_azure = "|".join(rf"(?<=\b{scheme}://)" for scheme in AZURE)
+    container = rf"(?i:{after_azure})[\w$-]+@"
+    return rf"(?!{container})((?:{s3_keys}|{with_password})(?:@[^/@?#\s]*)*|[^/?#{ends}]*)@"
 
 
 _URL = re.compile(rf"(?s)({SCHEME})(?:{_login()})?(.*)")

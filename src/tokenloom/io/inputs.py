@@ -1,10 +1,10 @@
 """Files to read, on a disk or behind a URL."""
 
-import glob
 import io
 import os
 import stat
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
@@ -12,6 +12,8 @@ from tokenloom.core.errors import Error, wrap_os_errors
 from tokenloom.core.hashing import key_of
 from tokenloom.core.threads import thread_map
 from tokenloom.io import remote
+from tokenloom.io.globs import is_glob as is_glob
+from tokenloom.io.globs import local_matches
 from tokenloom.io.urls import is_url, is_web
 
 T = TypeVar("T")
@@ -20,6 +22,7 @@ Stamp = tuple[int, int, int]
 """Size, mtime and ctime (which cannot be set back). A remote object has size, version hash, 0."""
 
 _VERSIONS = ("ETag", "md5Hash", "etag", "blob_id", "generation", "mtime", "LastModified", "created")
+_LEAST_AHEAD, _MOST_AHEAD = 1 << 14, 1 << 20
 
 
 class InputFile(NamedTuple):
@@ -55,13 +58,36 @@ class InputFile(NamedTuple):
 
     def open(self, note_read: Callable[[int], None] = lambda _: None) -> BinaryIO:
         """Open as a seekable file object, which reports the size of its reads to `note_read`."""
-        buffer = 1 << 20 if is_url(self.path) else io.DEFAULT_BUFFER_SIZE
-        return io.BufferedReader(_SeekableInput(self, note_read), buffer)
+        read = _ReadAhead(self).read if is_url(self.path) else self.read
+        return io.BufferedReader(_SeekableInput(read, self.size, note_read))
+
+
+class _ReadAhead:
+    """Reads a remote file further ahead while its reads are consecutive, and little after a seek.
+
+    So the small members of an archive share requests, and a skipped Parquet column is not fetched.
+    """
+
+    def __init__(self, file: InputFile) -> None:
+        self._file, self._start, self._data, self._ahead = file, 0, b"", _LEAST_AHEAD
+
+    def read(self, start: int, stop: int) -> bytes:
+        held = self._start + len(self._data)
+        if not self._start <= start <= held:
+            self._ahead = _LEAST_AHEAD
+            self._start, self._data = start, self._file.read(start, stop + self._ahead)
+        elif stop > held:
+            more = self._file.read(held, stop + self._ahead)
+            self._start, self._data = start, self._data[start - self._start :] + more
+            self._ahead = min(2 * self._ahead, _MOST_AHEAD)
+        return self._data[start - self._start : stop - self._start]
 
 
 class _SeekableInput(io.RawIOBase):
-    def __init__(self, file: InputFile, note_read: Callable[[int], None]) -> None:
-        self._file, self._note_read, self._at = file, note_read, 0
+    def __init__(
+        self, read: Callable[[int, int], bytes], size: int, note_read: Callable[[int], None]
+    ) -> None:
+        self._read, self._size, self._note_read, self._at = read, size, note_read, 0
 
     def readable(self) -> bool:
         return True
@@ -70,18 +96,18 @@ class _SeekableInput(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        if (at := offset + (0, self._at, self._file.size)[whence]) < 0:
+        if (at := offset + (0, self._at, self._size)[whence]) < 0:
             raise OSError("a seek before the start")
         self._at = at
         return at
 
     def readall(self) -> bytes:
-        data = self._file.read(self._at, self._file.size)
+        data = self._read(self._at, self._size)
         self._at += len(data)
         return data
 
     def readinto(self, buffer: Any) -> int:
-        data = self._file.read(self._at, self._at + len(buffer))
+        data = self._read(self._at, self._at + len(buffer))
         buffer[: len(data)] = data
         self._at += len(data)
         self._note_read(len(data))
@@ -117,23 +143,21 @@ def require_file(path: str) -> InputFile:
     raise Error(f"{path}: no such file. Check the path.")
 
 
-def is_glob(path: str) -> bool:
-    return not is_web(path) and any(sign in path for sign in "*?[")
-
-
 def glob_files(pattern: str) -> list[str]:
+    """Return all that matches, or raise. On a disk, folders match too."""
     if is_url(pattern):
         return list(remote.listing(pattern, "glob"))
-    return glob.glob(pattern, recursive=True)
+    return local_matches(pattern)
 
 
 def list_files(folder: str) -> list[InputFile]:
     """List the files directly inside `folder`. Anything other than a folder has none."""
     if is_url(folder):
         found = {} if is_web(folder) else remote.listing(folder, maxdepth=1)
-        return [InputFile(url, remote_stamp(info)) for url, info in found.items() if url != folder]
-    with wrap_os_errors(folder, "list"):
-        names = os.listdir(folder) if os.path.isdir(folder) else []
+        return [InputFile(url, remote_stamp(info)) for url, info in found.items()]
+    names = []
+    with wrap_os_errors(folder, "list"), suppress(FileNotFoundError, NotADirectoryError):
+        names = os.listdir(folder)
     return [file for name in names if (file := stat_file(os.path.join(folder, name)))]
 
 

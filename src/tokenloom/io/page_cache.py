@@ -70,6 +70,8 @@ class PageCache:
     def __init__(self, folder: Path, size: int) -> None:
         self.pages = 0  # the capacity
         pages = (size - PAGE) // (PAGE + _SET)
+        self.spare_bytes = max(pages, 0) * PAGE // 2
+        """How much more this process may fetch that nobody has asked for yet."""
         self._ring = -(-(pages + 1) * _SET // 4096) * 4096
         self._writing = threading.Lock()
         with suppress(OSError):
@@ -153,8 +155,12 @@ class PageCache:
         return 0
 
     def _read(self, offsets: Indices, sizes: Indices, out: NDArray[np.uint8], step: int) -> None:
-        files, places = np.full_like(offsets, self._file), np.arange(len(offsets)) * step
-        read_many(files, offsets, sizes, out, places)
+        """Read item i to `out[i * step:]`. Items that are neighbours in the file share a read."""
+        begins = np.ones(len(offsets), bool)
+        begins[1:] = (np.diff(offsets) != step) | (sizes[:-1] != step)
+        firsts = np.flatnonzero(begins)
+        files, sizes = np.full_like(firsts, self._file), np.add.reduceat(sizes, firsts)
+        read_many(files, offsets[firsts], sizes, out, firsts * step)
 
 
 def _sums(keys: Indices, sizes: Indices, data: memoryview) -> NDArray[np.uint64]:

@@ -20,6 +20,7 @@ from tokenloom.io.page_cache import PAGE, page_cache
 from tokenloom.io.remote_file import RemoteFile
 
 _REQUEST_PAGES = 64
+_SMALL_BLOCK = range(4 * PAGE, 32 * PAGE)  # the bytes of a small source's blocks; rows are shorter
 _BUFFER_PAGES = 1024  # a read holds no more in memory, unless one run is longer
 _CACHED_BUFFER_PAGES = 64  # when nothing has to be fetched, so that the buffer fits the CPU cache
 
@@ -103,10 +104,35 @@ def read_ahead(
     cache, pages = page_cache(), _PageList(files, numbers, offsets, sizes)
     if len(pages.keys) > cache.pages:  # they would evict each other
         return
-    coming = np.array([key in _in_flight for key in pages.keys.tolist()])
-    wanted = np.flatnonzero(~coming & (cache.find(pages.keys).slots < 0))
+    wanted = _absent(pages)
+    if len(wanted) and cache.spare_bytes and int(sizes.mean()) in _SMALL_BLOCK:
+        wide = _PageList(files, numbers, *_widened(files, numbers, offsets, sizes))
+        more = _absent(wide)
+        cache.spare_bytes = max(cache.spare_bytes - (len(more) - len(wanted)) * PAGE, 0)
+        if cache.spare_bytes:
+            pages, wanted = wide, more
     for file, page, part in pages.requests(wanted):
         _submit(file, page, pages.keys[part], None)
+
+
+def _absent(pages: _PageList) -> Indices:
+    """Return the indices of the pages that are neither cached nor on their way."""
+    coming = np.array([key in _in_flight for key in pages.keys.tolist()])
+    return np.flatnonzero(~coming & (page_cache().find(pages.keys).slots < 0))
+
+
+def _widened(
+    files: Mapping[int, RemoteFile], numbers: Indices, offsets: Indices, sizes: Indices
+) -> tuple[Indices, Indices]:
+    """Round runs outwards to whole requests, and return their offsets and sizes.
+
+    A request costs about as much CPU time as a megabyte of its answer. The surplus is wanted later
+    in the epoch, and if the cache cannot keep it that long, `spare_bytes` bounds the waste.
+    """
+    step = _REQUEST_PAGES * PAGE
+    ends = np.array([files[number].size for number in numbers.tolist()])
+    starts = offsets // step * step
+    return starts, np.minimum(-(-(offsets + sizes) // step) * step, ends) - starts
 
 
 def _stretches(values: Indices, longest: int, step: int = 1) -> Iterator[tuple[int, int]]:

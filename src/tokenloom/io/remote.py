@@ -1,105 +1,28 @@
 """Requests to object storage, through fsspec. Transient faults are retried."""
 
+import fnmatch
 import os
-import time
+import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
-from typing import Any, TypeVar
-from urllib.parse import unquote
+from typing import Any, Literal
 
-from tokenloom.core.errors import Error, UsageError, one_line
+from tokenloom.core.errors import Error, UsageError
 from tokenloom.core.hashing import checksum
-from tokenloom.core.redaction import redact, secret_for
-from tokenloom.io import s3_ranges, web
+from tokenloom.core.threads import thread_map
+from tokenloom.io import file_systems, s3_ranges, web
+from tokenloom.io.file_systems import Entry
+from tokenloom.io.file_systems import connect as connect
+from tokenloom.io.globs import is_glob
+from tokenloom.io.retries import Backoff, BadResponse
+from tokenloom.io.retries import Missing as Missing
+from tokenloom.io.retries import retrying as retrying
 from tokenloom.io.urls import is_web
 
-T = TypeVar("T")
-B = TypeVar("B", bytes, memoryview)
-
 THREADS = 32
-_BAD_RESPONSE_TRIES = 10
 _CHUNK = 8 << 20
-_PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
-_PERMANENT = (PermissionError, IsADirectoryError, NotImplementedError, ValueError)
-
-
-class Missing(Error):
-    """There is no such object."""
-
-
-class BadResponse(Exception):
-    """A response has the wrong length or the wrong bytes. Asking again may help."""
-
-
-class _Backoff:
-    """Waits longer after each fault, until `$TOKENLOOM_RETRY_SECONDS` have gone into waiting."""
-
-    def __init__(self, url: str, action: str) -> None:
-        self._what = f"{url}: cannot {action}"
-        self._tries, self._waited = 0, 0.0
-
-    def wait(self, error: Exception) -> None:
-        """Sleep before a retry, or raise. The cause is not chained, as it may quote a secret."""
-        self._tries += 1
-        found = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        found = one_line(redact(found, from_library=True)[:300]).rstrip(".")
-        if isinstance(error, FileNotFoundError):
-            thing = "bucket" if self._what.endswith("write") else "object"
-            raise Missing(f"{self._what}: there is no such {thing}. Check the URL.") from None
-        if isinstance(error, _PERMANENT) or "Credentials" in type(error).__name__:
-            raise Error(f"{self._what}: {found}. Check the URL and the credentials.") from None
-        hopeless = isinstance(error, BadResponse) and self._tries >= _BAD_RESPONSE_TRIES
-        if hopeless or self._waited >= float(os.environ.get("TOKENLOOM_RETRY_SECONDS") or 120):
-            raise Error(f"{self._what}: {found}, on each of {self._tries} tries.") from None
-        pause = min(0.05 * 2 ** min(self._tries - 1, 10), 15) * (0.5 + os.urandom(1)[0] / 256)
-        self._waited += pause
-        time.sleep(pause)
-
-
-def retrying(url: str, action: str, attempt: Callable[[], T]) -> T:
-    backoff = _Backoff(url, action)
-    while True:
-        try:
-            return attempt()
-        except (Error, MemoryError):
-            raise
-        except Exception as error:
-            fault = error
-        backoff.wait(fault)
-
-
-def connect(url: str) -> tuple[Any, str]:
-    """Return the URL's fsspec file system, and the path within it."""
-    scheme, _, rest = url.partition("://")
-    if is_web(url):
-        raise UsageError(f"{url}: files on the web can only be read, each by its own URL.")
-    system = _file_system(scheme, rest.split("/")[0], secret_for(url).login, os.getpid())
-    return system, system._strip_protocol(url)
-
-
-@cache
-def _file_system(scheme: str, host: str, login: str, process: int) -> Any:
-    import fsspec
-
-    options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
-    if scheme in ("s3", "s3a"):
-        own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-        ours = {"max_pool_connections": 2 * THREADS, "retries": {"total_max_attempts": 1}}
-        options["config_kwargs"] = ours | own
-        if login:
-            options["key"], _, options["secret"] = map(unquote, login.partition(":"))
-            login = ""
-    root = f"{scheme}://{login}@{host}" if login else f"{scheme}://{host}"
-    try:
-        system = fsspec.url_to_fs(root, **options)[0]
-    except (ImportError, ValueError) as error:
-        found = redact(str(error), from_library=True).rstrip(".")
-        remedy = f"pip install {_PACKAGES[scheme]}" if scheme in _PACKAGES else found
-        raise UsageError(f"{scheme}:// cannot be used here: {remedy}.") from None
-    if scheme in ("s3", "s3a"):
-        system.retries = 1  # `retrying` does the retries, alike for every kind of storage
-    return system
+_FIRST_CHUNK = 1 << 16
 
 
 def _lacks_tls(url: str) -> bool:
@@ -118,24 +41,62 @@ def call(url: str, action: str, method: str, *arguments: object, **options: obje
     return retrying(url, action, attempt)
 
 
-def info(url: str) -> dict[str, Any] | None:
+def info(url: str) -> Entry | None:
     try:
-        if is_web(url):
-            return retrying(url, "read", partial(web.info, url))
-        return dict(call(url, "read", "info"))
+        return retrying(url, "read", partial(web.info if is_web(url) else file_systems.info, url))
     except Missing:
         return None
 
 
-def listing(url: str, method: str = "find", **options: object) -> dict[str, dict[str, Any]]:
-    """Return the files that fsspec's `find` or `glob` lists, by URL."""
+def listing(
+    url: str, method: Literal["find", "glob"] = "find", *, maxdepth: int | None = None
+) -> dict[str, Entry]:
+    """Return the files below a folder, or those that match a glob, by URL: all, or an error."""
+    if method == "find":
+        return _matches(url.rstrip("/"), ["**"], maxdepth)
+    parts = url.split("/")
+    if any("**" in part and part != "**" for part in parts):
+        raise UsageError(f"{url}: ** must stand alone between slashes. Correct the pattern.")
+    first = next((at for at in range(3, len(parts)) if is_glob(parts[at])), len(parts) - 1)
+    return _matches("/".join(parts[:first]), parts[first:], None)
+
+
+def _matches(root: str, parts: list[str], maxdepth: int | None) -> dict[str, Entry]:
+    """Walk down from `root` a level at a time, into the folders that the pattern can reach."""
+    from fsspec.utils import glob_translate
+
+    pattern, found = re.compile(glob_translate("/".join(parts))), {}
+    folders, depth = [root], 0
+    while folders and depth != maxdepth:
+        part = "**" if "**" in parts[: depth + 1] else parts[depth]
+        depth += 1
+        is_last = part != "**" and depth == len(parts)
+        list_folder = partial(
+            _entries,
+            root=root,
+            deep=part == "**" and maxdepth is None and file_systems.lists_deeply(root),
+            prefix=re.split(r"[*?\[]", part)[0] if is_last else "",
+        )
+        # Only the clients of object storage are known to take requests from several threads.
+        at_once = THREADS if file_systems.lists_deeply(root) else 1
+        level, folders = thread_map(list_folder, folders, at_once), []
+        for url, entry in (item for entries in level for item in entries.items()):
+            if entry["type"] == "file" and pattern.match(url[len(root) + 1 :]):
+                found[url] = entry
+            is_reached = not is_last and fnmatch.fnmatchcase(url.rpartition("/")[2], part)
+            if entry["type"] == "directory" and is_reached:
+                folders.append(url)
+    return dict(sorted(found.items()))
+
+
+def _entries(folder: str, *, root: str, deep: bool, prefix: str) -> dict[str, Entry]:
+    attempt = partial(file_systems.entries, folder, deep=deep, prefix=prefix)
     try:
-        found = call(url, "list", method, detail=True, **options)
+        return {f"{folder}/{name}": e for name, e in retrying(folder, "list", attempt).items()}
     except Missing:
-        return {}
-    start = url.removesuffix(connect(url)[1])
-    start = f"{url.partition('://')[0]}://" if start == url else start
-    return {start + path: entry for path, entry in found.items() if entry["type"] == "file"}
+        if folder == root:
+            return {}
+        raise Error(f"{folder}: cannot list: it was there a moment ago. Try again.") from None
 
 
 def read(
@@ -148,11 +109,13 @@ def read(
 
     def attempt() -> bytes:
         if is_web(url):
-            data = b"".join(web.chunks(url, start, stop))
+            data = web.read(url, start, stop)
+        elif file_systems.scheme_of(url) in file_systems.S3:
+            data = s3_ranges.read(url, start, stop)
         else:
-            system, path = connect(url)
-            data = system.cat_file(path, **({} if stop is None else {"start": start, "end": stop}))
+            data = file_systems.read(url, start, stop)
         if stop is not None and len(data) != stop - start:
+            file_systems.refuse_encoded(url)
             raise BadResponse(f"got {len(data):,} of the {stop - start:,} bytes at {start:,}")
         if not check(data):
             raise BadResponse("its bytes do not match their checksum")
@@ -161,21 +124,12 @@ def read(
     return b"" if start == stop else retrying(url, "read", attempt)
 
 
-def read_range(
-    url: str, start: int, stop: int, check: Callable[[bytes | memoryview], bool] = lambda _: True
-) -> memoryview:
-    """Read as `read` does, but through the S3 fast path where that applies."""
-    if url.startswith(("s3://", "s3a://")):
-        data = s3_ranges.try_range(*connect(url), start, stop)
-        if data is not None and len(data) == stop - start and check(data):
-            return data
-    return memoryview(read(url, start, stop, check))
-
-
-def confirmed(reader: Callable[..., B], url: str, start: int = 0, stop: int | None = None) -> B:
+def confirmed(
+    reader: Callable[..., bytes], url: str, start: int = 0, stop: int | None = None
+) -> bytes:
     """Read bytes that have no checksum: once under TLS, and otherwise until two reads agree."""
 
-    def agrees(data: B) -> bool:
+    def agrees(data: bytes) -> bool:
         return checksum(data) == checksum(reader(url, start, stop))
 
     twice = start != stop and retrying(url, "read", partial(_lacks_tls, url))
@@ -194,7 +148,14 @@ def chunks(url: str, start: int, stop: int) -> Iterator[bytes]:
 
 
 def _ranges(reader: Callable[..., bytes], url: str, start: int, stop: int) -> Iterator[bytes]:
-    """Yield a range in chunks, fetching the next while the caller uses the current one."""
+    """Yield a range in chunks, fetching the next while the caller uses the current one.
+
+    The first chunk of a long range is small, and nothing is fetched ahead of it, since many callers
+    want only a file's first bytes.
+    """
+    if stop - start > 4 * _FIRST_CHUNK:
+        yield reader(url, start, start + _FIRST_CHUNK)
+        start += _FIRST_CHUNK
     ahead: Future[bytes] | None = None
     for low in range(start, stop, _CHUNK):
         earlier, ahead = ahead, threads().submit(reader, url, low, min(low + _CHUNK, stop))
@@ -208,7 +169,7 @@ def stream(
     url: str, start: int = 0, stop: int | None = None, *, twice: bool = False, name: str = ""
 ) -> Iterator[bytes]:
     """Yield `web.chunks`, resuming after a fault. With `twice`, two reads must agree."""
-    backoff = _Backoff(url, "read")
+    backoff = Backoff(url, "read")
     while start != stop:
         try:
             again = web.chunks(url, start, stop)
@@ -217,6 +178,7 @@ def stream(
                     raise BadResponse("two reads of it differ")
                 start += len(data)
                 yield data
+                backoff = Backoff(url, "read")  # the budget is for one fault, not for a whole file
             return
         except Error:
             raise

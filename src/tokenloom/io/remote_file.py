@@ -1,12 +1,13 @@
 """Files in remote storage, whose ranges are checked as they arrive."""
 
 import time
+from functools import partial
 
 import xxhash
 
 from tokenloom.core.errors import Error
 from tokenloom.core.hashing import checksum, key_of
-from tokenloom.io import inputs, remote
+from tokenloom.io import file_systems, inputs, remote
 from tokenloom.io.inputs import InputFile
 from tokenloom.io.page_cache import KEYS, PAGE
 
@@ -21,21 +22,27 @@ class RemoteFile:
         self.path, self.size, self._identity, self._sums = path, size, identity, sums
         self.key = key_of(identity, size) % KEYS
         self._expected: bytes | None = None
+        self._is_plain = False
 
     def download(self, start: int, stop: int) -> memoryview:
         """Download and check a range of whole pages."""
+        if not self._is_plain:
+            remote.retrying(self.path, "read", partial(file_systems.refuse_encoded, self.path))
+            self._is_plain = True
+        return memoryview(self._download(start, stop))
+
+    def _download(self, start: int, stop: int) -> bytes:
         if self._sums is None:
             whole = stop - start == self.size
-            return remote.read_range(
+            return remote.read(
                 self.path, start, stop, lambda data: not whole or checksum(data) == self._identity
             )
         if self._expected is None:
             url, wanted = self._sums
             size = -(-self.size // PAGE) * 8
-            sums = remote.read_range(url, 0, size, lambda data: checksum(data) == wanted)
-            self._expected = bytes(sums)
+            self._expected = remote.read(url, 0, size, lambda data: checksum(data) == wanted)
         expected = self._expected[start // PAGE * 8 : -(-stop // PAGE) * 8]
-        return remote.read_range(self.path, start, stop, lambda data: page_sums(data) == expected)
+        return remote.read(self.path, start, stop, lambda data: page_sums(data) == expected)
 
 
 class ForeignObject(RemoteFile):
@@ -46,8 +53,8 @@ class ForeignObject(RemoteFile):
         super().__init__(file.path, file.size, f"{file.path} {version}", None)
         self._input, self._checked_at = file, time.time()
 
-    def download(self, start: int, stop: int) -> memoryview:
-        data = remote.confirmed(remote.read_range, self.path, start, stop)
+    def _download(self, start: int, stop: int) -> bytes:
+        data = remote.confirmed(remote.read, self.path, start, stop)
         if time.time() - self._checked_at > _RECHECK_SECONDS:
             if inputs.stat_file(self.path) != self._input:
                 raise Error(f"{self.path}: changed while in use. Open it again.")

@@ -1,75 +1,51 @@
-"""A fast path for ranges of S3 objects: obstore needs a fifth of s3fs's CPU time, and no GIL.
+"""Reading S3 objects as files on the web, by URLs that s3fs signs, for a fifth of its CPU time.
 
-It borrows the endpoint, region and credentials that s3fs has found. It never raises: the caller
-falls back to s3fs, which supports every setting and gives the better error.
+Where that fails, s3fs reads them itself: it supports every setting, and gives the better error.
 """
 
-import os
-import sys
-import threading
 import time
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache, partial
+from typing import Any
 
-if TYPE_CHECKING:
-    from obstore.store import S3Store
+from tokenloom.io import file_systems, web
 
 _RENEW_SECONDS = 300  # botocore renews temporary credentials at least ten minutes before expiry
-_MAX_FAULTS = 8  # after this many in a row, the fast path is off until the client is renewed
+_VALID_SECONDS = 3600
+_MAX_FAILURES = 8
 
 
-class _BucketClient:
-    def __init__(self, system: Any, name: str) -> None:
-        self.made, self.faults = time.monotonic(), 0
+def read(url: str, start: int, stop: int | None) -> bytes:
+    """Read a range, or the whole object, in one attempt."""
+    system, path = file_systems.connect(url)
+    signer = _signer(system, system.s3, int(time.time() // _RENEW_SECONDS))
+    if signer.failures < _MAX_FAILURES and not system.config_kwargs.get("proxies"):
         try:
-            self.store = _store(system, name)
-        except Exception:
-            self.faults = _MAX_FAULTS
-
-
-def _store(system: Any, bucket: str) -> "S3Store":
-    from fsspec.asyn import sync
-    from obstore.store import S3Store
-
-    client = system.s3
-    config: Any = {"endpoint": client.meta.endpoint_url, "region": client.meta.region_name}
-    config |= {"request_payer": bool(system.req_kw), "skip_signature": bool(system.anon)}
-    if not system.anon:
-        keys = sync(system.loop, client._get_credentials().get_frozen_credentials)
-        config |= {"access_key_id": keys.access_key, "secret_access_key": keys.secret_key}
-        config |= {"session_token": keys.token} if keys.token else {}
-    return S3Store(
-        bucket, config=config, client_options={"allow_http": True}, retry_config={"max_retries": 0}
-    )
-
-
-_clients: dict[tuple[int, str], _BucketClient] = {}
-_lock = threading.Lock()
-_forked_after_use = False
-
-
-def _after_fork() -> None:
-    """Turn the fast path off if obstore is loaded: its threads do not survive a fork."""
-    global _lock, _forked_after_use
-    _lock, _forked_after_use = threading.Lock(), "obstore" in sys.modules
-
-
-os.register_at_fork(after_in_child=_after_fork)
-
-
-def try_range(system: Any, path: str, start: int, stop: int) -> memoryview | None:
-    if _forked_after_use:
-        return None
-    name, _, key = path.partition("/")
-    with _lock:
-        bucket = _clients.get((id(system), name))
-        if bucket is None or time.monotonic() - bucket.made > _RENEW_SECONDS:
-            bucket = _clients[id(system), name] = _BucketClient(system, name)
-    if bucket.faults >= _MAX_FAULTS:
-        return None
-    try:
-        data = memoryview(bucket.store.get_range(key, start=start, end=stop))
-    except Exception:
-        bucket.faults += 1
-        return None
-    bucket.faults = 0
+            data = web.read(signer.sign(path), start, stop)
+        except Exception as error:
+            if getattr(error, "code", None) in (429, 503):  # the server wants fewer requests
+                raise
+        else:
+            signer.failures = 0
+            return data
+    data = file_systems.read(url, start, stop)
+    signer.failures += 1
     return data
+
+
+class _Signer:
+    def __init__(self, system: Any) -> None:
+        self.sign = lru_cache(1024)(partial(system.sign, expiration=_VALID_SECONDS))
+        self.failures = 0
+        """How many reads in a row only s3fs could do."""
+
+
+@lru_cache(64)
+def _signer(system: Any, client: Any, period: int) -> _Signer:
+    """Return the signer of a period. `client` is in the key, since file systems compare equal."""
+    client.meta.events.register_first("choose-signer.s3", _version_4, unique_id=__name__)
+    return _Signer(system)
+
+
+def _version_4(signature_version: object, **_: object) -> str | None:
+    """Keep botocore from signing URLs with version 2, which all but the oldest buckets refuse."""
+    return "s3v4-query" if signature_version in ("v4-query", "s3v4-query") else None

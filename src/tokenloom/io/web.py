@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 from urllib.parse import quote, unquote
 
 from tokenloom.core.errors import Error
-from tokenloom.core.redaction import secret_for
+from tokenloom.core.redaction import Secret, secret_for
 
 if TYPE_CHECKING:
     from http.client import HTTPResponse
@@ -32,14 +32,16 @@ def _request(url: str, headers: dict[str, str]) -> "HTTPResponse":
     import urllib.error
     import urllib.request  # slow to import
 
-    login, query = secret_for(url)
-    address = quote(url, safe="%/:=&@+,;~[]!$'()*") + (f"?{query}" if query else "")
+    from tokenloom.io.keep_alive import opener
+
+    login, query = Secret() if "?" in url else secret_for(url)  # only signed URLs have a query here
+    address = quote(url, safe="%/:=&@+,;~[]!$'()*?") + (f"?{query}" if query else "")
     request = urllib.request.Request(address, headers={"User-Agent": "tokenloom", **headers})
     if login:
         basic = base64.b64encode(unquote(login if ":" in login else f"{login}:").encode()).decode()
         request.add_unredirected_header("Authorization", f"Basic {basic}")
     try:
-        return cast("HTTPResponse", urllib.request.urlopen(request, timeout=_TIMEOUT))
+        return cast("HTTPResponse", opener().open(request, timeout=_TIMEOUT))
     except urllib.error.HTTPError as error:
         error.close()
         if error.code == 416 and headers is _FIRST_BYTES:  # the file is empty
@@ -62,13 +64,20 @@ def info(url: str) -> dict[str, object]:
     return {"name": url, "type": "file", "size": int(size), "ETag": version}
 
 
-def chunks(url: str, start: int, stop: int | None, name: str = "") -> Iterator[bytes]:
+def read(url: str, start: int, stop: int | None) -> bytes:
+    """Read a range in one piece if it is not huge, since joining pieces would copy them."""
+    return b"".join(chunks(url, start, stop, size=1 << 24))
+
+
+def chunks(
+    url: str, start: int, stop: int | None, name: str = "", *, size: int = 1 << 20
+) -> Iterator[bytes]:
     """Yield a range, even if the server ignores ranges. With a file `name`, refuse a web page."""
     wanted = f"bytes={start}-{'' if stop is None else stop - 1}"
     with _request(url, {"Range": wanted} if start or stop else {}) as response:
         at = start if response.status == 206 else 0
         while stop is None or at < stop:
-            data = response.read(min(1 << 20, (start if at < start else stop or 1 << 62) - at))
+            data = response.read(min(size, (start if at < start else stop or 1 << 62) - at))
             if not data:
                 if stop is not None or response.length:
                     raise ConnectionError("the connection was cut")

@@ -1,11 +1,10 @@
 """Turn the files, folders, globs and URLs that a user names into a sorted list of files."""
 
-import glob
 import os
 import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tokenloom.core.errors import Error, UsageError, one_of, quoted, wrap_os_errors
 from tokenloom.core.spelling import option
@@ -117,7 +116,7 @@ def _expand(source: str) -> list[str]:
         return [path]
     if not is_glob(path):
         raise Error(f"{source or repr('')}: no such file or folder. Check the path.")
-    if matches := glob.glob(path, recursive=True):
+    if matches := inputs.glob_files(path):
         return matches
     raise Error(f"No files match {source}. Check the pattern; ** reaches into folders.")
 
@@ -125,14 +124,14 @@ def _expand(source: str) -> list[str]:
 def _walk(folder: str, prefix: str, barred: set[str]) -> Iterator[tuple[str, str, str | None]]:
     """Yield names, paths and reasons to skip. Links are followed, but not into `barred` ones."""
     barred = barred | {os.path.realpath(folder)}
-    if (parts := cleaned.listed_parts(folder)) is not None:
-        yield from ((prefix + part, os.path.join(folder, part), None) for part in parts)
-        others = set(os.listdir(folder)) - {*parts, *cleaned.BOOKKEEPING}
-        yield from ((prefix + name, name, "not cleaned") for name in others if name[0] != ".")
-        return
     with wrap_os_errors(folder, "list"):
         entries = list(os.scandir(folder))
     names = {entry.name for entry in entries}
+    if (parts := cleaned.listed_parts(folder)) is not None:
+        yield from ((prefix + part, os.path.join(folder, part), None) for part in parts)
+        others = names - {*parts, *cleaned.BOOKKEEPING}
+        yield from ((prefix + name, name, "not cleaned") for name in others if name[0] != ".")
+        return
     saved_by_datasets = "dataset_info.json" in names or "dataset_dict.json" in names
     for entry in entries:
         name = prefix + entry.name
@@ -152,7 +151,8 @@ def _walk(folder: str, prefix: str, barred: set[str]) -> Iterator[tuple[str, str
 
 
 def _is_other_output(folder: str) -> bool:
-    return os.path.exists(os.path.join(folder, MARKER)) and cleaned.listed_parts(folder) is None
+    marker = inputs.stat_file(os.path.join(folder, MARKER))
+    return marker is not None and cleaned.listed_parts(folder) is None
 
 
 def _source_file(path: InputFile | str, name: str, kind: str) -> SourceFile:
@@ -201,10 +201,10 @@ def _remote_files(
         )
 
 
-def _listed(url: str, method: str, avoid: str) -> list[InputFile]:
+def _listed(url: str, method: Literal["find", "glob"], avoid: str) -> list[InputFile]:
     entries = remote.listing(url, method).items()
     kept = ((path, entry) for path, entry in entries if not path.startswith(f"{avoid}/"))
-    return [InputFile(path, inputs.remote_stamp(entry)) for path, entry in kept if path[-1] != "/"]
+    return [InputFile(path, inputs.remote_stamp(entry)) for path, entry in kept]
 
 
 def _in_folder(

@@ -5,12 +5,15 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from tokenloom.core.errors import Error, UsageError, quoted, wrap_os_errors
 from tokenloom.core.spelling import option
-from tokenloom.io import remote
+from tokenloom.io import file_systems
 from tokenloom.io.files import MARKER
+from tokenloom.io.inputs import stat_file
+from tokenloom.io.retries import Missing, retrying
 from tokenloom.io.urls import is_url
 from tokenloom.store.folder import PARTIAL, BucketFolder, Folder
 from tokenloom.store.manifest import MANIFEST
@@ -56,13 +59,15 @@ def lock_folder(
 
 
 def _claim_bucket(folder: BucketFolder) -> BucketFolder:
+    file_systems.refuse_writing(url := folder.location)
     if not folder.stamp(MARKER):
         try:
-            listed = remote.call(folder.location, "list", "ls", detail=False)
-        except remote.Missing:
-            listed = []
-        own = remote.connect(folder.location)[1].rstrip("/")
-        _refuse_foreign(folder, [os.path.basename(n) for n in listed if n != f"{own}/"])
+            names = list(retrying(url, "list", partial(file_systems.entries, url, deep=False)))
+        except Missing:
+            names = []
+        if not names and stat_file(url):
+            raise UsageError(f"{url} is a file. Give {option('out')} a new or empty folder.")
+        _refuse_foreign(folder, names)
         folder.write(MARKER, b"")
     return folder
 
