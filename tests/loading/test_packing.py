@@ -136,7 +136,7 @@ def test_a_plan_is_made_once_and_a_lost_or_damaged_one_again(data, tmp_path, mon
     assert batches() == expected
 
 
-@pytest.mark.parametrize("in_memory", [0, 10**6])
+@pytest.mark.parametrize("in_memory", [0, 5000, 10**6])
 @pytest.mark.parametrize("kind", [tl.BestFit, tl.Padded])
 def test_masked_and_long_documents_in_several_groups_give_the_plainly_packed_rows(
     tmp_path, monkeypatch, limits, kind, in_memory

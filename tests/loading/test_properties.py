@@ -53,7 +53,7 @@ def test_any_world_size_resumed_anywhere_gives_the_reference_batches(tmp_path_fa
     with limited(
         shard_tokens=data.draw(st.sampled_from([30, 1000])),
         ends_in_memory=data.draw(st.sampled_from([0, 1000])),
-        plan_in_memory=data.draw(st.sampled_from([0, 1000])),
+        plan_in_memory=data.draw(st.sampled_from([0, 64_000])),
         reads_before_mapping=data.draw(st.sampled_from([0, 10**6])),
         old_files=True,
     ):

@@ -25,8 +25,9 @@ from tokenloom.store.folder import Folder
 from tokenloom.store.storage import Storage
 from tokenloom.store.writer import HashedFile
 
-MAX_IN_MEMORY = 1 << 21
-"""Plans with more pieces than this, at about 48 bytes each, are always read from their files."""
+MAX_IN_MEMORY = 1 << 27
+"""The bytes of plans that a process may keep, either decoded or as they are stored."""
+_DECODED_PIECE_BYTES = 64
 DECODED_AT_ONCE = 1 << 12
 """A bucketed window may ask for millions of rows, so sections are decoded in lots."""
 
@@ -73,7 +74,8 @@ class PlannedRows(Rows):
     """All sources' plans, joined end to end.
 
     Rows are decoded as they are asked for, so the first batch costs the same for any size of plan.
-    A small plan that stays in use is decoded whole.
+    Plans that stay in use are then decoded whole if they fit in memory so, or else loaded as they
+    are. The largest are always read from their files.
     """
 
     def __init__(
@@ -81,15 +83,16 @@ class PlannedRows(Rows):
     ) -> None:
         self._token_bases, self._seq_len = corpus.token_bases, seq_len
         self.tallies = [plan.tally if plan else PackingTally() for plan in plans]
-        words = Column.join([plan.words for plan in plans if plan])
+        self._words = words = Column.join([plan.words for plan in plans if plan])
         groups = [group for plan in plans if plan for group in plan.groups]
         self._stored = StoredGroups(words, groups, seq_len, shift)
         self._first_groups = to_offsets([len(plan.groups) if plan else 0 for plan in plans])
         self._row_bases = self._stored.first_rows[self._first_groups]
         self.counts = np.diff(self._row_bases)
-        self._is_small = self._stored.pieces <= MAX_IN_MEMORY
+        self._is_small = self._stored.pieces * _DECODED_PIECE_BYTES <= MAX_IN_MEMORY
+        self._is_loaded = False
         if self._is_small:
-            words.load()
+            self._load()
         self._decoded: _Decoded | None = None
         self._look_ups = 0
 
@@ -125,10 +128,17 @@ class PlannedRows(Rows):
             found.update((end - 1, end) for end in shared.tolist())
         return [range(*edges) for edges in sorted(found)]
 
+    def _load(self) -> None:
+        if not self._is_loaded and len(self._words) * WORD.itemsize <= MAX_IN_MEMORY:
+            self._words.load()
+            self._is_loaded = True
+
     def _leads_of(self, rows: Indices) -> Leads:
         self._look_ups += len(rows)
-        if self._is_small and not self._decoded and self._look_ups > self._stored.pieces // 256:
-            self._decoded = self._decode_all()
+        if self._look_ups > self._stored.pieces // 256:
+            self._load()
+            if self._is_small and not self._decoded:
+                self._decoded = self._decode_all()
         order = np.argsort(rows)  # sorted searches make better use of the CPU cache
         if self._decoded:
             leads = self._decoded.leads.of_rows(rows[order])
