@@ -3,12 +3,13 @@
 Every executor runs `run_unit`. Running it twice, or killing it, does no harm.
 """
 
+import marshal
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ from tokenloom.core.threads import thread_map
 from tokenloom.io.inputs import map_files, stat_file
 from tokenloom.io.urls import CredentialCarrier, is_url
 from tokenloom.sources.formats import FORMATS
-from tokenloom.sources.options import BLOCK, ReadOptions
+from tokenloom.sources.options import BLOCK, LARGE, ReadOptions
 from tokenloom.sources.ranges import content_checksum
 from tokenloom.sources.reading import Reader
 from tokenloom.store.folder import Folder
@@ -39,6 +40,10 @@ Report = Callable[[int, int], None]
 """Takes the bytes read and the tokens made since its last call."""
 _REPORT_EVERY = 0.25
 _SKIPPED_EXAMPLES = 8
+_MOST_GATHERED = 4 << 20
+"""The most bytes that are joined into one block."""
+_MOST_IN_FLIGHT = 128 << 20
+"""The most bytes of blocks that wait for a pool or for the writer."""
 
 
 @dataclass(frozen=True)
@@ -107,17 +112,43 @@ def run_unit(job: Job, report: Report, unit: Unit, cores: int | Pool = 1) -> Out
         if isinstance(cores, int) and cores > 1:
             cores = stack.enter_context(Pool()).start(job, cores)
         if isinstance(cores, Pool):
-            results = cores.map(_process_in_pool, run.blocks, about=str(unit))
+            _run_in_pool(run, job, cores, about=str(unit))
         else:
-            results = map(partial(job.output.process, cleaner=job.cleaner), run.blocks)
-        for done in results:
-            run.write(done)
+            for block, _ in run.blocks:
+                run.write(job.output.process(block, job.cleaner))
+                del block  # or a large record would stay alive while the next is read
         receipt = run.finish()
     _refuse_changed_sources(unit)
     receipt.versions = job.folder.versions(name for name, _ in receipt.files())
     write_receipt(job.folder, key, receipt)
     remove_checkpoint(job.folder, key)
     return Outcome(key, receipt, checksums, started, reused=False, rerouted=run.rerouted)
+
+
+def _run_in_pool(run: "_UnitRun", job: Job, pool: Pool, about: str) -> None:
+    """Process the blocks in the pool and write them in order, reading only a few ahead.
+
+    A large block is processed here, since sending it and its tokens would copy each twice.
+    """
+    pending: deque[tuple[Future[Processed], int]] = deque()
+
+    def write_until(blocks: int) -> None:
+        while pending and (
+            len(pending) > blocks
+            or pending[0][0].done()
+            or sum(size for _, size in pending) > _MOST_IN_FLIGHT
+        ):
+            run.write(pending.popleft()[0].result())
+
+    for block, size in run.blocks:
+        if size > LARGE:
+            write_until(0)
+            run.write(job.output.process(block, job.cleaner))
+        else:
+            pending.append((pool.submit(_process_in_pool, block, about=about), size))
+            write_until(3 * pool.size)
+        del block
+    write_until(0)
 
 
 def _process_in_pool(job: Job, _: Report, block: Block) -> Processed:
@@ -158,28 +189,46 @@ class _UnitRun:
         self._block_ends.clear()
         return self._records_read == checkpoint.position
 
-    def _read_blocks(self) -> Iterator[Block]:
-        """Yield the unit's records in blocks of a worthwhile size, and count what is read."""
-        unit, receipt, gathered, size = self._unit, self._receipt, [], 0
+    def _read_blocks(self) -> Iterator[tuple[Block, int]]:
+        """Yield the unit's records in blocks of a worthwhile size, each with its bytes."""
+        gathered: list[Block] = []
+        work = size = 0
+
+        def joined() -> tuple[Block, int]:
+            nonlocal gathered, work, size
+            self._block_ends.append(self._records_read)
+            result = Block.join(gathered), size
+            gathered, work, size = [], 0, 0
+            return result
+
+        for block in self._read_files():
+            own = len(block.texts.data) + (len(marshal.dumps(block.fields)) if block.fields else 0)
+            if gathered and size + own > _MOST_GATHERED:
+                yield joined()
+            self._count(block)
+            gathered.append(block)
+            work += len(block.texts.data) + 32 * len(block) + 1024 * len(block.fields) + 32
+            size += own
+            if work >= BLOCK // 2 or block.counts.bad:
+                del block  # or a large record would stay alive while the next is read
+                yield joined()
+        yield joined()
+
+    def _read_files(self) -> Iterator[Block]:
+        unit = self._unit
         fetched: Iterable[bytes | None] = repeat(None)
         if len(unit.files) > 1 and is_url(unit.files[0].path):  # small files cost only latency
             fetched = thread_map(lambda file: file.input.read(0, file.size), unit.files, 16)
         for slot, (part, data) in enumerate(zip(unit.parts(), fetched, strict=False)):
-            for block in self._reader.read(part[0], slot, part[1], part[2], data):
-                counts = block.counts
-                self._records_read += len(block) + len(counts.bad) + counts.dropped.total()
-                for place, reason in block.skipped:
-                    receipt.skipped[reason] = receipt.skipped.get(reason, 0) + 1
-                    if len(receipt.examples) < _SKIPPED_EXAMPLES:
-                        receipt.examples.append((slot, str(place.member)))
-                gathered.append(block)
-                size += len(block.texts.data) + 32 * len(block) + 1024 * len(block.fields) + 32
-                if size >= BLOCK // 2 or counts.bad:
-                    self._block_ends.append(self._records_read)
-                    yield Block.join(gathered)
-                    gathered, size = [], 0
-        self._block_ends.append(self._records_read)
-        yield Block.join(gathered)
+            yield from self._reader.read(part[0], slot, part[1], part[2], data)
+
+    def _count(self, block: Block) -> None:
+        receipt = self._receipt
+        self._records_read += len(block) + len(block.counts.bad) + block.counts.dropped.total()
+        for place, reason in block.skipped:
+            receipt.skipped[reason] = receipt.skipped.get(reason, 0) + 1
+            if len(receipt.examples) < _SKIPPED_EXAMPLES:
+                receipt.examples.append((place.slot, str(place.member)))
 
     def write(self, done: Processed) -> None:
         bad = sorted(done.counts.bad, key=lambda bad: (bad.place.slot, bad.record))

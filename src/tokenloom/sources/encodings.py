@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from tokenloom.core.records import BadRecord, Place, Record
 from tokenloom.core.spelling import option
-from tokenloom.sources.options import MAX_DOCUMENT
+from tokenloom.core.utf8 import check_utf8
+from tokenloom.sources.options import LARGE, MAX_DOCUMENT
 from tokenloom.sources.streams import ByteStream, Unreadable
 
 # A lone surrogate is not valid UTF-8, so a byte that does not decode spoils only its own record.
@@ -70,8 +71,7 @@ def undecodable(stream: ByteStream, error: UnicodeDecodeError) -> tuple[str, str
 def utf8_record(data: bytes, stream: ByteStream, place: Place, number: int) -> Record | BadRecord:
     """Make a record of `data`, or a bad record at the line where it is not UTF-8."""
     try:
-        if not data.isascii():
-            data.decode()
+        check_utf8(data)
     except UnicodeDecodeError as error:
         number += data.count(b"\n", 0, error.start) if stream.noun == "line" else 0
         return BadRecord(place, number, *undecodable(stream, error), stream.noun)
@@ -82,9 +82,9 @@ def whole_lines(stream: ByteStream) -> Iterator[bytes | None]:
     """Yield runs of whole lines, each ending in LF, about a block at a time.
 
     None stands for one line past the size limit. The rest of that line is read only if the caller
-    asks for more.
+    asks for more. A large line is a run by itself.
     """
-    begun: list[bytes | memoryview] = []
+    begun: list[bytes] = []
     size = 0
     while data := stream.read_some():
         first = data.find(b"\n")
@@ -96,11 +96,15 @@ def whole_lines(stream: ByteStream) -> Iterator[bytes | None]:
                 begun.append(data)
             continue
         end = data.rfind(b"\n") + 1
-        begun.append(memoryview(data)[first + 1 if size > MAX_DOCUMENT else 0 : end])
-        lines = [b"".join(begun)]
-        begun, size = [data[end:]], len(data) - end
-        if lines[0]:
-            yield lines.pop()  # popping keeps this frame from holding on to a huge line
+        if size > MAX_DOCUMENT:
+            runs = [data[first + 1 : end]]
+        elif size > LARGE:
+            runs = [b"".join([*begun, data[: first + 1]]), data[first + 1 : end]]
+        else:
+            runs = [b"".join([*begun, memoryview(data)[:end]])]
+        begun, size, runs = [data[end:]], len(data) - end, list(filter(None, runs))
+        while runs:
+            yield runs.pop(0)  # popping keeps this frame from holding on to a huge line
     if 0 < size <= MAX_DOCUMENT:
         lines = [b"".join([*begun, b"\n"])]
         begun.clear()

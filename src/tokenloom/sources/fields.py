@@ -5,6 +5,7 @@ from typing import Any
 
 from tokenloom.core.errors import quoted
 from tokenloom.core.spelling import option
+from tokenloom.core.utf8 import check_utf8
 
 _KINDS = {
     type(None): "null",
@@ -57,7 +58,7 @@ def as_utf8(value: object, field: str) -> bytes:
     """Return a field's value as UTF-8. A list of strings holds paragraphs, as in lm_dataformat."""
     if isinstance(value, bytes):
         try:
-            value.decode()
+            check_utf8(value)
         except UnicodeDecodeError as error:
             found = f"not valid UTF-8 (byte 0x{value[error.start]:02x}). Mend the record."
             raise NoText("invalid UTF-8", found) from None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
-from tokenloom.core.errors import wrap_os_errors
+from tokenloom.core.errors import Error, wrap_os_errors
 from tokenloom.core.records import BadRecord, Block, Counts, Place
 from tokenloom.sources.discovery import SourceFile
 from tokenloom.sources.formats import (
@@ -20,6 +20,11 @@ from tokenloom.sources.selection import reason_to_skip_member
 from tokenloom.sources.streams import ByteStream, FileRange, Unreadable, damaged, decompressed
 
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\s+oid sha256:\w+\s+size \d+\s*")
+_OUT_OF_MEMORY = (
+    "out of memory while reading it. A page of Parquet, a batch of Arrow and a window of "
+    "compression are each held whole. Write the file with smaller ones, or allow more memory; "
+    "finished work is kept."
+)
 
 
 class Reader:
@@ -55,7 +60,10 @@ class Reader:
                 bad = BadRecord(Place(slot), 1, fault.reason, fault.message, "")
                 yield Block(counts=Counts([bad]))
                 return
-            yield from self._read_stream(stream, file.format, Place(slot))
+            try:
+                yield from self._read_stream(stream, file.format, Place(slot))
+            except MemoryError:
+                raise Error(f"{file.path}: {_OUT_OF_MEMORY}") from None
 
     def _count(self, size: int) -> None:
         self.bytes += size
@@ -85,6 +93,7 @@ class Reader:
                 for block in FORMATS[kind].read(stream, place, self._options):
                     is_unparsed = not self._options.needs_text and len(block) and not block.fields
                     yield parse_texts(block) if is_unparsed else block
+                    del block  # or a large record would stay alive while the next is read
         except Unreadable as fault:
             if fault.args != self._fault:  # a cut archive fails in a member, and again after it
                 self._fault = fault.args

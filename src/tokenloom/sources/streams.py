@@ -91,11 +91,14 @@ class ByteStream:
 
     def read(self, size: int) -> bytes:
         """Read `size` bytes, or all that are left. Memory is taken only as bytes arrive."""
-        parts = []
-        while size > 0 and (data := self.read_some(size)):
-            parts.append(data)
-            size -= len(data)
-        return b"".join(parts)
+        data = self.read_some(size) if size > 0 else b""
+        if len(data) == size:
+            return data
+        joined = io.BytesIO()  # joining a list would take twice the memory
+        while data:
+            size -= joined.write(data)
+            data = self.read_some(size) if size else b""
+        return joined.getvalue()
 
     def convert(self, function: Callable[[bytes], bytes]) -> None:
         """Pass all further bytes through `function`, which gets `b""` at the end."""

@@ -1,7 +1,7 @@
 """Writing shards. Each file is named by its checksum, so writing it twice is harmless."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -103,21 +103,27 @@ class ShardWriter:
 
     def add(
         self,
-        tokens: NDArray[Any],
+        tokens: NDArray[Any] | Iterator[NDArray[Any]],
         lengths: Indices,
         records: Sequence[int],
         places: Sequence[Place],
         per_token: Mapping[str, NDArray[Any]] = {},
         per_document: Mapping[str, NDArray[Any]] = {},
     ) -> None:
-        """Append documents. `tokens` and the columns already have their stored dtypes."""
+        """Append documents. `tokens` and the columns already have their stored dtypes.
+
+        The tokens of a single document may come as an iterator of pieces.
+        """
         starts = to_offsets(lengths)
         first = 0
         while first < len(lengths):
             filled = int(np.searchsorted(starts, starts[first] + SHARD_TOKENS - self._tokens))
             last = min(filled, first + SHARD_DOCUMENTS - self._documents, len(lengths))
-            for role, values in {"tokens": tokens, **per_token}.items():
-                self._write(role, values[starts[first] : starts[last]])
+            own = slice(starts[first], starts[last])
+            for piece in [tokens[own]] if isinstance(tokens, np.ndarray) else tokens:
+                self._write("tokens", piece)
+            for role, values in per_token.items():
+                self._write(role, values[own])
             for role, values in per_document.items():
                 self._write(role, values[first:last].reshape(-1))
             self._write("ends", starts[first + 1 : last + 1] - starts[first] + self._tokens)

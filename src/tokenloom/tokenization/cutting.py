@@ -6,7 +6,7 @@ gets the same ids whole as in two parts.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -35,10 +35,13 @@ class Uncuttable(Exception):
     """More than `MAX_UNCUT` bytes have no place to cut. The argument is where they start."""
 
 
-def cut_text(text: str, encode: Encode) -> Iterator[str]:
-    """Yield pieces of `text` whose ids, concatenated, are the ids of the whole text."""
+def cut_text(text: str, encode: Encode, *, more: bool = False) -> Generator[str, None, str]:
+    """Yield pieces of `text` whose ids, concatenated, are the ids of the whole text.
+
+    If `more` text follows, stop where it could affect a cut, and return the rest.
+    """
     start = 0
-    while len(text) - start > LONG:
+    while len(text) - start > (MAX_UNCUT + LONG if more else LONG):
         cut = None
         for low in range(start + _PIECE, min(start + MAX_UNCUT, len(text)), _PIECE // 4):
             if cut := _find_cut(text, low, low + _PIECE // 4, encode):
@@ -48,8 +51,9 @@ def cut_text(text: str, encode: Encode) -> Iterator[str]:
             raise Uncuttable(start)
         yield piece
         start = resume
-    if start < len(text):
+    if start < len(text) and not more:
         yield text[start:]
+    return text[start:]
 
 
 def _find_cut(text: str, low: int, high: int, encode: Encode) -> tuple[int, int] | None:

@@ -1,17 +1,19 @@
 """Documents to ids, each by an engine that is exact for it. The engine never changes the output."""
 
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 
 import numpy as np
 
 from tokenloom.core.errors import Error, quoted
 from tokenloom.core.records import Texts
 from tokenloom.core.spelling import option
+from tokenloom.core.utf8 import decode_in_pieces
 from tokenloom.tokenization import cutting
 from tokenloom.tokenization.engines import EngineChoice
 from tokenloom.tokenization.engines.base import Ids
 from tokenloom.tokenization.engines.reference import Reference
+from tokenloom.tokenization.spilled import SpilledIds
 from tokenloom.tokenization.tokenizer import Tokenizer
 
 _SAMPLE_CHARACTERS = 256
@@ -44,7 +46,9 @@ class Encoder:
             return list(self._encode(texts))
         short = iter(self._encode(texts.take(np.flatnonzero(~is_long).tolist())))
         return [
-            self._encode_long(texts.string(i)) if long else next(short)
+            self._encode_long(texts.data[texts.offsets[i] : texts.offsets[i + 1]])
+            if long
+            else next(short)
             for i, long in enumerate(is_long.tolist())
         ]
 
@@ -56,20 +60,40 @@ class Encoder:
         tokens: Ids = np.concatenate(parts or [empty], dtype=self._dtype, casting="unsafe")
         return tokens
 
+    def spill(self, text: bytes) -> SpilledIds | None:
+        """Encode one huge text as `encode` does, but keep its ids out of memory."""
+        try:
+            return SpilledIds(self._ids_in_pieces(text), self._dtype)
+        except cutting.Uncuttable:
+            return None
+
+    def frame(self, document: SpilledIds) -> Iterator[Ids]:
+        """Yield a document's ids in pieces, between its BOS and EOS, in the stored width."""
+        for piece in chain(self._before, document, self._after):
+            yield piece.astype(self._dtype, copy=False)
+
     def encode_strings(self, strings: Sequence[str]) -> list[Ids]:
         """Return the ids of strings that are short enough to need no cutting."""
         return self._encode(Texts.from_strings(strings))
 
-    def _encode_long(self, text: str) -> Ids | None:
-        parts = []
-        pieces = cutting.cut_text(text, self.encode_strings)
+    def _encode_long(self, text: bytes) -> Ids | None:
         try:
-            while group := list(islice(pieces, _PIECES_AT_ONCE)):
-                ids = self.encode_strings(group)
-                parts.append(np.concatenate(ids, dtype=self._dtype, casting="unsafe"))
+            parts = list(self._ids_in_pieces(text))
         except cutting.Uncuttable:
             return None
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _ids_in_pieces(self, text: bytes) -> Iterator[Ids]:
+        pieces = self._cut(text) if self.engine.cuts_long_texts else decode_in_pieces(text)
+        while group := list(islice(pieces, _PIECES_AT_ONCE)):
+            yield np.concatenate(self.encode_strings(group), dtype=self._dtype, casting="unsafe")
+
+    def _cut(self, text: bytes) -> Iterator[str]:
+        """Cut the text where `cut_text` would, without decoding all of it at once."""
+        rest = ""
+        for piece in decode_in_pieces(text):
+            rest = yield from cutting.cut_text(rest + piece, self.encode_strings, more=True)
+        yield from cutting.cut_text(rest, self.encode_strings)
 
     def _encode(self, texts: Texts) -> list[Ids]:
         risky, safe = self.engine.risky(texts), texts

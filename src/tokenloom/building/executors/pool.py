@@ -15,8 +15,7 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -103,6 +102,10 @@ class Pool:
     def __enter__(self) -> Self:
         return self
 
+    @property
+    def size(self) -> int:
+        return self._size
+
     def warm_up(self, size: int) -> None:
         """Start workers early, so that they import while the context is being made."""
         try:
@@ -146,18 +149,6 @@ class Pool:
     ) -> Future[T]:
         """Queue a task. `about` names it if its worker dies; `report` runs in another thread."""
         return self._threads.submit(self._call, (function, arguments), about, report)
-
-    def map(
-        self, function: Callable[..., T], items: Iterable[object], *, about: str
-    ) -> Iterator[T]:
-        """Yield the results in order, reading only a few items ahead."""
-        pending: deque[Future[T]] = deque()
-        for item in items:
-            pending.append(self.submit(function, item, about=about))
-            while pending and (len(pending) > 3 * self._size or pending[0].done()):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
 
     def _call(self, task: object, about: str, report: Callable[..., None]) -> Any:
         worker = self._idle.get()

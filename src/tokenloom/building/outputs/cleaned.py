@@ -1,17 +1,19 @@
 """The output of `clean`: a `.jsonl.zst` for each unit, in which every record has its origin."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
-from tokenloom.building.outputs.base import Committed, Contents, Processed
+from tokenloom.building.outputs.base import Committed, Contents, Processed, clean_block
 from tokenloom.building.plan import Unit
 from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.records import Block
+from tokenloom.core.utf8 import decode_in_pieces
 from tokenloom.core.wording import count
 from tokenloom.io.zstd import zstd
 from tokenloom.sources.formats import CLEANED_SUFFIX
+from tokenloom.sources.options import LARGE
 from tokenloom.sources.readers import cleaned
 from tokenloom.store import describe
 from tokenloom.store.folder import Folder
@@ -33,7 +35,7 @@ class CleanedOutput:
         return "cleaned", zstd.zstd_version, [file.name for file in unit.files], unit.first_record
 
     def process(self, block: Block, cleaner: Cleaner) -> Processed:
-        block = cleaner.clean(block)
+        block = clean_block(block, cleaner)
         return Processed(block.counts, {"train": (block,)} if len(block) else {}, len(block))
 
     def writer(self, folder: Folder, unit: Unit) -> "_CleanedWriter":
@@ -71,15 +73,29 @@ class _CleanedWriter:
         self._documents = 0
 
     def add(self, block: Block) -> None:
+        for data in self._lines(block):
+            self._file.write(self._compressor.compress(data))
+        self._documents += len(block)
+
+    def _lines(self, block: Block) -> Iterator[bytes]:
+        """Yield the block as JSON Lines. Large texts come in pieces."""
         files, earlier = self._unit.files, self._unit.first_record - 1
+        is_large = len(block) == 1 and len(block.texts.data) > LARGE
+        texts = [""] if is_large else block.texts.strings()
         records = [
             cleaned.CleanedRecord(text, file or files[slot].name, record + earlier, member)
             for text, record, (slot, member, file) in zip(
-                block.texts.strings(), block.numbers, block.places, strict=True
+                texts, block.numbers, block.places, strict=True
             )
         ]
-        self._file.write(self._compressor.compress(msgspec.json.Encoder().encode_lines(records)))
-        self._documents += len(records)
+        lines = msgspec.json.Encoder().encode_lines(records)
+        if is_large:
+            opening = b'{"text":"'
+            yield opening
+            for piece in decode_in_pieces(block.texts.data):
+                yield msgspec.json.encode(piece)[1:-1]
+            lines = lines.removeprefix(opening)
+        yield lines
 
     def finish(self) -> list[Shard]:
         if not self._documents:

@@ -9,7 +9,7 @@ from tokenloom.building.outputs.text import Encoded, TextOutput
 from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.arrays import to_offsets
 from tokenloom.core.errors import UsageError
-from tokenloom.core.records import Counts, Place, Texts
+from tokenloom.core.records import Counts, Place
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class ConversationOutput(TextOutput):
         weights[starts[:-1][made.lengths > 0]] = 0  # nothing predicts a first token
         has_targets = np.diff(to_offsets(weights != 0)[starts]) > 0
         keep = self._within_limits(made.lengths, done, {"nothing to learn": ~has_targets})
-        for split, mask in self._by_split(Texts.from_strings(texts), keep).items():
+        for split, mask in self._by_split(texts, keep).items():
             done.parts[split] = made.where(mask)
         done.kept, done.tokens = int(keep.sum()), int(made.lengths[keep].sum())
 

@@ -50,7 +50,7 @@ class DialogueOutput(ConversationOutput):
         for owner, turns, weights in dialogues:
             encoded = [next(all_ids) for _ in turns]
             sizes = [_UNENCODABLE if ids is None else len(ids) + 1 for ids in encoded]
-            pieces = list(self._pieces(sizes, weights))
+            pieces, whole = list(self._pieces(sizes, weights)), "\n".join(turns)
             done.counts.added += max(len(pieces) - 1, 0)
             if not pieces:
                 done.counts.dropped["nothing to learn"] += 1
@@ -62,7 +62,7 @@ class DialogueOutput(ConversationOutput):
                 table += [(sizes[t], weights[t] if n else 0, n) for n, t in enumerate(piece)]
                 lengths.append(sum(sizes[piece.start : piece.stop]))
                 owners.append(owner)
-                texts.append("\n".join(turns))
+                texts.append(whole)
         if owners:
             turn_sizes, turn_weights, turn_numbers = np.array(table).T
             counts = turn_sizes.astype(int)

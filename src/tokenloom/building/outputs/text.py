@@ -1,6 +1,6 @@
 """The usual output of `build`: each document is encoded, given a split and written to a shard."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from tokenloom.building.keys import settings_of
 from tokenloom.building.options import DocumentOptions
-from tokenloom.building.outputs.base import Committed, Contents, Processed
+from tokenloom.building.outputs.base import Committed, Contents, Processed, clean_block
 from tokenloom.building.plan import Unit
 from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.arrays import Indices
 from tokenloom.core.hashing import checksum, digest
 from tokenloom.core.records import BadRecord, Block, Place, Texts
+from tokenloom.sources.options import LARGE
 from tokenloom.store import describe
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import ColumnInfo, Manifest, TokenizerInfo
@@ -135,12 +136,16 @@ class TextOutput:
         return Encoder(self.tokenizer, self.engine)
 
     def process(self, block: Block, cleaner: Cleaner) -> Processed:
-        block = cleaner.clean(block)
+        is_large = len(block.texts.data) > LARGE
+        block = clean_block(block, cleaner)
         done = Processed(block.counts)
         if not len(block):
             return done
         encoder, rerouted_before = self._encoder, self._encoder.rerouted
-        documents: list[Any] = encoder.encode(block.texts)
+        spills = is_large and len(block) == 1
+        documents: Sequence[Any] = (
+            [encoder.spill(block.texts.data)] if spills else encoder.encode(block.texts)
+        )
         done.rerouted = encoder.rerouted - rerouted_before
         lengths = np.array([-1 if ids is None else len(ids) for ids in documents], np.int64)
         keep = lengths >= 0
@@ -151,10 +156,11 @@ class TextOutput:
         columns = self._document_columns(block.texts, keep, done)
         for split, mask in self._by_split(block.texts, keep).items():
             kept = np.flatnonzero(mask).tolist()
-            tokens = encoder.join([documents[i] for i in kept])
+            own = [documents[i] for i in kept]
+            tokens = encoder.frame(own[0]) if spills else encoder.join(own)
             origins = [block.numbers[i] for i in kept], [block.places[i] for i in kept]
             own_columns = {name: values[mask] for name, values in columns.items()}
-            done.parts[split] = Encoded(tokens, lengths[mask], *origins, {}, own_columns)
+            done.parts[split] = tokens, lengths[mask], *origins, {}, own_columns
         done.kept, done.tokens = int(keep.sum()), int(lengths[keep].sum())
         return done
 
@@ -187,11 +193,12 @@ class TextOutput:
         """Compute columns with a row for each text. A subclass may also clear flags in `keep`."""
         return {}
 
-    def _by_split(self, texts: Texts, keep: Mask) -> dict[str, Mask]:
+    def _by_split(self, texts: Texts | list[str], keep: Mask) -> dict[str, Mask]:
         """Split by a hash of the text, so duplicates stay together and growth moves nothing."""
         is_val = np.zeros_like(keep)
         if limit := int(self.options.val_fraction * 2**64):
-            is_val[:] = [xxhash.xxh3_64_intdigest(text) < limit for text in texts.utf8()]
+            encoded = texts.utf8() if isinstance(texts, Texts) else map(str.encode, texts)
+            is_val[:] = [xxhash.xxh3_64_intdigest(text) < limit for text in encoded]
         masks = {"train": keep & ~is_val, "val": keep & is_val}
         return {split: mask for split, mask in masks.items() if mask.any()}
 

@@ -4,11 +4,20 @@ A reader is a function `read(stream, place, options)` that yields blocks. It giv
 as a `BadRecord`, and raises `Unreadable` if the rest of the file cannot be read.
 """
 
+import os
+import resource
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from tokenloom.core.records import BadRecord, Block, Counts, Record
-from tokenloom.sources.options import BLOCK, TOO_LARGE
+from tokenloom.sources.options import BLOCK, LARGE, TOO_LARGE
 from tokenloom.sources.streams import Unreadable
+
+# pyarrow's own allocator reserves address space by the gigabyte, which `ulimit -v` counts as used.
+# pyarrow reads this variable when it is imported, which is after this package.
+if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 Item = Record | BadRecord | str
 """A record, a bad record, or the reason for which a record is dropped."""
@@ -22,6 +31,9 @@ def in_blocks(items: Iterable[Item]) -> Iterator[Block]:
         for item in items:
             size += 32
             if isinstance(item, Record):
+                if len(item.text) > LARGE and records:
+                    yield Block.of(records, counts)
+                    records, counts = [], Counts()
                 records.append(item)
                 size += len(item.text)
             elif isinstance(item, BadRecord):
@@ -33,8 +45,19 @@ def in_blocks(items: Iterable[Item]) -> Iterator[Block]:
             if size >= BLOCK:
                 yield Block.of(records, counts)
                 records, counts, size = [], Counts(), 0
+                del item  # or a large record would stay alive while the next is read
     except Unreadable:
         yield Block.of(records, counts)
         raise
     if size:
         yield Block.of(records, counts)
+
+
+def without_large(block: Block, limit: int, fault: tuple[str, ...]) -> Block:
+    """Turn the texts of over `limit` bytes into bad records. `fault` is the reason and message."""
+    if len(block.texts.data) <= limit:
+        return block
+    is_large = block.texts.sizes > limit
+    for i in np.flatnonzero(is_large).tolist():
+        block.counts.bad.append(BadRecord(block.places[i], block.numbers[i], *fault))
+    return block.take(np.flatnonzero(~is_large).tolist())

@@ -8,12 +8,32 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from tokenloom.core.arrays import to_offsets
 from tokenloom.core.records import BadRecord, Block, Counts, Place, Record, Texts
 from tokenloom.sources.fields import NoText, as_utf8, match_name, missing
-from tokenloom.sources.options import BLOCK, MAX_DOCUMENT, TOO_LARGE, ReadOptions
+from tokenloom.sources.options import (
+    BLOCK,
+    LARGE,
+    LARGE_CONVERSATION,
+    MAX_CONVERSATION,
+    MAX_DOCUMENT,
+    MAX_PARSED,
+    TOO_LARGE,
+    ReadOptions,
+)
+from tokenloom.sources.readers.arrow_sizes import row_sizes
 from tokenloom.sources.streams import ByteStream, Unreadable, damaged, seekable
 
 _END_OF_STREAM = b"\0\0\0\0"
+_MOST_ROWS = 1 << 15
+_MOST_BYTES = 4 * BLOCK
+"""Of a block with several rows."""
+_BINARY = (pa.binary(), pa.large_binary())
+_LARGE_VALUE = (
+    TOO_LARGE[0],
+    f"a list or object of over {MAX_PARSED >> 20} MiB, which is the limit. Store the text as one "
+    "string.",
+)
 
 
 @contextmanager
@@ -41,26 +61,58 @@ class Columns:
     def names(self) -> list[str]:
         return list(dict.fromkeys(filter(None, [".".join(self._text), *self._fields])))
 
+    def ipc_options(self, schema: pa.Schema) -> pa.ipc.IpcReadOptions:
+        """Make options under which the other columns of an Arrow file are not decompressed."""
+        needed = {*self._text[:1], *self._fields}
+        indices = [index for index, name in enumerate(schema.names) if name in needed]
+        return pa.ipc.IpcReadOptions(included_fields=indices, use_threads=False)
+
     def blocks(self, batch: pa.RecordBatch, stream: ByteStream, place: Place) -> Iterator[Block]:
         """Yield the records in the stream's next rows."""
         rows, column = 256, None
         if self._text:
             column = _text_column(batch, self._text)
-            if not (self._options.fields or pa.types.is_dictionary(column.type)):
-                rows = max(1, len(column) * BLOCK // max(column.nbytes, 1))
+            if not self._options.fields:
+                rows = min(_MOST_ROWS, max(1, len(column) * BLOCK // max(column.nbytes, 1)))
         if self._fields:
             batch.select(self._fields).validate(full=True)
-        for low in range(0, len(batch), rows):
-            first, count = stream.records + 1, min(rows, len(batch) - low)
+        fields = batch.select(self._fields) if self._options.fields else None
+        arrays = [*([] if column is None else [column]), *(fields.columns if fields else [])]
+        for low, count, size in _runs(arrays, len(batch), rows):
+            first = stream.records + 1
             stream.records += count
+            if fields is not None and size > MAX_CONVERSATION:
+                yield Block(counts=Counts([BadRecord(place, first, *LARGE_CONVERSATION, "row")]))
+                continue
             if column is None:
                 block = Block.consecutive(Texts.from_utf8([b""] * count), first, place)
             else:
-                block = _text_block(column.slice(low, rows), ".".join(self._text), first, place)
-            if self._options.fields:
-                values = batch.select(self._fields).slice(low, rows).to_pylist() or [{}] * count
+                texts = column.slice(low, count)
+                block = _text_block(texts, size, ".".join(self._text), first, place)
+            if fields is not None:
+                values = fields.slice(low, count).to_pylist() or [{}] * count
                 block.fields = [_as_json_value(values[n - first]) for n in block.numbers]
             yield block
+            del block  # or a large row would stay alive while the next is read
+
+
+def _runs(arrays: list[pa.Array], length: int, rows: int) -> Iterator[tuple[int, int, int]]:
+    """Cut arrays into runs of at most `rows` rows. Yield each one's start, length and bytes.
+
+    A run of more than `_MOST_BYTES` is a single row.
+    """
+    for start in range(0, length, rows):
+        count = min(rows, length - start)
+        parts = [array.slice(start, count) for array in arrays]
+        is_plain = all(part.type in _BINARY for part in parts)
+        if is_plain and (size := sum(part.nbytes for part in parts)) <= _MOST_BYTES:
+            yield start, count, size
+            continue
+        edges, low = to_offsets(np.sum([row_sizes(part) for part in parts], axis=0)), 0
+        while low < count:
+            high = max(low + 1, int(np.searchsorted(edges, edges[low] + _MOST_BYTES, "right")) - 1)
+            yield start + low, high - low, int(edges[high] - edges[low])
+            low = high
 
 
 def _text_path(schema: pa.Schema, field: str) -> list[str]:
@@ -108,9 +160,8 @@ def _without_nulls(value: object) -> object:
     return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
-def _text_block(column: pa.Array, field: str, first: int, place: Place) -> Block:
-    binary = column.type in (pa.binary(), pa.large_binary())
-    if binary and not column.null_count and 0 < column.nbytes <= MAX_DOCUMENT:
+def _text_block(column: pa.Array, size: int, field: str, first: int, place: Place) -> Block:
+    if column.type in _BINARY and not column.null_count and 0 < size <= MAX_DOCUMENT:
         with suppress(pa.ArrowInvalid):  # some row is not UTF-8
             strings = column.cast(pa.large_string())
             _, offsets, data = strings.buffers()
@@ -118,14 +169,29 @@ def _text_block(column: pa.Array, field: str, first: int, place: Place) -> Block
             text = data[edges[0] : edges[-1]].to_pybytes() if data else b""
             return Block.consecutive(Texts(text, edges - edges[0]), first, place)
     records, counts = [], Counts()
-    for row, value in enumerate(column.to_pylist(), first):
+    for row, value in enumerate(column if size > LARGE else column.to_pylist(), first):
         try:
-            if isinstance(value, str | bytes) and len(value) > MAX_DOCUMENT:
-                raise NoText(*TOO_LARGE)
+            if size > LARGE:
+                value = _large_value(value, size)
             records.append(Record(as_utf8(value, field), row, place))
         except NoText as fault:
             counts.bad.append(BadRecord(place, row, fault.args[0], fault.args[1], "row"))
     return Block.of(records, counts)
+
+
+def _large_value(scalar: pa.Scalar, size: int) -> object:
+    """Convert one large row. Text comes as bytes, since a string could take four times as much."""
+    while isinstance(scalar, pa.DictionaryScalar | pa.RunEndEncodedScalar | pa.ExtensionScalar):
+        scalar = scalar.value
+    if scalar is None or not scalar.is_valid:
+        return None
+    if isinstance(scalar, pa.BinaryScalar):
+        if scalar.as_buffer().size > MAX_DOCUMENT:
+            raise NoText(*TOO_LARGE)
+        return scalar.as_buffer().to_pybytes()
+    if size > MAX_PARSED:
+        raise NoText(*_LARGE_VALUE)
+    return scalar.as_py()
 
 
 def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Block]:
@@ -134,20 +200,39 @@ def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Blo
     with as_damage("Arrow"):
         if stream.peek(6) == b"ARROW1":
             with seekable(stream, "Arrow file") as file:
-                reader = pa.ipc.open_file(file)
-                columns = Columns(reader.schema, options)
+                schema = pa.ipc.open_file(file).schema
+                columns = Columns(schema, options)
+                reader = pa.ipc.open_file(file, options=columns.ipc_options(schema))
                 for number in range(reader.num_record_batches):
                     yield from columns.blocks(reader.get_batch(number), stream, place)
             return
         source = _TrackedFile(stream)
-        reader = pa.ipc.open_stream(source)
-        columns = Columns(reader.schema, options)
-        for batch in reader:
+        # A reader is told which columns to decode before it reads the schema, so one reads ahead.
+        schema = pa.ipc.open_stream(_Lookahead(stream)).schema
+        columns = Columns(schema, options)
+        for batch in pa.ipc.open_stream(source, options=columns.ipc_options(schema)):
             yield from columns.blocks(batch, stream, place)
+            del batch
         if source.last != _END_OF_STREAM:  # pyarrow takes a cut between batches for the end
             raise damaged("the Arrow stream ends too early")
         if stream.peek(1):
             raise damaged("more follows the end of the Arrow stream")
+
+
+class _Lookahead:
+    """A file for pyarrow that leaves the stream where it is."""
+
+    closed = False
+
+    def __init__(self, stream: ByteStream) -> None:
+        self._stream, self._at = stream, 0
+
+    def read(self, size: int) -> bytes:
+        data = self._stream.peek(self._at + min(size, MAX_PARSED))[self._at :]
+        if len(data) < size:
+            self._stream.read(self._at + len(data) + 1)  # raises the fault that ended it, if any
+        self._at += len(data)
+        return data
 
 
 class _TrackedFile:

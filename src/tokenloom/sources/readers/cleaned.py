@@ -13,8 +13,9 @@ from tokenloom.core.records import BadRecord, Block, Place, Record
 from tokenloom.core.spelling import option
 from tokenloom.io.inputs import stat_file
 from tokenloom.sources.encodings import whole_lines
-from tokenloom.sources.options import TOO_LARGE, ReadOptions
+from tokenloom.sources.options import LARGE, TOO_LARGE, ReadOptions
 from tokenloom.sources.readers import Item, in_blocks
+from tokenloom.sources.readers.large_json import raw_fields, string_as_utf8
 from tokenloom.sources.streams import ByteStream
 
 LISTING = "cleaned.json"
@@ -28,6 +29,9 @@ class CleanedRecord(Struct, omit_defaults=True, gc=False):
     file: str
     record: Annotated[int, Meta(ge=1, lt=1 << 62)]
     member: str | None = None
+
+
+_decode = msgspec.json.Decoder(CleanedRecord).decode
 
 
 class _Listing(Struct):
@@ -56,19 +60,25 @@ def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Blo
 
 
 def _records(stream: ByteStream, place: Place) -> Iterator[Item]:
-    decode = msgspec.json.Decoder(CleanedRecord).decode
     for data in whole_lines(stream):
-        for line in [None] if data is None else data.split(b"\n")[:-1]:
+        lines = [None] if data is None else data.split(b"\n")[-2::-1]
+        del data  # this and popping keep a large line from staying alive
+        while lines:
             stream.records += 1
-            if line is None:
-                yield BadRecord(place, stream.records, *TOO_LARGE)
-                continue
-            try:
-                found = decode(line)
-            except (ValueError, msgspec.DecodeError) as error:
-                remedy = f"Pass {option('format', 'jsonl')}."
-                message = f"not as tokenloom clean wrote it ({error}). {remedy}"
-                yield BadRecord(place, stream.records, "broken JSON", message)
-            else:
-                original = Place(place.slot, found.member, found.file)
-                yield Record(found.text.encode(), found.record, original)
+            yield _record(lines.pop(), place, stream.records)
+
+
+def _record(line: bytes | None, place: Place, number: int) -> Record | BadRecord:
+    if line is None:
+        return BadRecord(place, number, *TOO_LARGE)
+    try:
+        if len(line) <= LARGE:
+            text = (found := _decode(line)).text.encode()
+        else:
+            fields = raw_fields(line, CleanedRecord.__struct_fields__)
+            text = string_as_utf8(fields.pop("text", msgspec.Raw()))
+            found = _decode(msgspec.json.encode({"text": "", **fields}))
+    except (ValueError, msgspec.DecodeError) as error:
+        message = f"not as tokenloom clean wrote it ({error}). Pass {option('format', 'jsonl')}."
+        return BadRecord(place, number, "broken JSON", message)
+    return Record(text, found.record, Place(place.slot, found.member, found.file))

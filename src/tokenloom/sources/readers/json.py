@@ -15,7 +15,9 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
+from tokenloom.core.arrays import Indices
 from tokenloom.core.records import BadRecord, Block, Counts, Place, Record, Texts
 from tokenloom.core.spelling import option
 from tokenloom.sources.encodings import (
@@ -25,14 +27,24 @@ from tokenloom.sources.encodings import (
     whole_lines,
 )
 from tokenloom.sources.fields import NoText, text_of
-from tokenloom.sources.options import MAX_DOCUMENT, TOO_LARGE, ReadOptions
+from tokenloom.sources.options import (
+    BLOCK,
+    LARGE,
+    LARGE_CONVERSATION,
+    MAX_CONVERSATION,
+    MAX_DOCUMENT,
+    MAX_PARSED,
+    MAX_VALUES,
+    TOO_LARGE,
+    ReadOptions,
+)
+from tokenloom.sources.readers import without_large
+from tokenloom.sources.readers.large_json import Source, raw_fields, raw_text, string_as_utf8
 from tokenloom.sources.streams import ByteStream, Unreadable, damaged
-
-Source = bytes | bytearray | memoryview
-"""The JSON of one record."""
 
 _SPANS_LINES = re.compile(rb"\s*(\[|\{(?=[ \t]*[\r\n]))")
 _LINE_AND_MORE = re.compile(rb"\s*(\[[^\n]*)\n\s*\S")
+_LEADING_SPACE = re.compile(rb"\s*")
 _PARSE_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)
 TOO_DEEP = "broken JSON", "JSON that is nested too deeply. Flatten it."
 
@@ -86,24 +98,33 @@ class _Scanner:
         self.depth = 0
         self._in_string = self._escaping = False
 
-    def ends(self, data: bytes, *, array: bool) -> tuple[list[int], bool]:
-        """Return where records end in `data`, and whether the last end closes the array."""
+    def structure(self, data: bytes) -> tuple[Indices, NDArray[np.uint8]]:
+        """Find the brackets and commas outside strings. Return their places and their bytes."""
         if self._escaping:
             data = b"_" + data[1:]
         if b"\\" in data:
             data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         self._escaping = data.endswith(b"\\")
         places = np.flatnonzero(np.frombuffer(data.translate(_IS_STRUCTURAL), np.bool_))
+        signs = np.frombuffer(data, np.uint8)[places]
+        is_quote = signs == ord('"')
+        inside = np.logical_xor.accumulate(is_quote) ^ self._in_string
+        if len(inside):
+            self._in_string = bool(inside[-1])
+        outside = np.flatnonzero(~(inside | is_quote))
+        return places[outside], signs[outside]
+
+    def ends(self, data: bytes, *, array: bool) -> tuple[list[int], bool]:
+        """Return where records end in `data`, and whether the last end closes the array."""
+        places, signs = self.structure(data)
         if not len(places):
             return [], False
-        signs = np.frombuffer(data, np.uint8)[places]
-        inside = np.logical_xor.accumulate(signs == ord('"')) ^ self._in_string
-        steps = np.where(inside, 0, _DEPTH_CHANGE[signs])
+        steps = _DEPTH_CHANGE[signs]
         depths = self.depth + np.cumsum(steps)
-        self._in_string, self.depth = bool(inside[-1]), int(depths[-1])
+        self.depth = int(depths[-1])
         if not array:
             return (places[(steps < 0) & (depths <= 0)] + 1).tolist(), False
-        ends = places[((signs == ord(",")) & ~inside & (depths == 0)) | (depths < 0)]
+        ends = places[((signs == ord(",")) & (depths == 0)) | (depths < 0)]
         closing = places[depths < 0][:1]
         return (ends[ends <= closing[0]] if len(closing) else ends).tolist(), bool(len(closing))
 
@@ -127,11 +148,16 @@ def _read_values(
         view = memoryview(data)
         begun += view[: ends[0]]
         items: list[Source] = [begun, *(view[start + comma : end] for start, end in pairwise(ends))]
-        block = _parse(items, stream, place, options, line)
-        line += begun.count(b"\n") + data.count(b"\n", ends[0], ends[-1])
+        blocks, after_first = [], line + begun.count(b"\n")
+        if len(begun) > LARGE:
+            blocks.append(_parse([items.pop(0)], stream, place, options, line))
+            line = after_first
+        blocks.append(_parse(items, stream, place, options, line))
+        line = after_first + data.count(b"\n", ends[0], ends[-1])
         begun = bytearray(view[ends[-1] + comma :])
         del items
-        yield block
+        while blocks:
+            yield blocks.pop(0)
     if array and not closed:
         raise damaged("the JSON array ends too early")
     while not (rest := begun.strip(_BLANK)) and (begun := bytearray(stream.read_some())):
@@ -157,13 +183,15 @@ def _parse(
     first = stream.records + 1
     stream.records += len(items)
     decode, extract = _text_decoder(options.text_field)
-    if not options.fields:
+    if not options.fields and not (items and len(items[0]) > LARGE):
         with suppress(*_PARSE_ERRORS):
             texts = Texts.from_strings(map(extract, map(decode, items)))
             return Block.consecutive(texts, first, place)
     records, counts = [], Counts()
 
     def record_of(item: Source, number: int) -> Record | None:
+        if len(item) > BLOCK and (large := _parse_large(item, options)):
+            return Record(large[0], number, place, large[1])
         if not options.fields:
             with suppress(*_PARSE_ERRORS):
                 return Record(extract(decode(item)).encode(), number, place)
@@ -179,8 +207,8 @@ def _parse(
         except NoText as fault:
             reason, message = fault.args
             if line is not None and reason != "broken JSON":
-                lead = len(data := bytes(item)) - len(data.lstrip())
-                message = f"from line {line + data.count(10, 0, lead)}: {message}"
+                lead = next(_LEADING_SPACE.finditer(item))[0]
+                message = f"from line {line + bytes(lead).count(10)}: {message}"
             elif line is not None and (more := bytes(item).strip().count(b"\n")) > 1:
                 message += f" The item, as far as it can be told, takes up {more + 1} lines."
             counts.bad.append(BadRecord(place, number, reason, message, stream.noun))
@@ -203,6 +231,53 @@ def _text_decoder(field: str) -> tuple[Callable[[Source], Any], Callable[[Any], 
 
 def _refuse(_: object) -> str:
     raise ValueError
+
+
+def _parse_large(item: Source, options: ReadOptions) -> tuple[bytes, Any] | None:
+    """Return a record's text and fields, without parsing the fields that are not needed.
+
+    Return None if the record must be parsed whole instead, and raise if it is too large for that.
+    """
+    problem = "its text and its fields are both needed"
+    try:
+        if not options.fields:
+            return string_as_utf8(raw_text(item, options.text_field)), ...
+        if not options.needs_text:
+            wanted = raw_fields(item, options.fields)
+            if sum(map(len, wanted.values())) > MAX_CONVERSATION:
+                raise NoText(*LARGE_CONVERSATION)
+            if _has_too_many_values(alone := msgspec.json.encode(wanted)):
+                raise NoText(*LARGE_CONVERSATION)
+            if wanted:
+                return b"", msgspec.json.decode(alone)
+            problem = "no field of a conversation"
+    except _PARSE_ERRORS as error:
+        problem = str(error)
+    if not options.needs_text and len(item) > MAX_CONVERSATION:
+        limit = MAX_CONVERSATION
+    elif len(item) > MAX_PARSED or _has_too_many_values(item):
+        limit = MAX_PARSED
+    else:
+        return None
+    raise NoText(
+        TOO_LARGE[0],
+        f"a record of over {limit >> 20} MiB or {MAX_VALUES:,} values, which is the limit unless "
+        f"it is strict JSON with its text as one string under the exact name ({problem}). "
+        f"Mend it, remove the fields that are not needed, or check {option('text_field')}.",
+    )
+
+
+def _has_too_many_values(item: Source) -> bool:
+    """Count the commas and opening brackets outside strings, as a value follows each."""
+    if len(item) <= MAX_VALUES:
+        return False
+    scanner, values = _Scanner(), 0
+    for start in range(0, len(item), BLOCK):
+        _, signs = scanner.structure(bytes(item[start : start + BLOCK]))
+        values += int(np.count_nonzero(_DEPTH_CHANGE[signs] >= 0))
+        if values > MAX_VALUES:
+            return True
+    return False
 
 
 def _parse_record(item: Source, stream: ByteStream, line: int | None) -> Any:
@@ -238,10 +313,13 @@ def _parse_int(digits: str) -> int | float:
 
 def parse_texts(block: Block) -> Block:
     """Parse each text as a JSON record, for formats such as CSV that hold JSON in a column."""
-    records = []
-    for text, number, place in zip(block.texts.strings(), block.numbers, block.places, strict=True):
+    records, block = [], without_large(block, MAX_CONVERSATION, (*LARGE_CONVERSATION, "record"))
+    for text, number, place in zip(block.texts.utf8(), block.numbers, block.places, strict=True):
+        if _has_too_many_values(text):
+            block.counts.bad.append(BadRecord(place, number, *LARGE_CONVERSATION, "record"))
+            continue
         try:
-            records.append(Record(b"", number, place, json.loads(text)))
+            records.append(Record(b"", number, place, json.loads(text.decode())))
         except (ValueError, RecursionError) as error:
             broken = "broken JSON", f"broken JSON ({error}). Mend it."
             fault = TOO_DEEP if isinstance(error, RecursionError) else broken

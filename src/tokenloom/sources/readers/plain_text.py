@@ -1,5 +1,6 @@
 """Plain text: a file is one document, or `split_on` cuts it into many."""
 
+import io
 import re
 from collections.abc import Iterable, Iterator
 
@@ -12,11 +13,12 @@ from tokenloom.sources.encodings import (
     utf8_record,
     whole_lines,
 )
-from tokenloom.sources.options import BLANK_LINE, LINE, MAX_DOCUMENT, TOO_LARGE, ReadOptions
+from tokenloom.sources.options import BLANK_LINE, LARGE, LINE, MAX_DOCUMENT, TOO_LARGE, ReadOptions
 from tokenloom.sources.readers import in_blocks
 from tokenloom.sources.streams import ByteStream
 
 _BLANK_LINES = re.compile(rb"\n((?:[ \t\r]*\n)+)")
+_NOT_BLANK = re.compile(rb"[^ \t\r\n]")
 
 Piece = tuple[int, bytes | None]
 """The line on which a document starts, and its bytes, or None if they are past the limit."""
@@ -46,10 +48,10 @@ def _blocks(pieces: Iterable[Piece], stream: ByteStream, place: Place) -> Iterat
 
 
 def _whole_file(stream: ByteStream) -> bytes | None:
-    data = bytearray()
-    while len(data) <= MAX_DOCUMENT and (more := stream.read_some()):
-        data += more
-    return bytes(data) if len(data) <= MAX_DOCUMENT else None
+    data = io.BytesIO()  # unlike a bytearray, it gives up its bytes without a copy
+    while data.tell() <= MAX_DOCUMENT and (more := stream.read_some()):
+        data.write(more)
+    return data.getvalue() if data.tell() <= MAX_DOCUMENT else None
 
 
 def read_lines(stream: ByteStream, place: Place) -> Iterator[Block]:
@@ -61,6 +63,12 @@ def read_lines(stream: ByteStream, place: Place) -> Iterator[Block]:
             stream.records += 1
             yield from _blocks([(first, None)], stream, place)
             continue
+        if _is_large_line(data):
+            stream.records += 1
+            data = data[: -2 if data.endswith(b"\r\n") else -1]
+            yield from _blocks([(first, data)], stream, place)
+            del data
+            continue
         data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
         line_ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
         stream.records += len(line_ends)
@@ -71,6 +79,11 @@ def read_lines(stream: ByteStream, place: Place) -> Iterator[Block]:
             yield Block.consecutive(Texts(data.replace(b"\n", b""), offsets), first, place)
 
 
+def _is_large_line(data: bytes) -> bool:
+    """Tell whether a run of lines is one line, and too large for the usual copying."""
+    return len(data) > LARGE and data.find(b"\n") == len(data) - 1
+
+
 def _paragraphs(stream: ByteStream) -> Iterator[Piece]:
     convert_cr_line_ends(stream)
     begun, start, too_large = bytearray(), 1, False
@@ -78,11 +91,20 @@ def _paragraphs(stream: ByteStream) -> Iterator[Piece]:
     def finished() -> list[Piece]:
         if too_large:
             return [(start, None)]
-        return [(start, bytes(memoryview(begun)[:-1]).removesuffix(b"\r"))] if begun else []
+        stop = -2 if begun.endswith(b"\r\n") else -1
+        pieces: list[Piece] = [(start, bytes(memoryview(begun)[:stop]))] if begun else []
+        begun.clear()
+        return pieces
 
     for data in whole_lines(stream):
         if data is None:
             stream.records, too_large = stream.records + 1, True
+            continue
+        if _is_large_line(data) and _NOT_BLANK.search(data):
+            stream.records += 1
+            too_large = too_large or len(begun) + len(data) > MAX_DOCUMENT + 2
+            begun += b"" if too_large else data
+            del data
             continue
         # Text and gaps alternate. The LF in front lets a gap at the very start match too.
         parts = _BLANK_LINES.split(b"\n" + data)
