@@ -19,7 +19,7 @@ FLAT = 1.25
 
 
 def write_repeated_rows(folder: Path) -> None:
-    """Write a Parquet file of a few kB that holds 4,000 identical rows of 1 MB."""
+    """Write a Parquet file of under 1 kB that holds 4,000 identical rows of 1 MB."""
     rows = pa.DictionaryArray.from_arrays(pa.array([0] * 4000, pa.int32()), ["ab " * 350_000])
     table = pa.table({"text": rows})
     pq.write_table(table, folder / "rows.parquet", compression="zstd", store_schema=False)
