@@ -111,47 +111,43 @@ def test_invalid_utf8_in_a_later_piece_is_reported_on_its_own_line(tmp_path, lim
         build(source, tmp_path / "d")
 
 
-def test_metadata_is_parsed_only_if_it_must_be_and_then_only_within_the_limits(tmp_path, limits):
-    limits(json_piece=50, json_values=100, parsed_bytes=5000)
-    many, commas = [[]] * 200, "," * 1000
+def test_large_records_are_read_as_leniently_as_small_ones(tmp_path, limits):
+    limits(json_piece=50)
+    pad = [[]] * 200
     records = [
-        {"text": "strict", "m": many, "pad": "x" * 6000},
-        {"text": "lenient", "m": [float("nan"), commas]},
-        {"text": "many values", "m": [float("nan"), many]},
-        {"Text": "many bytes", "pad": "x" * 6000},
-        {"text": "\ud83d" + "x" * 6000},
+        {"text": "strict", "m": pad},
+        {"text": "with NaN", "m": [float("nan"), pad]},
+        {"Text": "another case", "m": pad},
+        {"text": ["a", "list"], "m": pad},
+        {"text": "\ud83d", "m": pad},
     ]
     source = put(tmp_path / "a.jsonl", "\n".join(map(json.dumps, records)))
-    assert texts_of(build(source, tmp_path / "d", on_error="skip")) == ["strict", "lenient"]
-    found = [(entry["record"], entry["reason"]) for entry in rejects_of(tmp_path / "d")]
-    assert found == [(3, "too large"), (4, "too large"), (5, "too large")]
+    data = build(source, tmp_path / "d", on_error="skip")
+    assert texts_of(data) == ["strict", "with NaN", "another case", "a\n\nlist"]
+    assert [(r["record"], r["reason"]) for r in rejects_of(tmp_path / "d")] == [
+        (5, "lone surrogate")
+    ]
 
 
-def test_a_conversation_may_have_any_metadata_but_not_any_size(tmp_path, limits):
-    limits(json_piece=50, json_values=100)
-    records = [{"messages": CHAT, "m": [[]] * 200}, {"messages": CHAT, "tools": [[]] * 200}]
-    source = put(tmp_path / "a.jsonl", "\n".join(map(json.dumps, records)))
-    template = put(tmp_path / "t.jinja", TEMPLATE)
-    data = build(source, tmp_path / "d", chat_template=template, on_error="skip")
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+@pytest.mark.parametrize("field", ["messages", "own"])
+def test_a_large_first_record_still_shows_that_it_is_a_conversation(tmp_path, limits, name, field):
+    limits(**SMALL)
+    record = {field: [turn | {"scores": [0.5] * 200} for turn in CHAT], "m": [1] * 200}
+    if name == "a.jsonl":
+        put(tmp_path / name, json.dumps(record))
+    else:
+        pq.write_table(pa.Table.from_pylist([record]), tmp_path / name)
+    options = {"chat_template": put(tmp_path / "t.jinja", TEMPLATE)}
+    options |= {"text_field": field} if field == "own" else {}
+    data = build(tmp_path / name, tmp_path / "d", **options)
     assert [ids.tolist() for ids in data] == [[97, 256, 98, 256]]
-    assert "a conversation of over" in rejects_of(tmp_path / "d")[0]["message"]
 
 
-def test_a_document_too_large_for_cleaning_steps_spoils_only_itself(tmp_path, limits):
-    limits(cleaned_bytes=5)
-    source = put(tmp_path / "a.jsonl", jsonl(["12345", "123456", "1"]))
-    data = build(source, tmp_path / "d", clean="normalize", on_error="skip")
-    assert texts_of(data) == ["12345", "1"]
-    assert "the limit with --clean" in rejects_of(tmp_path / "d")[0]["message"]
-    assert len(build(source, tmp_path / "plain")) == 3
-
-
-@pytest.mark.parametrize("cell", ["ab,", '"a\nb",'])
-def test_a_csv_row_of_too_many_cells_is_refused(tmp_path, limits, cell):
-    limits(csv_delimiters=1000)
-    source = put(tmp_path / "a.csv", "text,b\none,1\n" + cell * 400_000 + "\n")
-    with pytest.raises(tl.Error, match="line 3: a row of over"):
-        build(source, tmp_path / "d")
+def test_lack_of_memory_stops_the_build_and_makes_no_record_bad(tmp_path):
+    source = put(tmp_path / "a.jsonl", jsonl(["one"]))
+    with pytest.raises(tl.Error, match=r"a\.jsonl: ran out of memory"):
+        build(source, tmp_path / "d", clean=lambda text: text * 2**60, on_error="skip")
 
 
 def repeated(indices, values):

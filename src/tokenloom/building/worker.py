@@ -8,7 +8,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -104,7 +104,7 @@ def run_unit(job: Job, report: Report, unit: Unit, cores: int | Pool = 1) -> Out
     if receipt := valid_receipt(job.folder, key, skip_bad=job.skip_bad, holds=job.folder.holds):
         remove_checkpoint(job.folder, key)  # a crash may have come just after the receipt
         return Outcome(key, receipt, checksums, started, reused=True)
-    with ExitStack() as stack:
+    with _explain_lack_of_memory(unit), ExitStack() as stack:
         run = _UnitRun(job, unit, key, report, stack)
         if not run.resume():
             stack.close()
@@ -123,6 +123,18 @@ def run_unit(job: Job, report: Report, unit: Unit, cores: int | Pool = 1) -> Out
     write_receipt(job.folder, key, receipt)
     remove_checkpoint(job.folder, key)
     return Outcome(key, receipt, checksums, started, reused=False, rerouted=run.rerouted)
+
+
+@contextmanager
+def _explain_lack_of_memory(unit: Unit) -> Iterator[None]:
+    """Stop with a message. No record is called bad, as the output must not depend on memory."""
+    try:
+        yield
+    except MemoryError:
+        raise Error(
+            f"{unit}: ran out of memory. Cut up its largest documents, use fewer workers, or allow "
+            "more memory; finished work is kept."
+        ) from None
 
 
 def _run_in_pool(run: "_UnitRun", job: Job, pool: Pool, about: str) -> None:

@@ -12,12 +12,6 @@ from tokenloom.core.spelling import option
 
 MAX_DOCUMENT = 512 << 20
 """The most bytes in one record, as it stands in the file once decompressed."""
-MAX_PARSED = 64 << 20
-"""The most bytes in a record that must be parsed whole, as a row of CSV must."""
-MAX_VALUES = 2_000_000
-"""The most values in a JSON record that must be parsed whole. Each takes up to 200 bytes."""
-MAX_CONVERSATION = 32 << 20
-"""The most bytes in the fields that make a conversation."""
 LARGE = 32 << 20
 """A document of more bytes gets a block of its own, so that no stage needs to copy it."""
 MAX_NESTING = 8
@@ -31,11 +25,6 @@ TOO_LARGE = (
     "too large",
     f"a document of over {MAX_DOCUMENT >> 20} MiB, which is the limit. "
     f"Cut it up; for plain text, {option('split_on')} does that.",
-)
-LARGE_CONVERSATION = (
-    TOO_LARGE[0],
-    f"a conversation of over {MAX_CONVERSATION >> 20} MiB or {MAX_VALUES:,} values, which is the "
-    "limit. Cut it up.",
 )
 
 LINE, BLANK_LINE = "line", "blank-line"
@@ -93,6 +82,11 @@ class ReadOptions(SourceOptions):
     )
     needs_text: bool = option_field(
         True, help="If false, records need no text, and texts are left empty.", changes_output=False
+    )
+    in_outline: bool = option_field(
+        False,
+        help="If true, a huge field may come as a small value of the same type.",
+        changes_output=False,
     )
 
 

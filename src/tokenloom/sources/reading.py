@@ -21,9 +21,9 @@ from tokenloom.sources.streams import ByteStream, FileRange, Unreadable, damaged
 
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\s+oid sha256:\w+\s+size \d+\s*")
 _OUT_OF_MEMORY = (
-    "out of memory while reading it. A page of Parquet, a batch of Arrow and a window of "
-    "compression are each held whole. Write the file with smaller ones, or allow more memory; "
-    "finished work is kept."
+    "out of memory while reading it. A record, a page of Parquet, a batch of Arrow and a "
+    "window of compression are each held whole, as is all that follows an unclosed quote in CSV. "
+    "Make them smaller, or allow more memory; finished work is kept."
 )
 
 
@@ -92,7 +92,7 @@ class Reader:
             else:
                 for block in FORMATS[kind].read(stream, place, self._options):
                     is_unparsed = not self._options.needs_text and len(block) and not block.fields
-                    yield parse_texts(block) if is_unparsed else block
+                    yield parse_texts(block, self._options) if is_unparsed else block
                     del block  # or a large record would stay alive while the next is read
         except Unreadable as fault:
             if fault.args != self._fault:  # a cut archive fails in a member, and again after it

@@ -8,25 +8,8 @@ from typing import Any, NamedTuple, Protocol
 from tokenloom.building.plan import Unit
 from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.records import Block, Counts
-from tokenloom.core.spelling import option
-from tokenloom.sources.options import TOO_LARGE
-from tokenloom.sources.readers import without_large
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import FileLedger, Ledger, Shard, Split, UnitInfo
-
-MAX_CLEANED = 128 << 20
-"""The most bytes in a document that steps clean. They hold several copies of it as a string."""
-
-
-def clean_block(block: Block, cleaner: Cleaner) -> Block:
-    """Clean a block. A document that is too large for the steps becomes a bad record."""
-    if cleaner.steps:
-        message = (
-            f"a document of over {MAX_CLEANED >> 20} MiB, which is the limit with "
-            f"{option('clean')}. Cut it up; for plain text, {option('split_on')} does that."
-        )
-        block = without_large(block, MAX_CLEANED, (TOO_LARGE[0], message, "record"))
-    return cleaner.clean(block)
 
 
 @dataclass

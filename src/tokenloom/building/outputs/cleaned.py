@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tokenloom.building.outputs.base import Committed, Contents, Processed, clean_block
+from tokenloom.building.outputs.base import Committed, Contents, Processed
 from tokenloom.building.plan import Unit
 from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.records import Block
@@ -35,7 +35,7 @@ class CleanedOutput:
         return "cleaned", zstd.zstd_version, [file.name for file in unit.files], unit.first_record
 
     def process(self, block: Block, cleaner: Cleaner) -> Processed:
-        block = clean_block(block, cleaner)
+        block = cleaner.clean(block)
         return Processed(block.counts, {"train": (block,)} if len(block) else {}, len(block))
 
     def writer(self, folder: Folder, unit: Unit) -> "_CleanedWriter":

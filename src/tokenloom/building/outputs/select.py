@@ -103,8 +103,9 @@ def _kind(
 
 
 def _first_record(files: Sequence[SourceFile], as_chat: ReadOptions) -> dict[str, object]:
+    reader = Reader(replace(as_chat, in_outline=True))
     for file in [file for file in files if file.format in _MAY_HOLD_CHAT and file.size][:1]:
-        with closing(Reader(as_chat).read(file, 0, 0, file.size)) as blocks:
+        with closing(reader.read(file, 0, 0, file.size)) as blocks:
             for block in islice(blocks, 8):
                 if block.fields:
                     return block.fields[0] if isinstance(block.fields[0], dict) else {}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tokenloom.building.keys import settings_of
 from tokenloom.building.options import DocumentOptions
-from tokenloom.building.outputs.base import Committed, Contents, Processed, clean_block
+from tokenloom.building.outputs.base import Committed, Contents, Processed
 from tokenloom.building.plan import Unit
 from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.arrays import Indices
@@ -137,7 +137,7 @@ class TextOutput:
 
     def process(self, block: Block, cleaner: Cleaner) -> Processed:
         is_large = len(block.texts.data) > LARGE
-        block = clean_block(block, cleaner)
+        block = cleaner.clean(block)
         done = Processed(block.counts)
         if not len(block):
             return done

@@ -8,8 +8,6 @@ import os
 import resource
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
 from tokenloom.core.records import BadRecord, Block, Counts, Record
 from tokenloom.sources.options import BLOCK, LARGE, TOO_LARGE
 from tokenloom.sources.streams import Unreadable
@@ -51,13 +49,3 @@ def in_blocks(items: Iterable[Item]) -> Iterator[Block]:
         raise
     if size:
         yield Block.of(records, counts)
-
-
-def without_large(block: Block, limit: int, fault: tuple[str, ...]) -> Block:
-    """Turn the texts of over `limit` bytes into bad records. `fault` is the reason and message."""
-    if len(block.texts.data) <= limit:
-        return block
-    is_large = block.texts.sizes > limit
-    for i in np.flatnonzero(is_large).tolist():
-        block.counts.bad.append(BadRecord(block.places[i], block.numbers[i], *fault))
-    return block.take(np.flatnonzero(~is_large).tolist())

@@ -11,16 +11,7 @@ import pyarrow as pa
 from tokenloom.core.arrays import to_offsets
 from tokenloom.core.records import BadRecord, Block, Counts, Place, Record, Texts
 from tokenloom.sources.fields import NoText, as_utf8, match_name, missing
-from tokenloom.sources.options import (
-    BLOCK,
-    LARGE,
-    LARGE_CONVERSATION,
-    MAX_CONVERSATION,
-    MAX_DOCUMENT,
-    MAX_PARSED,
-    TOO_LARGE,
-    ReadOptions,
-)
+from tokenloom.sources.options import BLOCK, LARGE, MAX_DOCUMENT, TOO_LARGE, ReadOptions
 from tokenloom.sources.readers.arrow_sizes import row_sizes
 from tokenloom.sources.streams import ByteStream, Unreadable, damaged, seekable
 
@@ -29,11 +20,6 @@ _MOST_ROWS = 1 << 15
 _MOST_BYTES = 4 * BLOCK
 """Of a block with several rows."""
 _BINARY = (pa.binary(), pa.large_binary())
-_LARGE_VALUE = (
-    TOO_LARGE[0],
-    f"a list or object of over {MAX_PARSED >> 20} MiB, which is the limit. Store the text as one "
-    "string.",
-)
 
 
 @contextmanager
@@ -81,16 +67,16 @@ class Columns:
         for low, count, size in _runs(arrays, len(batch), rows):
             first = stream.records + 1
             stream.records += count
-            if fields is not None and size > MAX_CONVERSATION:
-                yield Block(counts=Counts([BadRecord(place, first, *LARGE_CONVERSATION, "row")]))
-                continue
             if column is None:
                 block = Block.consecutive(Texts.from_utf8([b""] * count), first, place)
             else:
                 texts = column.slice(low, count)
                 block = _text_block(texts, size, ".".join(self._text), first, place)
             if fields is not None:
-                values = fields.slice(low, count).to_pylist() or [{}] * count
+                if self._options.in_outline and size > LARGE:
+                    values = [{name: _outline(fields[name][low]) for name in self._fields}]
+                else:
+                    values = fields.slice(low, count).to_pylist() or [{}] * count
                 block.fields = [_as_json_value(values[n - first]) for n in block.numbers]
             yield block
             del block  # or a large row would stay alive while the next is read
@@ -153,6 +139,15 @@ def _as_json_value(row: object) -> Any:
     return msgspec.json.decode(msgspec.json.encode(_without_nulls(row), enc_hook=str))
 
 
+def _outline(scalar: pa.Scalar) -> object:
+    """Make a small value of a scalar's type. A list keeps the outline of its first item."""
+    if not scalar.is_valid:
+        return None
+    if isinstance(scalar, pa.ListScalar):
+        return [_outline(item) for item in scalar.values[:1]]
+    return {} if isinstance(scalar, pa.StructScalar) else ""
+
+
 def _without_nulls(value: object) -> object:
     """Remove the null fields, which a table adds so that all its objects have the same fields."""
     if isinstance(value, dict):
@@ -172,14 +167,14 @@ def _text_block(column: pa.Array, size: int, field: str, first: int, place: Plac
     for row, value in enumerate(column if size > LARGE else column.to_pylist(), first):
         try:
             if size > LARGE:
-                value = _large_value(value, size)
+                value = _large_value(value)
             records.append(Record(as_utf8(value, field), row, place))
         except NoText as fault:
             counts.bad.append(BadRecord(place, row, fault.args[0], fault.args[1], "row"))
     return Block.of(records, counts)
 
 
-def _large_value(scalar: pa.Scalar, size: int) -> object:
+def _large_value(scalar: pa.Scalar) -> object:
     """Convert one large row. Text comes as bytes, since a string could take four times as much."""
     while isinstance(scalar, pa.DictionaryScalar | pa.RunEndEncodedScalar | pa.ExtensionScalar):
         scalar = scalar.value
@@ -189,8 +184,6 @@ def _large_value(scalar: pa.Scalar, size: int) -> object:
         if scalar.as_buffer().size > MAX_DOCUMENT:
             raise NoText(*TOO_LARGE)
         return scalar.as_buffer().to_pybytes()
-    if size > MAX_PARSED:
-        raise NoText(*_LARGE_VALUE)
     return scalar.as_py()
 
 
@@ -228,7 +221,7 @@ class _Lookahead:
         self._stream, self._at = stream, 0
 
     def read(self, size: int) -> bytes:
-        data = self._stream.peek(self._at + min(size, MAX_PARSED))[self._at :]
+        data = self._stream.peek(self._at + min(size, MAX_DOCUMENT))[self._at :]
         if len(data) < size:
             self._stream.read(self._at + len(data) + 1)  # raises the fault that ended it, if any
         self._at += len(data)

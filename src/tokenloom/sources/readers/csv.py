@@ -10,19 +10,13 @@ from tokenloom.core.records import BadRecord, Block, Place, Record
 from tokenloom.core.spelling import option
 from tokenloom.sources.encodings import convert_to_utf8, undecodable
 from tokenloom.sources.fields import match_name, missing
-from tokenloom.sources.options import BLOCK, MAX_PARSED, TOO_LARGE, ReadOptions
+from tokenloom.sources.options import BLOCK, MAX_DOCUMENT, TOO_LARGE, ReadOptions
 from tokenloom.sources.readers import Item, in_blocks
 from tokenloom.sources.streams import ByteStream, Unreadable, sequential
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\uffff"  # for a table of one column, whose commas are then text
 _HEADER_WITHIN = 30
-_MAX_DELIMITERS = 8_000_000
-_ROW_TOO_LARGE = (
-    TOO_LARGE[0],
-    f"a row of over {MAX_PARSED >> 20} Mi characters or {_MAX_DELIMITERS:,} delimiters, which is "
-    "the limit. Look for a quote that is never closed, or write the text as JSON Lines.",
-)
 
 
 class _Layout(NamedTuple):
@@ -55,8 +49,7 @@ def _records(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator
     sample = io.StringIO(head, newline="").readlines()[: -1 if len(head) > BLOCK // 4 else None]
     layout = _layout(sample, options.text_field)
     quoted = options.format != "unquoted-tsv" and _has_quoting(sample, layout, options.format)
-    source = _Lines(stream, layout.delimiter)
-    lines = iter(source)
+    lines = _lines(stream)
     for _, title in zip(range(layout.line), lines, strict=False):
         if title.strip(_DELIMITERS + ' \r\n"') and not title.lower().lstrip('"').startswith("sep="):
             yield "above the header"
@@ -69,7 +62,6 @@ def _records(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator
     while True:
         stream.records = layout.line + rows.line_num
         line, problem = stream.records + 1, None
-        source.row_size = source.row_delimiters = 0
         try:
             row = next(rows)
         except StopIteration:
@@ -97,6 +89,8 @@ def _records(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator
 
 
 def _broken(error: csv.Error, layout: _Layout) -> tuple[str, str]:
+    if "field limit" in str(error):
+        return TOO_LARGE
     remedy = "Double the quotes inside a field"
     if layout.delimiter in ("\t", _NO_DELIMITER):
         remedy += f"; if quotes are plain text here, pass {option('format', 'unquoted-tsv')}"
@@ -124,23 +118,12 @@ def _rows(
     )
 
 
-class _Lines:
-    """Gives the csv module its lines, and stops a row before its cells take all memory."""
-
-    def __init__(self, stream: ByteStream, delimiter: str) -> None:
-        self._stream, self._delimiter = stream, delimiter
-        self.row_size = self.row_delimiters = 0
-        """Of the row so far. The reader of the rows resets them."""
-
-    def __iter__(self) -> Iterator[str]:
-        text = io.TextIOWrapper(sequential(self._stream), "utf-8", "surrogateescape", newline="")
-        while line := text.readline(MAX_PARSED + 1):
-            self.row_size += len(line)
-            if self.row_size > BLOCK:  # counting in every line would slow down the usual rows
-                self.row_delimiters += line.count(self._delimiter)
-                if self.row_size > MAX_PARSED or self.row_delimiters > _MAX_DELIMITERS:
-                    raise Unreadable(*_ROW_TOO_LARGE)
-            yield line
+def _lines(stream: ByteStream) -> Iterator[str]:
+    text = io.TextIOWrapper(sequential(stream), "utf-8", "surrogateescape", newline="")
+    while line := text.readline(MAX_DOCUMENT + 1):
+        if len(line) > MAX_DOCUMENT:
+            raise Unreadable(*TOO_LARGE)
+        yield line
 
 
 def _layout(sample: list[str], field: str) -> _Layout:
@@ -204,7 +187,7 @@ def _has_quoting(sample: list[str], layout: _Layout, chosen: str | None) -> bool
 @contextmanager
 def _any_field_size() -> Iterator[None]:
     """Raise the csv module's limit for a moment only, since it holds for the whole process."""
-    before = csv.field_size_limit(MAX_PARSED)
+    before = csv.field_size_limit(MAX_DOCUMENT)
     try:
         yield
     finally:

@@ -10,24 +10,18 @@ from contextlib import suppress
 from tokenloom.core.records import BadRecord, Block, Place, Record
 from tokenloom.core.spelling import option
 from tokenloom.sources.encodings import convert_to_utf8
-from tokenloom.sources.options import BLOCK, TOO_LARGE, ReadOptions
-from tokenloom.sources.readers import without_large
+from tokenloom.sources.options import BLOCK, ReadOptions
 from tokenloom.sources.readers.plain_text import read_lines
 from tokenloom.sources.streams import ByteStream, Unreadable
 
 _WEIGHTED = re.compile(rb"(^|\t| EOS ) *(0\.\d+|1\.0+)\s|^ *[01] .*\t *\d(\.\d+)? ")
-_MAX_LINE = 16 << 20
-_TOO_LONG = (
-    TOO_LARGE[0],
-    f"a dialogue of over {_MAX_LINE >> 20} MiB, which is the limit. Cut it up.",
-)
 
 
 def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Block]:
     convert_to_utf8(stream, options.encoding)
     weighted = _has_weights(stream) if options.turn_weights is None else options.turn_weights
     for lines in read_lines(stream, place):
-        records, lines = [], without_large(lines, _MAX_LINE, _TOO_LONG)
+        records = []
         for line, number in zip(lines.texts.strings(), lines.numbers, strict=True):
             if not (line := line.strip(" \r\t\x1a\ufeff")):
                 continue

@@ -27,19 +27,14 @@ from tokenloom.sources.encodings import (
     whole_lines,
 )
 from tokenloom.sources.fields import NoText, text_of
-from tokenloom.sources.options import (
-    BLOCK,
-    LARGE,
-    LARGE_CONVERSATION,
-    MAX_CONVERSATION,
-    MAX_DOCUMENT,
-    MAX_PARSED,
-    MAX_VALUES,
-    TOO_LARGE,
-    ReadOptions,
+from tokenloom.sources.options import BLOCK, LARGE, MAX_DOCUMENT, TOO_LARGE, ReadOptions
+from tokenloom.sources.readers.large_json import (
+    Source,
+    outline,
+    raw_fields,
+    raw_text,
+    string_as_utf8,
 )
-from tokenloom.sources.readers import without_large
-from tokenloom.sources.readers.large_json import Source, raw_fields, raw_text, string_as_utf8
 from tokenloom.sources.streams import ByteStream, Unreadable, damaged
 
 _SPANS_LINES = re.compile(rb"\s*(\[|\{(?=[ \t]*[\r\n]))")
@@ -98,7 +93,7 @@ class _Scanner:
         self.depth = 0
         self._in_string = self._escaping = False
 
-    def structure(self, data: bytes) -> tuple[Indices, NDArray[np.uint8]]:
+    def _structure(self, data: bytes) -> tuple[Indices, NDArray[np.uint8]]:
         """Find the brackets and commas outside strings. Return their places and their bytes."""
         if self._escaping:
             data = b"_" + data[1:]
@@ -116,7 +111,7 @@ class _Scanner:
 
     def ends(self, data: bytes, *, array: bool) -> tuple[list[int], bool]:
         """Return where records end in `data`, and whether the last end closes the array."""
-        places, signs = self.structure(data)
+        places, signs = self._structure(data)
         if not len(places):
             return [], False
         steps = _DEPTH_CHANGE[signs]
@@ -236,54 +231,23 @@ def _refuse(_: object) -> str:
 def _parse_large(item: Source, options: ReadOptions) -> tuple[bytes, Any] | None:
     """Return a record's text and fields, without parsing the fields that are not needed.
 
-    Return None if the record must be parsed whole instead, and raise if it is too large for that.
+    Return None if the record must be parsed whole instead.
     """
-    problem = "its text and its fields are both needed"
-    try:
+    with suppress(*_PARSE_ERRORS):
+        if options.in_outline:
+            return b"", outline(item, options.fields)
         if not options.fields:
             return string_as_utf8(raw_text(item, options.text_field)), ...
-        if not options.needs_text:
-            wanted = raw_fields(item, options.fields)
-            if sum(map(len, wanted.values())) > MAX_CONVERSATION:
-                raise NoText(*LARGE_CONVERSATION)
-            if _has_too_many_values(alone := msgspec.json.encode(wanted)):
-                raise NoText(*LARGE_CONVERSATION)
-            if wanted:
-                return b"", msgspec.json.decode(alone)
-            problem = "no field of a conversation"
-    except _PARSE_ERRORS as error:
-        problem = str(error)
-    if not options.needs_text and len(item) > MAX_CONVERSATION:
-        limit = MAX_CONVERSATION
-    elif len(item) > MAX_PARSED or _has_too_many_values(item):
-        limit = MAX_PARSED
-    else:
-        return None
-    raise NoText(
-        TOO_LARGE[0],
-        f"a record of over {limit >> 20} MiB or {MAX_VALUES:,} values, which is the limit unless "
-        f"it is strict JSON with its text as one string under the exact name ({problem}). "
-        f"Mend it, remove the fields that are not needed, or check {option('text_field')}.",
-    )
-
-
-def _has_too_many_values(item: Source) -> bool:
-    """Count the commas and opening brackets outside strings, as a value follows each."""
-    if len(item) <= MAX_VALUES:
-        return False
-    scanner, values = _Scanner(), 0
-    for start in range(0, len(item), BLOCK):
-        _, signs = scanner.structure(bytes(item[start : start + BLOCK]))
-        values += int(np.count_nonzero(_DEPTH_CHANGE[signs] >= 0))
-        if values > MAX_VALUES:
-            return True
-    return False
+        if not options.needs_text and (wanted := raw_fields(item, options.fields)):
+            return b"", {name: json.loads(str(raw, "utf-8")) for name, raw in wanted.items()}
+    return None
 
 
 def _parse_record(item: Source, stream: ByteStream, line: int | None) -> Any:
     """Parse any record, or return `...` for a blank one. Python's parser also accepts NaN."""
-    with suppress(*_PARSE_ERRORS):
-        return msgspec.json.decode(item)
+    if len(item) <= BLOCK:  # msgspec can crash where memory runs out, and Python's parser cannot
+        with suppress(*_PARSE_ERRORS):
+            return msgspec.json.decode(item)
     try:
         source = str(item, "utf-8").lstrip("\ufeff")  # joined files keep their byte order marks
     except UnicodeDecodeError as error:
@@ -311,12 +275,12 @@ def _parse_int(digits: str) -> int | float:
     return int(digits) if len(digits) <= 640 else float(digits)
 
 
-def parse_texts(block: Block) -> Block:
+def parse_texts(block: Block, options: ReadOptions) -> Block:
     """Parse each text as a JSON record, for formats such as CSV that hold JSON in a column."""
-    records, block = [], without_large(block, MAX_CONVERSATION, (*LARGE_CONVERSATION, "record"))
+    records = []
     for text, number, place in zip(block.texts.utf8(), block.numbers, block.places, strict=True):
-        if _has_too_many_values(text):
-            block.counts.bad.append(BadRecord(place, number, *LARGE_CONVERSATION, "record"))
+        if len(text) > BLOCK and (large := _parse_large(text, options)):
+            records.append(Record(b"", number, place, large[1]))
             continue
         try:
             records.append(Record(b"", number, place, json.loads(text.decode())))

@@ -1,6 +1,7 @@
 """JSON records that are too large to parse whole, which takes up to forty times their size."""
 
 import io
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -14,6 +15,9 @@ Source = bytes | bytearray | memoryview
 """The JSON of one record."""
 
 _LONGEST_CHARACTER = len(r"\ud83d\ude00")
+_NO_OBJECT = re.compile(rb"\s*[^\s{\xef]")  # a byte order mark starts with 0xef
+_LIST_OF_OBJECTS = re.compile(rb"\[\s*\{")
+_EMPTY: dict[bytes, object] = {b"[": [], b"{": {}, b"n": None}
 
 
 def raw_fields(item: Source, names: Iterable[str]) -> dict[str, Raw]:
@@ -28,6 +32,18 @@ def _decoder(names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
     own_names = {f"field{number}": name for number, name in enumerate(names)}
     fields = [(own, Raw, Raw()) for own in own_names]
     return msgspec.json.Decoder(msgspec.defstruct("Fields", fields, rename=own_names))
+
+
+def outline(item: Source, names: Iterable[str]) -> dict[str, object] | None:
+    """Make a small value of the same type for each named field. Return None for a non-object."""
+    if _NO_OBJECT.match(item):
+        return None
+    return {
+        name: [{}]
+        if _LIST_OF_OBJECTS.match(value)
+        else _EMPTY.get(bytes(memoryview(value)[:1]), "")
+        for name, value in raw_fields(item, names).items()
+    }
 
 
 def raw_text(item: Source, field: str) -> Raw:
