@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -143,6 +144,23 @@ def test_verified_pages_do_not_vouch_for_a_file_that_takes_their_place(
     (data := tl.open(folder))[0]
     folder.rename(tmp_path / "gone")
     other.rename(folder)
+    with pytest.raises(tl.Error, match="changed while in use"):
+        data[0]
+
+
+@pytest.mark.parametrize("has_other_name", [False, True])
+def test_a_repair_does_not_vouch_for_the_damaged_file_that_is_still_open(
+    sound, tmp_path, old_files, has_other_name
+):
+    folder = shutil.copytree(sound, tmp_path / "d")
+    path = shard_path(folder, manifest_of(folder)["splits"]["train"]["shards"][0], "tokens")
+    if has_other_name:
+        (tmp_path / "backup").hardlink_to(path)
+    time.sleep(0.02)  # so that the damage gets a later time
+    (data := tl.open(folder))[0]
+    right = path.read_bytes()
+    path.write_bytes(right[::-1])
+    put(tmp_path / "repaired", right).replace(path)
     with pytest.raises(tl.Error, match="changed while in use"):
         data[0]
 

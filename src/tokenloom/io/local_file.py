@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import Error, wrap_os_errors
-from tokenloom.core.hashing import checksum, file_checksum
+from tokenloom.core.hashing import checksum, checksum_of, file_checksum
 from tokenloom.io.cache import settled
 from tokenloom.io.inputs import InputFile, stamp_of
 from tokenloom.io.page_cache import PAGE
@@ -22,6 +22,7 @@ from tokenloom.io.scatter import read_many
 
 REMEDY = "Copy the dataset again, or rerun its build."
 _ADVICE_BYTES = 1 << 18  # Linux follows read-ahead advice only up to the disk's largest request
+_HASHED_AT_ONCE = 1 << 20
 
 _kept_open: set[int] = set()
 _lock = threading.Lock()
@@ -123,7 +124,7 @@ class LocalFile:
         try:
             status = os.fstat(descriptor)
             if (stamp := (status.st_ctime_ns, status.st_size)) != self._trusted:
-                self._recheck(status)
+                self._recheck(descriptor, status)
         except OSError as error:
             raise Error(f"{self.path}: cannot read: {error.strerror}. {REMEDY}") from error
         return stamp if stamp == self._trusted else None
@@ -133,7 +134,8 @@ class LocalFile:
         if self.sums:
             return read_checked(*self.sums)
         if self.size > PAGE:
-            self._verify("damaged")
+            with wrap_os_errors(self.path, "read"):
+                _require_checksum(self.path, "damaged", file_checksum(self.path), self.checksum)
         return b""
 
     def check_page(self, page: int, data: memoryview, sums: bytes) -> None:
@@ -147,10 +149,6 @@ class LocalFile:
                 f"their checksum. {REMEDY}"
             )
 
-    def _verify(self, fault: str) -> None:
-        with wrap_os_errors(self.path, "read"):
-            _require_checksum(self.path, fault, file_checksum(self.path), self.checksum)
-
     def stamp(self) -> tuple[int, int] | None:
         """Return the ctime and the size, without opening the file."""
         try:
@@ -159,17 +157,18 @@ class LocalFile:
             return None
         return status.st_ctime_ns, status.st_size
 
-    def _recheck(self, status: os.stat_result) -> None:
+    def _recheck(self, descriptor: int, status: os.stat_result) -> None:
         if status.st_size != self.size:
             raise Error(
                 f"{self.path}: has {status.st_size:,} bytes, but should have {self.size:,}. "
                 + REMEDY
             )
         stamp, now = stamp_of(status), time.time_ns()
-        # Unlinking changes the ctime, but nobody can write to an unlinked file by name.
-        has_changed = self._trusted != (0, 0) or not settled(stamp, self.since)
-        if status.st_nlink and has_changed:
-            self._verify("changed while in use")
+        if self._trusted != (0, 0) or not settled(stamp, self.since):
+            # Hash the open file, since its path may lead to a repaired copy by now.
+            starts = range(0, self.size, _HASHED_AT_ONCE)
+            found = checksum_of(os.pread(descriptor, _HASHED_AT_ONCE, at) for at in starts)
+            _require_checksum(self.path, "changed while in use", found, self.checksum)
             if abs(now - status.st_ctime_ns) < 3_000_000_000 and not settled(stamp, now):
                 return  # another write within this tick of the file clock would not show
         self._trusted = status.st_ctime_ns, status.st_size
@@ -187,7 +186,7 @@ class ForeignFile(LocalFile):
     def __reduce__(self) -> tuple[object, ...]:
         return ForeignFile, (self._input,)
 
-    def _recheck(self, status: os.stat_result) -> None:
+    def _recheck(self, descriptor: int, status: os.stat_result) -> None:
         if stamp_of(status)[:2] != self._input.stamp[:2]:
             raise Error(f"{self.path}: changed while in use. Open it again once it is complete.")
         self._trusted = status.st_ctime_ns, status.st_size
