@@ -339,3 +339,18 @@ def test_a_file_added_to_cleaned_text_is_reported(tmp_path):
     assert json.loads((tmp_path / "d/manifest.json").read_text())["files"]["examples"] == [
         "extra.txt"
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "advised"),
+    [
+        ("a.csv", "id,tag,story\n1,a,Once upon a time\n", "story"),
+        ("a.csv", "id,score,date\n1,0.5,2024-01-31\n", "NAME"),
+        ("a.jsonl", '{"id": 1, "score": 0.5}\n', "NAME"),
+    ],
+)
+def test_the_advice_for_a_missing_field_names_none_that_holds_numbers(
+    tmp_path, name, content, advised
+):
+    with pytest.raises(tl.Error, match=f"Pass text_field=.?{advised}"):
+        build(put(tmp_path / name, content), tmp_path / "d")

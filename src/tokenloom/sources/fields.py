@@ -1,6 +1,7 @@
 """Find a document's text in a record."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 from tokenloom.core.errors import quoted
@@ -31,12 +32,18 @@ def match_name(wanted: str, names: Iterable[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def missing(field: str, names: Iterable[str], noun: str = "field") -> tuple[str, str]:
-    """Return the reason and the message for a record that has `names`, but not `field`."""
+def missing(
+    field: str, names: Iterable[str], noun: str = "field", texts: Iterable[str] | None = None
+) -> tuple[str, str]:
+    """Return the reason and the message for a record that has `names`, but not `field`.
+
+    The advice names one of `texts`: those of `names` that may hold text, the likeliest first.
+    """
     names = list(names)
     if not names:
         return "missing field", f'no "{field}" {noun}, nor any other. Remove or mend the record.'
-    guess = next((name for name in names if name.lower() in _LIKELY), names[0])
+    likely = [name for name in names if name.lower() in _LIKELY]
+    guess = next(chain(likely, names if texts is None else texts), "NAME")
     remedy = option("text_field", guess if guess.replace(".", "_").isidentifier() else "NAME")
     return "missing field", f'no "{field}" {noun} (it has {quoted(names)}). Pass {remedy}.'
 
@@ -89,19 +96,22 @@ def _look_up(record: dict[str, Any], field: str) -> object:
         name = match_name(part, value) if isinstance(value, dict) else None
         if name is None:
             if (name := match_name(field, record)) is None:
-                raise NoText(*missing(field, _candidates(record)))
+                found = _candidates(record)
+                texts = (name for name in found if isinstance(found[name], str | list))
+                raise NoText(*missing(field, found, texts=texts))
             return record[name]
         value = value[name]
     return value
 
 
-def _candidates(record: dict[str, Any]) -> list[str]:
-    """List the record's fields, one level deep, with the longest text first."""
+def _candidates(record: dict[str, Any]) -> dict[str, Any]:
+    """Return the record's fields, one level deep, with the longest text first."""
     flat: dict[str, Any] = {}
     for name, value in record.items():
         nested = isinstance(value, dict) and value
         flat |= {f"{name}.{key}": item for key, item in value.items()} if nested else {name: value}
-    return sorted(flat, key=lambda name: -len(flat[name]) if isinstance(flat[name], str) else 0)
+    names = sorted(flat, key=lambda name: -len(flat[name]) if isinstance(flat[name], str) else 0)
+    return {name: flat[name] for name in names}
 
 
 def _kind(value: object) -> str:

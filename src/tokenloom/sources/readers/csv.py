@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -137,13 +138,14 @@ def _layout(sample: list[str], field: str) -> _Layout:
     if not headers:
         widest = max(splits[: 5 * len(_DELIMITERS)], key=lambda s: len(s.names), default=None)
         names = widest.names if widest else []
-        reason, message = missing(field, filter(None, names), "column")
+        texts = _text_columns(sample, widest) if widest else []
+        reason, message = missing(field, filter(None, names), "column", texts)
         other = f"; for dialogues, pass {option('format', 'dialogpt')}" if len(names) == 2 else ""
         raise Unreadable(reason, f"{message} If the table has no header, add one{other}.")
     for above in splits:  # under a header without the field, the line that names it is data
         filled = len(above.names) > 1 and all(map(str.strip, above.names))
         if above.line < headers[0].line and filled and _is_even(sample, above):
-            raise Unreadable(*missing(field, above.names, "column"))
+            raise Unreadable(*missing(field, above.names, "column", _text_columns(sample, above)))
     tables = [header for header in headers if len(header.names) > 1]
     if tables and (tables[0].line == headers[0].line or _is_even(sample, tables[0])):
         first = max((t for t in tables if t.line == tables[0].line), key=lambda t: len(t.names))
@@ -151,6 +153,15 @@ def _layout(sample: list[str], field: str) -> _Layout:
             raise Unreadable("missing field", f'two columns are named "{field}". Rename one.')
         return first
     return headers[0]._replace(delimiter=_NO_DELIMITER)
+
+
+def _text_columns(sample: list[str], layout: _Layout) -> list[str]:
+    """List the columns that have letters in the first rows, from the one with the most."""
+    letters = Counter[str]()
+    for row in _rows(sample[layout.line + 1 :][:_HEADER_WITHIN], layout.delimiter, strict=False):
+        for name, cell in zip(layout.names, row, strict=False):
+            letters[name] += sum(map(str.isalpha, cell))
+    return [name for name, count in letters.most_common() if count]
 
 
 def _is_even(sample: list[str], layout: _Layout, *, quoted: bool = True) -> bool:
