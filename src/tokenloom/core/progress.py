@@ -196,5 +196,6 @@ class _Bar:
 
 def _is_interactive() -> bool:
     with suppress(AttributeError, ValueError):  # stderr is None or closed
-        return sys.stderr.isatty() or "ipykernel" in sys.modules
+        # Some libraries import ipykernel outside any notebook, so ask where stderr leads.
+        return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
     return False
