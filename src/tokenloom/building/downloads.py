@@ -18,7 +18,8 @@ def resolve_source(source: str, registry_file: str | None, *, quiet: bool) -> st
     if (entry := registry.look_up(source, registry_file)) is None:
         return source
     key = digest(entry.name, entry.checksum or entry.url)
-    folder, _ = derive("corpora", key, Derived, partial(_download, entry, quiet))
+    what = None if quiet else f"a copy of {entry.name}"
+    folder, _ = derive("corpora", key, Derived, partial(_download, entry, quiet), what)
     return str(folder / "download" / entry.name)
 
 

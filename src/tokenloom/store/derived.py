@@ -36,11 +36,11 @@ def derive(
     key: str,
     kind: type[D],
     make: Callable[[Folder], D],
-    what: str = "an index or a converted copy of the data",
+    what: str | None = "an index or a converted copy of the data",
 ) -> tuple[Path, D]:
     """Return a cache entry's folder and record. The folder is temporary if the cache fails.
 
-    If another process is making the entry, say that this one is waiting for `what`.
+    If another process is making the entry, say that this one is waiting for `what`, unless None.
     """
     try:
         return _read_or_make(cache_folder() / topic / key, kind, make, what)
@@ -69,11 +69,11 @@ def file_versions(files: list[InputFile]) -> list[tuple[str, Stamp]]:
 
 
 def _read_or_make(
-    path: Path, kind: type[D], make: Callable[[Folder], D], what: str
+    path: Path, kind: type[D], make: Callable[[Folder], D], what: str | None
 ) -> tuple[Path, D]:
     if not (record := _read(path, kind)):
         waiting = f"Waiting for another process, which is making {what} in {path}."
-        with lock_folder(path, notify=lambda _: notify(waiting)) as folder:
+        with lock_folder(path, notify=lambda _: notify(waiting) if what else None) as folder:
             if not (record := _read(path, kind)):
                 write_checksummed(folder, "index.json", record := make(folder))
     return path, record
