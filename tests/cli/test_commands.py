@@ -37,6 +37,7 @@ def test_json_is_all_that_goes_to_stdout(folder):
     built = json.loads(cli(*BUILD, "--text-field", "body", "--json", cwd=folder).stdout)
     info = json.loads(cli("info", "d", "--json", cwd=folder).stdout)
     assert (built["tokens"], built["engine"]["name"]) == (19, "bytes")
+    assert len(info.pop("versions")) == 1
     assert info.items() <= built.items()
     assert json.loads(cli("show", "d", 0, "--json", cwd=folder).stdout) == {
         "index": 0,

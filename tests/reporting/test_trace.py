@@ -30,6 +30,8 @@ def test_a_step_gives_text_file_and_record_and_a_document_its_steps(data, tmp_pa
     spans = map(json.loads, cli("trace", state, "--step", 1, "--json", *moved).stdout.splitlines())
     assert [(span["text"], span["record"]) for span in spans] == [("gamma", 3), ("delta", 4)]
     tl.write([[1, 2]], tmp_path / "moved")
+    assert "alpha" in cli("trace", state, "--step", 0, *moved).stdout  # from the earlier version
+    shutil.rmtree(tmp_path / "moved/versions")
     assert "has other tokens" in cli("trace", state, "--step", 0, *moved).stderr
 
 

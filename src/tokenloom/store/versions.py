@@ -27,7 +27,7 @@ from tokenloom.store.manifest import (
 _VERSION = re.compile("[0-9a-f]{12}")
 
 
-class _Format(Struct):
+class _Preamble(Struct):
     format: str
     version: int
 
@@ -35,7 +35,7 @@ class _Format(Struct):
 def is_ours(data: bytes | None) -> bool:
     """Tell whether `data` is a tokenloom manifest of any format version."""
     try:
-        return msgspec.json.decode(data or b"", type=_Format).format == "tokenloom"
+        return msgspec.json.decode(data or b"", type=_Preamble).format == "tokenloom"
     except (ValueError, msgspec.DecodeError, RecursionError):
         return False
 
@@ -97,7 +97,7 @@ def _read_bytes(path: str) -> bytes:
 def _parse(data: bytes, path: str) -> Manifest:
     data = data.removeprefix(b"\xef\xbb\xbf")
     try:
-        if (found := msgspec.json.decode(data, type=_Format).version) > FORMAT_VERSION:
+        if (found := msgspec.json.decode(data, type=_Preamble).version) > FORMAT_VERSION:
             raise Error(
                 f"{path}: format version {found}, but this tokenloom reads up to {FORMAT_VERSION}. "
                 "Upgrade tokenloom."
