@@ -17,7 +17,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
-os.environ.pop("WORLD_SIZE", None)
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+for launcher_size in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS"):
+    os.environ.pop(launcher_size, None)
 
 
 @pytest.fixture(scope="session", autouse=True)

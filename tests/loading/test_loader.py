@@ -196,13 +196,6 @@ def test_data_with_nothing_to_predict_and_new_pad_ids_are_refused(tmp_path):
         loader_of(data, pad_id=257)
 
 
-def test_a_distributed_launch_needs_its_rank(data, monkeypatch):
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(tl.Error, match=r'rank=int\(os.environ\["RANK"\]\)'):
-        loader_of(data)
-    assert len(loader_of(data, rank=0, world_size=1).batch(0)["targets"]) == 8
-
-
 def test_loading_imports_little_but_numpy(tmp_path):
     tl.write([[1, 2, 3]], tmp_path / "d", tokenizer="bytes")
     code = """if True:

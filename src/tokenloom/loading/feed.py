@@ -48,6 +48,8 @@ class Feed:
         self.length, self.seq_len, self.pad_id = stream.length, stream.seq_len, stream.pad_id
         self.layout = stream.layout()
         self.batch_sizes = [size for _, size in stream.schedule.sizes]
+        self.weight_changes = [step for step, _ in stream.schedule.weights[1:]]
+        self.tokenizer = stream.corpus.tokenizer
         self.causal = bool(stream.options.objective._shift)
         self.one_document_per_row = stream.packing._one_document
 
@@ -82,6 +84,7 @@ class Feed:
 
     def iterate(self, share: Share, convert: Convert[T]) -> Iterator[T]:
         """Move through the batches. `convert` may read ahead: only what it yields is counted."""
+        share.refuse_if_launched()  # the process group may be younger than the loader
         self.step = self.first_step()
         self._stream.refuse_absent(self.step, self.length)
         self.tracker.reset(self.step)

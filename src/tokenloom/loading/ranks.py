@@ -1,7 +1,5 @@
 """A rank's share: the rows of each global batch that this process reads."""
 
-import os
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -10,6 +8,7 @@ import numpy as np
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import UsageError, warn, whole_number
 from tokenloom.loading.batch import Batch
+from tokenloom.loading.launchers import find_launch
 
 
 @dataclass(frozen=True)
@@ -17,6 +16,18 @@ class Share:
     rank: int = 0
     world_size: int = 1
     microbatch_size: int | None = None
+    assumed: bool = False
+    """Whether the caller gave no position, so that the share is right only for a lone process."""
+
+    def refuse_if_launched(self) -> None:
+        """Raise if the position was assumed and this process turns out to be one of several."""
+        if self.assumed and (launch := find_launch()):
+            raise UsageError(
+                f"This is a distributed launch ({launch.launcher}), so the loader needs its "
+                f"data-parallel position. With data parallelism alone, pass {launch.arguments}. "
+                "Under tensor or pipeline parallelism, pass the data-parallel group's. For the "
+                "whole batch, pass rank=0, world_size=1."
+            )
 
     def slots(self, size: int) -> Indices:
         """List the rank's places in a global batch of `size` rows. From `size` up is padding."""
@@ -63,14 +74,7 @@ class CustomShare(Share):
 
 
 def choose_share(rank: object, world_size: object, microbatch_size: int | None) -> Share:
-    if rank is None and world_size is None:
-        if arguments := _launch_arguments():
-            raise UsageError(
-                "This is a distributed launch, so the loader needs its data-parallel position. "
-                f"With data parallelism alone, pass {arguments}. Under tensor or pipeline "
-                "parallelism, pass the data-parallel group's. For the whole batch, pass rank=0, "
-                "world_size=1."
-            )
+    if assumed := rank is None and world_size is None:
         rank, world_size = 0, 1
     if world_size is None or (rank is None and world_size != 1):
         raise UsageError("Pass rank and world_size together.")
@@ -82,18 +86,6 @@ def choose_share(rank: object, world_size: object, microbatch_size: int | None) 
         )
     if microbatch_size is not None:
         microbatch_size = whole_number("microbatch_size", microbatch_size, minimum=1)
-    return Share(rank, world_size, microbatch_size)
-
-
-def _launch_arguments() -> str | None:
-    """Suggest the rank's arguments if several processes are running. No framework is imported."""
-    torch = sys.modules.get("torch.distributed")
-    if torch and torch.is_available() and torch.is_initialized() and torch.get_world_size() > 1:
-        return "rank=torch.distributed.get_rank(), world_size=torch.distributed.get_world_size()"
-    jax = sys.modules.get("jax")
-    if jax and getattr(jax.distributed, "is_initialized", bool)() and jax.process_count() > 1:
-        return "rank=jax.process_index(), world_size=jax.process_count()"
-    size = os.environ.get("WORLD_SIZE", "").strip()
-    if size.isdecimal() and int(size) > 1:
-        return 'rank=int(os.environ["RANK"]), world_size=int(os.environ["WORLD_SIZE"])'
-    return None
+    share = Share(rank, world_size, microbatch_size, assumed)
+    share.refuse_if_launched()
+    return share
