@@ -82,12 +82,27 @@ def test_the_summary_gives_each_sources_epochs_over_the_planned_steps(sources):
     assert summary["padding_share"] == 0
 
 
-def test_a_mix_has_the_union_of_the_keys_and_one_tokenizer(sources, tmp_path):
+def test_a_mix_has_the_union_of_the_keys_and_one_tokenizer(tmp_path):
     chat = tl.write([{"ids": [1, 2, 3], "weights": [0, 0, 2]}], tmp_path / "w", tokenizer="bytes")
-    batch = loader_of({"a": sources["a"], "w": chat}, {"a": 1, "w": 1}).batch(0)
+    text = tl.write([[4] * 5] * 9, tmp_path / "t", tokenizer="bytes")
+    batch = loader_of({"t": text, "w": chat}, {"t": 1, "w": 1}).batch(0)
     assert set(map(tuple, batch["weights"].tolist())) == {(1, 1, 1, 1), (0, 2, 0, 0)}
     with pytest.raises(tl.Error, match="different tokenizers"):
         tl.Mix({"w": chat, "g": tl.write([[1, 2]], tmp_path / "g", tokenizer="gpt2")})
+
+
+@pytest.mark.parametrize("objective", [None, tl.Masked(mask_id=256)])
+def test_foreign_ids_outside_the_mixs_vocabulary_never_reach_a_batch(tmp_path, objective):
+    ids = np.full(4000, 7, np.uint16)
+    ids[2345] = 257
+    np.save(tmp_path / "ids.npy", ids)
+    text = tl.write([[8] * 4000], tmp_path / "text", tokenizer="bytes")
+    mix = tl.Mix({"text": text, "foreign": tl.open(tmp_path / "ids.npy")})
+    with pytest.warns(match='none is known for "foreign"'):
+        loader = tl.Loader(mix, seq_len=50, global_batch_size=2, steps=90, objective=objective)
+    with pytest.raises(tl.Error, match=r'id 257, in a vocabulary of 257.*"foreign".*tokenizer='):
+        for batch in loader:
+            assert max(batch["input_ids"].max(), batch["targets"].max()) < 257
 
 
 def test_a_documents_steps_are_found_far_into_a_run(sources):

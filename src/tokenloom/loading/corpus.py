@@ -6,6 +6,7 @@ import numpy as np
 
 from tokenloom.core.arrays import to_offsets
 from tokenloom.core.errors import UsageError, quoted
+from tokenloom.loading.vocabulary import VocabularyCheck
 from tokenloom.store.column import Column, Extent
 from tokenloom.store.ends import Ends
 from tokenloom.store.manifest import COLUMNS
@@ -24,6 +25,10 @@ class Corpus:
         self.tokens = Column.join([storage.tokens for storage in stores])
         self.ends = Ends.join([storage.ends for storage in stores])
         self.tokenizer = next((s.manifest.tokenizer for s in stores if s.manifest.tokenizer), None)
+        self.check_ids: VocabularyCheck | None = None
+        unknown = [name for name, s in self.present.items() if not s.manifest.tokenizer]
+        if unknown and (known := self.tokenizer):
+            self.check_ids = VocabularyCheck(unknown, known.name, known.vocab_size)
         self.widths = {name: width for name in columns if (width := self._width(name))}
         joined = {n: Column.join([self._column(s, n) for s in stores]) for n in self.widths}
         self.per_token = {n: column for n, column in joined.items() if COLUMNS[n].per == "token"}

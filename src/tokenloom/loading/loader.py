@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tokenloom.core.errors import UsageError, whole_number
+from tokenloom.core.errors import UsageError, warn, whole_number
 from tokenloom.core.spelling import option
 from tokenloom.loading import state as states
 from tokenloom.loading import tracing
@@ -92,6 +92,8 @@ class Loader:
         self._feed = Feed(self._stream, share, prefetch=bool(prefetch))
         self._remembered: dict[str, states.SourceState] = {}
         share.warn_if_uneven(self._feed.batch_sizes)
+        if check := self._stream.corpus.check_ids:
+            warn(check.advice())
 
     def __repr__(self) -> str:
         length = "" if self._stream.length is None else f" of {self._stream.length:,}"
@@ -124,6 +126,7 @@ class Loader:
     def batch(self, step: int) -> Batch:
         """Read this rank's slice of any step, without moving the loader."""
         step, share = self._stream.checked_step(step), self._feed.share
+        share.refuse_if_launched()
         return share.in_microbatches(self._stream.read(step, 1, share).batch(0))
 
     def seek(self, step: int) -> None:

@@ -38,7 +38,7 @@ class Window:
     ) -> None:
         self._buffers: dict[str, NDArray[Any]] = spent._buffers if spent else {}
         self._height, self._widths, self._pad_id = height, widths.tolist(), pad_id
-        self._shift, self._finish = shift, finish
+        self._shift, self._finish, self._check_ids = shift, finish, corpus.check_ids
         row_widths = np.repeat(widths, height)
         row_cells = to_offsets(row_widths + 1)
         self._step_cells = row_cells[::height].tolist()
@@ -130,6 +130,8 @@ class Window:
                 np.copyto(batch[key], fills.get(key, 0), where=padding)
         if self._buffers["tokens"].dtype != np.uint16:
             _refuse_negative(batch, "targets" if self._shift else "input_ids")
+        if self._check_ids:
+            self._check_ids(batch)
         if "weights" in batch:
             np.copyto(batch["targets"], IGNORE, where=batch["weights"] == 0)
         rows = slice(step * shape[0], (step + 1) * shape[0])
