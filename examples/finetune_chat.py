@@ -11,10 +11,12 @@ import json
 import transformers
 
 import tokenloom as tl
-from tokenloom.frameworks.transformers import TrainerDataset
+from tokenloom.frameworks.transformers import TrainerDataset, check_isolation
 
 
-def rows(path: str, split: str, seq_len: int) -> TrainerDataset:
+def rows(
+    path: str, split: str, seq_len: int, model: transformers.PreTrainedModel
+) -> TrainerDataset:
     """Trainer makes the batches and divides them among ranks, so the loader only packs."""
     loader = tl.Loader(
         tl.open(path, split=split),
@@ -26,7 +28,7 @@ def rows(path: str, split: str, seq_len: int) -> TrainerDataset:
         world_size=1,
     )
     print(loader.summary())
-    return TrainerDataset(loader)
+    return TrainerDataset(loader, model=model)
 
 
 def main() -> None:
@@ -39,9 +41,10 @@ def main() -> None:
     parser.add_argument("--rate", type=float, default=5e-5)
     options = parser.parse_args()
 
-    train, val = (rows(options.data, split, options.seq_len) for split in ("train", "val"))
+    model = transformers.AutoModelForCausalLM.from_pretrained(options.model)
+    train, val = (rows(options.data, split, options.seq_len, model) for split in ("train", "val"))
     trainer = transformers.Trainer(
-        transformers.AutoModelForCausalLM.from_pretrained(options.model),
+        model,
         transformers.TrainingArguments(
             options.out,
             num_train_epochs=options.epochs,
@@ -53,6 +56,7 @@ def main() -> None:
         train_dataset=train,
         eval_dataset=val,
     )
+    check_isolation(model, train)  # now that Trainer has put the model on its device
     before = trainer.evaluate()["eval_loss"]
     trainer.train()
     trainer.save_model()

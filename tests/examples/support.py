@@ -11,6 +11,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def start(script, *arguments, ranks=None):
+    """`script` is the name of an example, or an absolute path."""
     command = [sys.executable]
     if ranks:
         with socket.create_server(("127.0.0.1", 0)) as probe:

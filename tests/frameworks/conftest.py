@@ -7,7 +7,7 @@ import tokenloom as tl
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
     random = np.random.default_rng(0)
-    documents = [random.integers(1, 60, length) for length in random.integers(2, 14, 150)]
+    documents = [random.integers(3, 60, length) for length in random.integers(2, 14, 150)]
     return tl.write(documents, tmp_path_factory.mktemp("data"))
 
 
@@ -15,3 +15,19 @@ def data(tmp_path_factory):
 def loader_of(data):
     options = {"seq_len": 16, "global_batch_size": 4, "packing": "best_fit", "epochs": 1}
     return lambda **changes: tl.Loader(data, **options | changes)
+
+
+@pytest.fixture
+def flash(monkeypatch):
+    from tests.frameworks import kernels
+
+    kernels.install_flash(monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def staged(tmp_path_factory):
+    """Steps 0 to 5 hold only the id 5, and the annealing from step 6 on only the id 9."""
+    folder = tmp_path_factory.mktemp("staged")
+    sources = {str(id_): tl.write([[id_] * 9] * 20, folder / str(id_)) for id_ in (5, 9)}
+    mix = tl.Mix(sources, weights={0: {"5": 1}, 6: {"9": 1}})
+    return lambda: tl.Loader(mix, seq_len=16, global_batch_size=8, steps=8)

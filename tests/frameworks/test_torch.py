@@ -84,3 +84,20 @@ def test_a_stage_can_be_added_at_a_stateful_data_loaders_step(loader_of):
     got = take(first, 4)
     second.load_state_dict(first.state_dict())
     assert got + take(second) == take(loader_of(global_batch_size=sizes))
+
+
+@pytest.mark.parametrize("stateful", [False, True])
+def test_the_batch_that_accelerate_reads_ahead_never_enters_a_state(loader_of, stateful):
+    from accelerate import Accelerator, DataLoaderConfiguration
+
+    options = DataLoaderConfiguration(use_stateful_dataloader=stateful)
+    prepare, loader = Accelerator(cpu=True, dataloader_config=options).prepare, loader_of()
+    first, second = (prepare(DataLoader(Batches(one), None)) for one in (loader, loader_of()))
+    got = take(first, 3)
+    with pytest.raises(tl.Error, match=r"accelerate read ahead.*state_dict\(step=step\)"):
+        loader.state_dict()
+    if stateful:
+        second.load_state_dict(first.state_dict())
+    else:
+        second.dataset.load_state_dict(loader.state_dict(step=3))
+    assert got + take(second) == take(loader_of())

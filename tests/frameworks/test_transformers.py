@@ -1,88 +1,102 @@
+"""`Batches` gives a model the logits and the loss that each document has alone."""
+
 import pytest
 import torch
 import transformers
-from torch.nn.functional import cross_entropy
+from accelerate import Accelerator
+from torch.utils.data import DataLoader
 
 import tokenloom as tl
-from tokenloom.frameworks.transformers import Batches, TrainerDataset
+from tests.frameworks.models import assert_as_alone, loss_alone, tiny
+from tests.support import build, jsonl, put, real_texts
+from tokenloom.frameworks.transformers import Batches, TrainerDataset, check_isolation
+
+MASKED = {"objective": tl.Masked(mask_id=63, vocab_size=60)}
+pytestmark = pytest.mark.usefixtures("flash")
 
 
-@pytest.fixture(params=["llama sdpa", "llama eager", "gpt2 sdpa", "gpt2 eager"])
-def model(request):
-    torch.manual_seed(0)
-    kind, attention = request.param.split()
-    sizes = {"vocab_size": 64, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
-    own = {"intermediate_size": 32} if kind == "llama" else {"bos_token_id": 0, "eos_token_id": 0}
-    own |= dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], 0.0)
-    config = transformers.AutoConfig.for_model(kind, **sizes, **own, initializer_range=0.5)
-    return transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
+def first_batch(loader, **options):
+    return next(iter(Batches(loader, **options)))
 
 
-@torch.no_grad()
-def logits_alone(model, batch):
-    """Each document goes through the model by itself."""
-    inputs, segments = (torch.tensor(batch[key]).long() for key in ("input_ids", "segment_ids"))
-    return torch.cat(
-        [
-            model(ids[numbers == number][None]).logits[0]
-            for ids, numbers in zip(inputs, segments, strict=True)
-            for number in range(1, numbers.max() + 1)
-        ]
-    )
+def collated(loader, **options):
+    rows = TrainerDataset(loader, **options)
+    return rows.collate([rows[index] for index in range(4)])
 
 
-def loss_alone(model, batch):
-    targets = torch.tensor(batch["targets"][batch["segment_ids"] > 0]).long()
-    return cross_entropy(logits_alone(model, batch), targets).item()
-
-
-@pytest.mark.parametrize("mask_dtype", [None, torch.float32])
-def test_loss_and_logits_are_those_of_each_document_alone(model, loader_of, mask_dtype):
-    ours = loader_of().batch(0)
-    assert ours["segment_ids"].max() > 1
-    output = model(**next(iter(Batches(loader_of(), mask_dtype=mask_dtype))))
-    packed = output.logits[:, :-1][torch.tensor(ours["segment_ids"] > 0)]
-    torch.testing.assert_close(packed, logits_alone(model, ours), atol=1e-3, rtol=1e-3)
-    assert output.loss.item() == pytest.approx(loss_alone(model, ours), rel=1e-4)
-
-
-def test_a_default_trainer_has_the_loss_on_our_targets(model, loader_of, tmp_path):
-    loader = loader_of(global_batch_size=8, steps=1)
-    expected = loss_alone(model, loader.batch(0))
-    arguments = transformers.TrainingArguments(
-        tmp_path, max_steps=1, save_strategy="no", use_cpu=True, disable_tqdm=True
-    )
-    trainer = transformers.Trainer(model, arguments, train_dataset=TrainerDataset(loader))
-    assert trainer.train().training_loss == pytest.approx(expected, rel=1e-4)
-
-
-def test_the_trainers_dataset_has_every_row_once(loader_of):
-    rows = [row["labels"][1:].tolist() for row in TrainerDataset(loader_of(rank=1, world_size=2))]
-    expected = [row for batch in loader_of() for row in batch["targets"].tolist() if max(row) >= 0]
-    assert rows == expected
-
-
-@pytest.mark.parametrize("model", ["llama sdpa"], indirect=True)
-def test_a_tokenizers_collator_is_stopped_and_ours_keeps_documents_apart(
-    model, loader_of, tmp_path
+@pytest.mark.parametrize("inputs_of", [first_batch, collated])
+@pytest.mark.parametrize("exact_width", [False, True])
+@pytest.mark.parametrize("packing", ["best_fit", "padded"])
+@pytest.mark.parametrize("attention", ["sdpa", "eager", "flex_attention", "flash"])
+def test_every_attention_sees_each_document_alone(
+    loader_of, attention, packing, exact_width, inputs_of
 ):
-    rows = TrainerDataset(loader := loader_of(global_batch_size=8, steps=1))
-    arguments = transformers.TrainingArguments(tmp_path, use_cpu=True, disable_tqdm=True)
-    tokenizer = transformers.AutoTokenizer.from_pretrained("gpt2", pad_token="!")
-    with pytest.raises(tl.Error, match="data_collator="):
-        transformers.Trainer(model, arguments, processing_class=tokenizer).evaluate(rows)
-    trainer = transformers.Trainer(model, arguments, rows.collate, processing_class=tokenizer)
-    model.config.use_cache = True
-    expected = loss_alone(model, loader.batch(0))
-    assert trainer.evaluate(rows)["eval_loss"] == pytest.approx(expected, rel=1e-4)
+    inputs = inputs_of(loader_of(packing=packing), exact_width=exact_width)
+    assert inputs["input_ids"].shape == (4, 16 if exact_width else 17)
+    with torch.compiler.set_stance("force_eager"):  # flex attention, without a C++ compiler
+        assert_as_alone(tiny("llama", attention), inputs, loader_of(packing=packing).batch(0))
 
 
-@pytest.mark.parametrize("packing", ["padded", "best_fit"])
-def test_a_masked_model_gets_unshifted_labels_and_sees_each_document_alone(loader_of, packing):
-    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
-    config = transformers.BertConfig(vocab_size=64, num_hidden_layers=1, **sizes)
-    config.initializer_range = 0.5
-    model = transformers.BertForMaskedLM(config).eval()
-    loader = loader_of(packing=packing, objective=tl.Masked(mask_id=63, vocab_size=60))
-    expected = loss_alone(model, loader.batch(0))
-    assert model(**next(iter(Batches(loader)))).loss.item() == pytest.approx(expected, rel=1e-4)
+@pytest.mark.parametrize("inputs_of", [first_batch, collated])
+@pytest.mark.parametrize("packing", ["best_fit", "padded"])
+@pytest.mark.parametrize("attention", ["sdpa", "eager", "flex_attention", "flash"])
+def test_a_masked_model_sees_each_document_alone(loader_of, attention, packing, inputs_of):
+    model, loader = tiny("bert", attention), loader_of(packing=packing, **MASKED)
+    inputs = inputs_of(loader, model=model if attention == "flash" else None)
+    with torch.compiler.set_stance("force_eager"):
+        assert_as_alone(model, inputs, loader.batch(0))
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_a_mask_keeps_documents_apart_too(loader_of, attention):
+    inputs = first_batch(loader_of(), mask_dtype=torch.float32)
+    assert_as_alone(tiny("gpt2", attention), inputs, loader_of().batch(0))
+
+
+def test_the_borders_are_those_of_the_flattening_collator_and_padding_is_one_run(tmp_path):
+    data = tl.write([[3, 4, 5, 6], [7, 8], [9, 8, 7], [3, 4, 5, 6, 7]], tmp_path)
+    loader = tl.Loader(data, seq_len=7, global_batch_size=2, packing="best_fit", shuffle="none")
+    segments = loader.batch(0)["segment_ids"].tolist()
+    lengths = [row.count(number) for row in segments for number in dict.fromkeys(row)]
+    assert max(row.count(0) for row in segments) > 1
+    theirs = transformers.DataCollatorWithFlattening(
+        return_flash_attn_kwargs=True, return_seq_idx=True
+    )([{"input_ids": [0] * length} for length in lengths])
+    ours = first_batch(loader, exact_width=True)
+    for key in ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k"):
+        torch.testing.assert_close(ours[key], theirs[key])
+    torch.testing.assert_close(ours["seq_idx"].reshape(1, -1), theirs["seq_idx"])
+
+
+def test_microbatches_have_borders_of_their_own(loader_of):
+    parts, whole = first_batch(loader_of(microbatch_size=2)), loader_of().batch(0)
+    for inputs, rows in zip(parts, (slice(0, 2), slice(2, 4)), strict=True):
+        assert_as_alone(tiny("llama", "flash"), inputs, {k: v[rows] for k, v in whole.items()})
+
+
+def test_accelerate_does_not_get_to_cut_the_borders(loader_of):
+    with pytest.warns(match="Do not prepare it"):
+        prepared = Accelerator(cpu=True).prepare(DataLoader(Batches(loader_of()), batch_size=None))
+        inputs = next(iter(prepared))
+    assert_as_alone(tiny("llama", "sdpa"), inputs, loader_of().batch(0))
+    with pytest.raises(RuntimeError, match="Iterate over Batches itself"):
+        tiny("llama", "flash")(**inputs)
+
+
+@pytest.mark.parametrize("kind", ["roberta", "bert"])
+def test_robertas_tokenizer_gives_its_positions_unless_the_model_says_otherwise(kind, tmp_path):
+    texts = [line for text in real_texts()[:2] for line in text.splitlines() if len(line) > 30]
+    data = build(
+        put(tmp_path / "a.jsonl", jsonl(texts)), tmp_path / "d", tokenizer="FacebookAI/roberta-base"
+    )
+    loader = tl.Loader(data, seq_len=48, global_batch_size=2, objective=tl.Masked())
+    model = tiny(kind, vocab_size=data.vocab_size)
+    assert_as_alone(model, first_batch(loader, model=model), ours := loader.batch(0))
+    loader.seek(0)
+    with pytest.warns(match="positions count from 2"):
+        guessed = Batches(loader)
+    if kind == "roberta":
+        assert model(**next(iter(guessed))).loss.item() == pytest.approx(loss_alone(model, ours))
+    else:
+        with pytest.raises(tl.Error, match=r"count from 0.*Pass model=model"):
+            check_isolation(model, guessed)

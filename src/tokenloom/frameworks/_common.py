@@ -1,9 +1,10 @@
 """What the adapters share."""
 
+import inspect
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tokenloom.core.errors import whole_number
 from tokenloom.loading.loader import Loader, feed_of
@@ -18,6 +19,12 @@ def needing(package: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         error.add_note(f"This part of tokenloom needs {package}: pip install {package}")
         raise
+
+
+def caller() -> str:
+    """Name the module that called the function which calls this."""
+    frame: Any = inspect.currentframe()
+    return str(frame.f_back.f_back.f_globals.get("__name__"))
 
 
 class LoaderAdapter:

@@ -1,38 +1,48 @@
-"""Batches for the models of `transformers`, and a dataset for its `Trainer`.
-
-Causal models shift `labels` themselves. So each row gets one more column, and `labels` is our
-`targets` moved one place to the right: the model's loss is then exactly the loss on `targets`.
-"""
+"""Batches for the models of `transformers`, and a dataset for its `Trainer` and for TRL."""
 
 from collections import UserDict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tokenloom.core.errors import UsageError, warn
+from tokenloom.core.errors import UsageError
+from tokenloom.frameworks import _isolation
 from tokenloom.frameworks import torch as ours
 from tokenloom.frameworks._common import needing
-from tokenloom.loading.batch import IGNORE, Batch
-from tokenloom.loading.feed import Feed
+from tokenloom.frameworks._model_inputs import BORDER_KEYS, InputFormat
+from tokenloom.frameworks._rows import RowReader
+from tokenloom.loading.batch import Batch
 from tokenloom.loading.loader import Loader, feed_of
 
 with needing("torch"):
     import torch
     from torch.types import Device
 
-__all__ = ["Batches", "TrainerDataset"]
+__all__ = ["Batches", "TrainerDataset", "check_isolation"]
+
+_CUT_BORDERS = (
+    "A DataLoader prepared by accelerate cannot carry borders. Iterate over Batches itself."
+)
 
 
 class Batches(ours.Batches):
     """Batches for `model(**batch)`. Otherwise as `tokenloom.frameworks.torch.Batches`.
 
-    Restarting `position_ids` keep packed documents apart. For a model that does not look at them,
-    pass its dtype as `mask_dtype` to get a 4-D `attention_mask`.
+    The model's loss is the loss on our `targets`. Packed rows come with restarting `position_ids`,
+    and with the borders that FlashAttention and recurrent layers read. `check_isolation` shows
+    whether a model heeds them. With the loader's `microbatch_size`, a step is a list of batches.
 
     >>> loader = tl.Loader(tl.write([[1, 2, 3]], "data"), seq_len=2, global_batch_size=1)
     >>> next(iter(Batches(loader)))["labels"].tolist()
     [[-100, 2, 3]]
+
+    Args:
+        model: Suits the inputs to this model: its first position, its attention and its kernels.
+        mask_dtype: Adds a 4-D `attention_mask` of this type, for a model that ignores positions.
+        exact_width: Makes causal rows `seq_len` wide instead of `seq_len + 1`, with the targets
+            in `shift_labels`. Context parallelism needs that.
     """
 
     def __init__(
@@ -41,102 +51,167 @@ class Batches(ours.Batches):
         *,
         device: Device = None,
         prefetch: int = 2,
+        model: torch.nn.Module | None = None,
         mask_dtype: torch.dtype | None = None,
+        exact_width: bool = False,
     ) -> None:
         super().__init__(loader, device=device, prefetch=prefetch)
-        if self._feed.share.microbatch_size:
-            raise UsageError(
-                "A model takes one microbatch at a time. Leave out microbatch_size, and cut each "
-                "tensor with .split(size)."
-            )
-        self._mask_dtype = mask_dtype
+        self.input_format = InputFormat.of(
+            self._feed, model=model, mask_dtype=mask_dtype, exact_width=exact_width
+        )
 
-    def _on_host(self, batch: Batch) -> Batch:
-        return _for_model(batch, self._feed)
+    def _on_host(self, batch: Batch) -> Any:
+        if batch["input_ids"].ndim == 3:
+            parts = zip(*batch.values(), strict=True)
+            return [self._on_host(dict(zip(batch, part, strict=True))) for part in parts]
+        rows = self.input_format.rows(batch)
+        borders = self.input_format.borders(rows)
+        if borders and self._prepared:
+            # accelerate would cut them like rows. Attention that needs them now fails on this text.
+            borders |= dict.fromkeys(BORDER_KEYS, _CUT_BORDERS)
+        return rows | borders
 
-    def _on_device(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return _without_cache(_with_mask(batch, self._feed, self._mask_dtype), self._feed)
+    def _on_device(self, batch: Any) -> Any:
+        if isinstance(batch, list):
+            return [self._on_device(part) for part in batch]
+        return self.input_format.finish(self.input_format.with_mask(batch))
 
 
 class TrainerDataset(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
     """Every row of a finite loader's global batches, in order. `Trainer` divides them among ranks.
 
-    Pass `collate` as its `data_collator`: others let packed documents see each other. `Trainer`
-    shuffles the rows again unless `train_sampling_strategy="sequential"`, which staged weights
-    need. `mask_dtype` is as for `Batches`.
+    Pass `collate` as its `data_collator`. `Trainer` shuffles the rows again unless
+    `train_sampling_strategy="sequential"`, so a mix with staged weights is refused without that.
+    The options are those of `Batches`.
 
     >>> loader = tl.Loader(tl.write([[1, 2, 3]], "data"), seq_len=2, global_batch_size=1, epochs=1)
     >>> TrainerDataset(loader)[0]["labels"].tolist()
     [-100, 2, 3]
     """
 
-    def __init__(self, loader: Loader, *, mask_dtype: torch.dtype | None = None) -> None:
-        self._feed = feed = feed_of(loader)
-        self._mask_dtype = mask_dtype
-        if feed.length is None:
-            raise UsageError("Trainer needs a length. Give the loader epochs=1, or steps.")
-        if feed.layout["input_ids"].width is None:
-            raise UsageError('Trainer makes its own batches. Pass packing="best_fit" or "padded".')
+    def __init__(
+        self,
+        loader: Loader,
+        *,
+        model: torch.nn.Module | None = None,
+        mask_dtype: torch.dtype | None = None,
+        exact_width: bool = False,
+    ) -> None:
+        self.loader, feed = loader, feed_of(loader)
+        self._reader = RowReader(
+            feed,
+            in_order='Pass train_sampling_strategy="sequential" and num_train_epochs=1 to the '
+            "trainer's arguments.",
+        )
         if len(feed.batch_sizes) > 1:
             raise UsageError("Trainer has one batch size. Give the loader one global_batch_size.")
-        self._rows = range(feed.rows_before(feed.length))
+        self.input_format = InputFormat.of(
+            feed, model=model, mask_dtype=mask_dtype, exact_width=exact_width
+        )
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._reader)
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
-        batch = _for_model(self._feed.row(self._rows[index]), self._feed)
-        tensors = _with_mask(ours.to_tensors(batch, pin=False), self._feed, self._mask_dtype)
-        item: dict[str, Any] = {key: rows[0] for key, rows in tensors.items()}
-        if not self._feed.one_document_per_row:
-            item.setdefault("attention_mask", _NoMask())
-        return item
+        return self._split(self._tensors(self._reader.row(index)))[0]
 
-    def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
-        keys = [key for key, value in rows[0].items() if isinstance(value, torch.Tensor)]
-        return _without_cache({k: torch.stack([row[k] for row in rows]) for k in keys}, self._feed)
+    def __getitems__(self, indices: Sequence[int]) -> Sequence[Mapping[str, Any]]:
+        """Read the rows of one batch for a `DataLoader`, such that stacking them is right too."""
+        tensors = self._tensors(self._reader.sampled(indices))
+        if not (self.input_format.has_borders or "shift_labels" in tensors):
+            return self._split(tensors)
+        shared = _with_borders(tensors, replace(self.input_format, flatten=False)).items()
+        shared_by_all = {key: _WholeBatch.of(value) for key, value in shared if key not in tensors}
+        # From a dict, Trainer removes the keys that a model takes only through **kwargs.
+        return [UserDict(row | shared_by_all) for row in self._split(tensors)]
+
+    def collate(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """Join rows into a batch for the model. They may be of any dataset with these options."""
+        keys = [key for key, value in rows[0].items() if type(value) is torch.Tensor]
+        tensors = {key: torch.stack([row[key] for row in rows]) for key in keys}
+        return _with_borders(tensors, self.input_format)
+
+    def for_trl(self) -> Any:
+        """Return these rows as a `datasets.Dataset`, which TRL's `SFTTrainer` insists on.
+
+        It copies no tokens. Pass `collate` as the `data_collator`, and
+        `dataset_kwargs={"skip_prepare_dataset": True}` to `SFTConfig`.
+        """
+        with needing("datasets"):
+            import datasets
+        # The column holds row numbers. It has this name because the trainer removes any other.
+        numbers = datasets.Dataset.from_dict({"input_ids": np.arange(len(self))})
+        return numbers.with_transform(self._columns)
+
+    def _columns(self, numbers: Mapping[str, list[int]]) -> dict[str, Any]:
+        tensors = self._tensors(self._reader.sampled(numbers["input_ids"]))
+        return tensors | {"seq_lengths": [_WrongCollator()] * len(numbers["input_ids"])}
+
+    def _tensors(self, batch: Batch) -> dict[str, Any]:
+        inputs = self.input_format
+        return inputs.with_mask(ours.to_tensors(inputs.rows(batch), pin=False))
+
+    def _split(self, tensors: dict[str, Any]) -> list[dict[str, Any]]:
+        guard = {"attention_mask": _WrongCollator()} if self.input_format.packed else {}
+        rows = zip(*tensors.values(), strict=True)
+        return [guard | dict(zip(tensors, row, strict=True)) for row in rows]
 
 
-class _NoMask(str, UserDict[str, Any]):  # type: ignore[misc]
-    """Stops a tokenizer's collator, whose mask of ones would silently join packed documents.
+def _with_borders(tensors: dict[str, Any], inputs: InputFormat) -> dict[str, Any]:
+    arrays = {key: rows.numpy() for key, rows in tensors.items() if key != "attention_mask"}
+    return inputs.finish(tensors | ours.to_tensors(inputs.borders(arrays), pin=False))
 
-    The default collator skips text, and a tokenizer's asks a dict for its items.
+
+class _WholeBatch(torch.Tensor):
+    """A value of the whole batch, which each row carries. Stacking the rows gives the value itself.
+
+    The default collator only stacks, and without the borders FlashAttention would join documents.
+    """
+
+    value: Any
+
+    @classmethod
+    def of(cls, value: Any) -> "_WholeBatch":
+        made = torch.empty(0).as_subclass(cls)
+        made.value = value
+        return made
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is torch.stack:
+            return args[0][0].value
+        return super().__torch_function__(function, types, args, kwargs)  # type: ignore[no-untyped-call]
+
+
+class _WrongCollator(str, UserDict[str, Any]):  # type: ignore[misc]
+    """Stops the collators of tokenizers and of TRL, which would silently join packed documents.
+
+    The default collator skips text. A tokenizer's asks a dict for its items, and TRL's iterates.
     """
 
     def items(self) -> NoReturn:
-        raise UsageError("Packed rows need Trainer(data_collator=dataset.collate).")
+        raise UsageError("These rows need their own collator. Pass data_collator=dataset.collate.")
+
+    def __iter__(self) -> NoReturn:
+        self.items()
 
 
-def _for_model(batch: Batch, feed: Feed) -> Batch:
-    if "weights" in batch and not np.isin(batch["weights"], (0, 1)).all():
-        warn("transformers cannot weight its loss: weights above 0 count as 1.")
+def check_isolation(model: torch.nn.Module, loader: Loader | Batches | TrainerDataset) -> None:
+    """Raise if one packed document can influence another in this model, or its positions are wrong.
 
-    def widened(rows: NDArray[Any], fill: int, *, front: bool = False) -> NDArray[Any]:
-        column = np.full((len(rows), 1), fill, rows.dtype)
-        return np.concatenate([column, rows] if front else [rows, column], axis=1)
+    It changes one document, and sees whether the logits of another move. That takes three forward
+    passes over two short rows, and moves no loader. Call it on every rank, once the model is on its
+    device. Pass the `Batches` or `TrainerDataset` that you train on; a loader stands for either
+    without options. The error names a remedy.
 
-    keys = batch.keys() & {"position_ids", "segment_ids", "token_type_ids"}
-    if not feed.causal:
-        keys -= {"position_ids"} if feed.one_document_per_row else set()
-        return {"labels": batch["targets"], **{key: batch[key] for key in ("input_ids", *keys)}}
-    return {
-        "input_ids": widened(batch["input_ids"], feed.pad_id),
-        "labels": widened(batch["targets"], IGNORE, front=True),
-        **{key: widened(batch[key], 0) for key in sorted(keys)},
-    }
-
-
-def _with_mask(batch: dict[str, Any], feed: Feed, dtype: torch.dtype | None) -> dict[str, Any]:
-    """Replace the segment ids by any mask needed. A bidirectional model always needs one."""
-    segments, causal = batch.pop("segment_ids"), feed.causal
-    if not causal and dtype is None and feed.one_document_per_row:
-        batch["attention_mask"] = (segments > 0).long()
-    elif not causal or dtype is not None:
-        kind = dtype or torch.float32
-        batch["attention_mask"] = ours.attention_mask(segments, causal=causal, dtype=kind)
-    return batch
-
-
-def _without_cache(batch: dict[str, Any], feed: Feed) -> dict[str, Any]:
-    """Turn off the cache, with which causal models ignore positions that restart."""
-    return batch | {"use_cache": False} if feed.causal else batch
+    >>> import transformers
+    >>> config = transformers.GPT2Config(vocab_size=9, n_embd=8, n_layer=1, n_head=1)
+    >>> loader = tl.Loader(tl.write([range(9)], "data"), seq_len=6, global_batch_size=1)
+    >>> check_isolation(transformers.GPT2LMHeadModel(config), loader)
+    """
+    if isinstance(loader, Batches | TrainerDataset):
+        _isolation.check(model, feed_of(loader.loader), loader.input_format)
+    else:
+        _isolation.check(model, feed := feed_of(loader), InputFormat.of(feed))
