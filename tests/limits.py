@@ -38,6 +38,10 @@ CONSTANTS = {
     "ends_in_memory": ["store.ends.MAX_LOADED"],
     "reads_before_mapping": ["store.column.MAP_AFTER"],
     "tokens_read_at_once": ["store.storage._PIECE"],
+    "converted_tokens": [
+        f"formats.{module}.BLOCK" for module in ("conversion", "loader_rows", "arrow", "mds")
+    ],
+    "parquet_row_tokens": ["formats.arrow.MAX_ROW"],
     "plan_group": ["loading.packing.planning.GROUP"],
     "plan_in_memory": ["loading.packing.plans.MAX_IN_MEMORY"],
     "planning_cores": ["loading.packing.planning.usable_cores"],  # a function

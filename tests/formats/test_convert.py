@@ -5,7 +5,6 @@ import warnings
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import tokenloom as tl
 from tests.formats.test_opening import lists
@@ -17,6 +16,7 @@ from tokenloom.formats.in_place import open_in_place
 DOCUMENTS = numbered([5, 1, 30, 7, 12])
 STREAM = list(range(1, 56))
 NAMES = {"tokenloom": "d", "tfrecord": "d", "megatron": "d", "npz": "d.npz", "llmc": "d.bin"}
+NAMES |= {"datatrove": "d.ds", "parquet": "d.parquet"}
 
 
 @pytest.fixture
@@ -24,18 +24,21 @@ def data(tmp_path):
     return tl.write(DOCUMENTS, tmp_path / "data", tokenizer="bytes")
 
 
-@pytest.mark.parametrize("to", [*NAMES, "tok16", "tok32"])
+@pytest.mark.parametrize("to", [*NAMES, "tok16", "tok32", "npy"])
 def test_every_format_gives_back_the_documents_and_is_not_overwritten(data, tmp_path, to):
     out = tmp_path / NAMES.get(to, f"d.{to}")
     assert tl.convert(data, out, to=to)["tokens"] == 55
-    assert lists(tl.open(out)) == ([STREAM] if to in ("tok16", "tok32", "llmc") else DOCUMENTS)
+    assert lists(tl.open(out)) == (
+        [STREAM] if to in ("tok16", "tok32", "llmc", "npy") else DOCUMENTS
+    )
     with pytest.raises(tl.Error, match="Pass overwrite=True"):
         tl.convert(data, out, to=to)
     tl.convert(data, out, to=to, seq_len=7, shuffle=True, overwrite=True)
     ids = np.concatenate(list(tl.open(out))).tolist()
     rows = [ids[i : i + 8] for i in range(0, len(ids), 8)]
     assert rows != sorted(rows)
-    assert [id_ for row in sorted(rows) for id_ in row] == STREAM + [256] * (to == "tfrecord")
+    padding = [256] * (to in ("tfrecord", "npy"))
+    assert [id_ for row in sorted(rows) for id_ in row] == STREAM + padding
 
 
 def test_numpy_reads_flat_files_and_archives(data, tmp_path):
@@ -68,6 +71,8 @@ def test_real_megatron_files_are_written_back_to_the_byte(fixtures, tmp_path):
 
 
 def test_records_have_gpt_neos_names_and_an_index(data, tmp_path):
+    import tensorflow as tf
+
     arguments = "--to", "tfrecord", "--seq-len", 9, "--records-per-file", 4, "--json"
     done = cli("convert", tmp_path / "data", "--out", tmp_path / "web", *arguments)
     assert json.loads(done.stdout)["padding"] == 5

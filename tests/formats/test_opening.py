@@ -6,6 +6,8 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tokenloom as tl
@@ -58,6 +60,8 @@ def save(kind, folder):
         put(path, np.uint32(FLAT).tobytes())
     elif kind == "npz":
         np.savez_compressed(path, *DOCUMENTS)
+    elif kind == "parquet":
+        pq.write_table(pa.table({"input_ids": DOCUMENTS}), path)
     elif kind == "db":
         encoded_db(path, enumerate((".".join(map(str, ids)) for ids in DOCUMENTS), 1))
     else:
@@ -65,7 +69,7 @@ def save(kind, folder):
     return path, {}
 
 
-KINDS = ["tok16", "tok32", "bin", "llmc", "npy", "idx", "ds", "npz", "db", "tfrecords"]
+KINDS = ["tok16", "tok32", "bin", "llmc", "npy", "idx", "ds", "npz", "db", "tfrecords", "parquet"]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -73,18 +73,31 @@ def _npy(file: InputFile, head: bytes) -> TokenFile:
 
 
 def write(conversion: Conversion) -> list[str]:
-    out, tokens = conversion.out, conversion.storage.num_tokens
-    if conversion.options.to != "llmc":
-        dtype, header = _BY_EXTENSION[conversion.options.to], b""
+    """Write the tokens end to end. Rows are filled up wherever a short one would shift the rest."""
+    out, to, row = conversion.out, conversion.options.to, conversion.row
+    conversion.refuse_existing(out)
+    fill = to == "npy" or conversion.has_short_rows
+    tokens = conversion.count * row if row and fill else conversion.tokens
+    if to == "npy":
+        dtype = "<u2" if conversion.ids_are_below(65537) else "<i4"
+        header = _npy_header(dtype, (conversion.count, row) if row else (tokens,))
+    elif to != "llmc":
+        dtype, header = _BY_EXTENSION[to], b""
     elif tokens >= 2**31:
         raise Error(f"An llm.c file holds under 2^31 tokens, and this is {tokens:,}. Use tok16.")
     else:
         dtype = "<u2" if conversion.ids_are_below(65537) else "<u4"
         header = struct.pack("<3i", *_LLMC[dtype], tokens).ljust(_LLMC_HEADER, b"\0")
-    conversion.refuse_existing(out)
     with atomic_write(out) as file:
         file.write(header)
-        for block in conversion.blocks(min(np.iinfo(dtype).max, MAX_ID)):
+        for block in conversion.blocks(min(np.iinfo(dtype).max, MAX_ID), fill=fill, cut=True):
             file.write(block.ids.astype(dtype, copy=False).data)
     flush_to_disk(out)
     return [str(out)]
+
+
+def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
+    npy: Any = np.lib.format
+    fields = {"descr": dtype, "fortran_order": False, "shape": shape}
+    npy.write_array_header_1_0(header := io.BytesIO(), fields)
+    return header.getvalue()

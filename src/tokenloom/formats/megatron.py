@@ -10,7 +10,6 @@ import numpy as np
 
 from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.errors import Error
-from tokenloom.core.spelling import option
 from tokenloom.formats.conversion import Conversion
 from tokenloom.formats.in_place import TokenFile, cached_ends, extent, open_in_place
 from tokenloom.formats.options import DType, OpenOptions
@@ -91,10 +90,7 @@ def write(conversion: Conversion) -> list[str]:
     with atomic_write(index_path) as index, tempfile.TemporaryFile(dir=index_path.parent) as starts:
         index.write(HEADER.pack(MAGIC, 1, code, count, count + 1))
         with atomic_write(data_path) as data:
-            for block in conversion.blocks(np.iinfo(dtype).max):
-                if block.lengths.max() >= 2**31:
-                    remedy = f"Pass {option('eos_id')} or {option('seq_len')}."
-                    raise Error(f"A document has 2^31 tokens or more. {remedy}")
+            for block in conversion.blocks(np.iinfo(dtype).max, longest=2**31 - 1):
                 index.write(block.lengths.astype("<i4").data)
                 starts.write((written + to_offsets(block.lengths)[:-1] * dtype.itemsize).data)
                 written += data.write(block.ids.astype(dtype, copy=False).data)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.core.spelling import option
-from tokenloom.formats.conversion import Conversion
+from tokenloom.formats.conversion import Conversion, DatasetConversion
 from tokenloom.formats.options import OpenOptions
 from tokenloom.io.inputs import InputFile
 from tokenloom.store.id_writer import IdWriter
@@ -23,6 +23,11 @@ def open_files(location: str, files: list[InputFile], options: OpenOptions) -> l
 
 
 def write(conversion: Conversion) -> list[str]:
+    if not isinstance(conversion, DatasetConversion):
+        raise UsageError(
+            f"A dataset holds documents, and not a loader's rows. Pass {option('to', 'parquet')}, "
+            "which tl.open also reads."
+        )
     storage, manifest, out = conversion.storage, conversion.storage.manifest, conversion.out
     if conversion.row and (names := [n for n, c in manifest.columns.items() if c.per != "token"]):
         raise UsageError(
@@ -32,7 +37,7 @@ def write(conversion: Conversion) -> list[str]:
         raise UsageError(f"{out} is the data itself. Give {option('out')} another folder.")
     conversion.refuse_existing(out / MANIFEST)
     with lock_folder(out) as folder, IdWriter(folder.for_dataset()) as writer:
-        for block in conversion.blocks(MAX_ID, columns=True):
+        for block in conversion.blocks(MAX_ID, columns=conversion.columns):
             writer.add(block)
         kind = "rows" if conversion.row else manifest.kind
         # A setting that has a column's name labels that column's values, so it goes with them.

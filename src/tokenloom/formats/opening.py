@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from tokenloom.core.errors import Error, NoSplit, UsageError, quoted
+from tokenloom.core.errors import Error, NoSplit, UsageError, quoted, warn
 from tokenloom.core.spelling import option
-from tokenloom.formats import listings
+from tokenloom.formats import folders, listings
 from tokenloom.formats.in_place import EosSplitStorage, sample
 from tokenloom.formats.options import OpenOptions
 from tokenloom.formats.table import FORMATS, module_of
 from tokenloom.io import inputs
+from tokenloom.io.files import MARKER
 from tokenloom.io.inputs import InputFile, absolute, map_files
 from tokenloom.store.manifest import MANIFEST
 from tokenloom.store.storage import JoinedStorage, Storage
@@ -22,6 +23,8 @@ _SPARE_IDS = 8
 """Trainers put padding just past the vocabulary, so this many ids beyond it are accepted."""
 _MAX_SAVED_PATHS = 64
 """A loader's state records the paths for `trace`, and must stay small."""
+_LEFTOVER = r"cache-[0-9a-f]{16}"
+"""`datasets` leaves such a file in a dataset's folder for each `map` or `filter`."""
 _LISTINGS = {"index": r"\.index", "config": r"\.json"}
 """Files that name other files, and are tried after the formats. `listings` reads them."""
 
@@ -29,6 +32,8 @@ _LISTINGS = {"index": r"\.index", "config": r"\.json"}
 class FormatMatch(NamedTuple):
     format: str
     file: InputFile
+    split: str | None = None
+    """The split that its folder stands for. It outranks a word in the file's name."""
 
 
 def open_storage(paths: Sequence[str], options: OpenOptions, *, check_ids: bool) -> Storage:
@@ -41,7 +46,7 @@ def open_storage(paths: Sequence[str], options: OpenOptions, *, check_ids: bool)
             pattern, its_tokenizer = listings.read_config(match.file, split)
             found += _find(absolute(pattern), "train")
             tokenizer = its_tokenizer if tokenizer is None else tokenizer
-        elif split == "train" or match.format == "native" or _split_of(match.file) == split:
+        elif split == "train" or match.format == "native" or _split_in(match) == split:
             found += _listed_in(match) if match.format == "index" else [match]
         else:
             raise NoSplit(f'{match.file.path} has no "{split}" split. Leave out {option("split")}.')
@@ -120,24 +125,42 @@ def _find(path: str, split: str) -> list[FormatMatch]:
 
 def _in_folder(folder: str, split: str) -> Iterator[FormatMatch]:
     files = sorted(inputs.list_files(folder), key=lambda file: _natural_order(file.path))
+    if listed := folders.listed_files(folder, files):
+        yield from map(_identify, listed)
+    elif saved := folders.saved_split(folder, files, split):
+        yield from _in_subfolders([saved], split)
+    elif chosen := _token_files(folder, files):
+        if len(splits := sorted({folders.split_of(file.name) for file in chosen})) > 1:
+            if split not in splits:
+                raise NoSplit(f'{folder} has no "{split}" split (it has {quoted(splits)}).')
+            chosen = [file for file in chosen if folders.split_of(file.name) == split]
+        yield from map_files(_identify, chosen)
+    elif not inputs.stat_file(f"{folder}/{MARKER}"):
+        yield from _in_subfolders(folders.subfolders(folder, split), split)
+
+
+def _in_subfolders(paths: Sequence[str], split: str) -> Iterator[FormatMatch]:
+    for path in sorted(paths, key=_natural_order):
+        yield from (match._replace(split=split) for match in _find(path, "train"))
+
+
+def _token_files(folder: str, files: Sequence[InputFile]) -> list[InputFile]:
+    """Choose a folder's token files. Beside others, a table is more likely to be about them."""
+    kinds = {file: _by_name(file.name) for file in files if not file.name.startswith(".")}
     wanted = {name for name, entry in FORMATS.items() if entry.in_folders}
-    chosen = [f for f in files if not f.name.startswith(".") and _by_name(f.name) in wanted]
-    if not chosen:
-        yield from (FormatMatch("benchpress", file) for file in files if file.name == "encoded.db")
-    if len(splits := sorted(set(map(_split_of, chosen)))) > 1:
-        if split not in splits:
-            raise NoSplit(f'{folder} has no "{split}" split (it has {quoted(splits)}).')
-        chosen = [file for file in chosen if _split_of(file) == split]
-    yield from map_files(_identify, chosen)
-
-
-def _split_of(file: InputFile) -> str:
-    """Tell a file's split from a word in its name, as nanoGPT and llm.c name theirs."""
-    word = re.search(
-        r"(?i)(?<![a-z])(train|val|valid|validation|eval|dev|test)(?![a-z])", file.name
+    tables = [file for file, kind in kinds.items() if kind == "arrow"]
+    chosen = (
+        [file for file, kind in kinds.items() if kind in wanted]
+        or [file for file in files if file.name in ("encoded.db", "index.json")][:1]
+        or [file for file in tables if not re.match(_LEFTOVER, file.name)]
     )
-    name = word[1].lower() if word else "train"
-    return name if name in ("train", "test") else "val"
+    if unread := sorted(file.name for file in set(tables) - set(chosen)):
+        warn(f"{folder}: left out {quoted(unread, limit=3)}. To read such a table, name its file.")
+    return chosen
+
+
+def _split_in(match: FormatMatch) -> str:
+    return match.split or folders.split_of(match.file.name)
 
 
 def _by_name(name: str) -> str | None:
@@ -168,6 +191,8 @@ def _by_content(file: InputFile) -> str:
     from tokenloom.formats.tfrecord.framing import starts_with_record  # it loads numba
 
     head = file.read(0, 16)
+    if head.startswith((b"PAR1\x15", b"ARROW1\0\0")):
+        return "arrow"
     if re.search(r"(?i)\.(txt|jsonl|csv|tsv|parquet|md)(\.\w+)?\Z", file.name):
         raise Error(f"{file.path}: holds text, not tokens. Tokenize it with `tokenloom build`.")
     if starts_with_record(head) or re.match(rb"\x1f\x8b\x08|\x78[\x01\x5e\x9c\xda]", head):

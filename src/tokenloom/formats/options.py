@@ -9,6 +9,7 @@ from tokenloom.core.errors import UsageError, one_of, whole_number
 from tokenloom.core.options import PathLike, check_whole_number, option_field, set_field
 from tokenloom.core.spelling import option
 from tokenloom.formats.table import WRITERS
+from tokenloom.loading.loader import Loader
 from tokenloom.store.dataset import Dataset
 
 DType = str | type | np.dtype[Any]
@@ -22,7 +23,7 @@ class TokenOptions:
 
     tokenizer: object = option_field(None, "NAME", help="For data that has none.")
     dtype: DType | None = option_field(
-        None, "uint16|uint32", help="For a file that does not say its type."
+        None, "uint16|uint32|int64", help="For a file that does not say its type."
     )
     eos_id: int | None = option_field(
         None, "ID", help="Ends each document, in data without boundaries."
@@ -56,7 +57,7 @@ class OpenOptions(TokenOptions):
 
 @dataclass(frozen=True)
 class ConvertOptions:
-    data: Dataset | PathLike = option_field(metavar="DATA", help=DATA_HELP, kw_only=False)
+    data: Dataset | Loader | PathLike = option_field(metavar="DATA", help=DATA_HELP, kw_only=False)
     out: PathLike = option_field(
         metavar="PATH", help="A folder for tokenloom and tfrecord; else the file.", kw_only=False
     )

@@ -70,19 +70,19 @@ def write(conversion: Conversion) -> list[str]:
 
     The files are made in a hidden folder, where a rerun finds the finished ones. They get their
     names once all are complete, and the index is written last. Trainers need rows of one length,
-    so a short last row is padded with the EOS, or with 0 if there is none.
+    so short rows are filled up.
     """
     out, options, count = conversion.out, conversion.options, conversion.count
     name, each = options.name or out.resolve().name, options.records_per_file
     index, work = out / f"{name}.index", out / f".{name}.partial"
-    old, pad_id = replaceable_files(out, name), conversion.storage.eos_id or 0
+    old = replaceable_files(out, name)
     conversion.refuse_existing(index)
-    key = digest(conversion.identity, each, options.compression, pad_id)
+    key = digest(conversion.identity, each, options.compression, conversion.pad_id)
     with lock_folder(work), wrap_os_errors(out, "write"):
         targets = {}
         for number, first in enumerate(range(0, count, each)):
             if not (made := work / f"{key}-{number}").exists():
-                _write_file(made, conversion, range(first, first + each), pad_id)
+                _write_file(made, conversion, range(first, first + each))
             targets[made] = out / f"{name}_{number}_{min(each, count - first)}.tfrecords"
         for path in (index, *old):
             path.unlink(missing_ok=True)
@@ -91,21 +91,20 @@ def write(conversion: Conversion) -> list[str]:
         with atomic_write(index) as file:
             file.writelines(os.fsencode(os.path.abspath(p)) + b"\n" for p in targets.values())
         shutil.rmtree(work)
-    conversion.padding = -conversion.storage.num_tokens % (conversion.row or 1)
+    if conversion.row:  # the last file may be from an earlier run
+        conversion.padding = count * conversion.row - conversion.tokens
     return list(map(str, [*targets.values(), index]))
 
 
-def _write_file(path: Path, conversion: Conversion, items: range, pad_id: int) -> None:
+def _write_file(path: Path, conversion: Conversion, items: range) -> None:
     def encode(block: TokenBlock) -> varints.Bytes:
-        ids, edges = block.ids, to_offsets(block.lengths)
-        if conversion.row and (missing := -len(ids) % conversion.row):
-            ids = np.append(ids, np.full(missing, pad_id, np.min_scalar_type(pad_id)))
-            edges[-1] += missing
-        return framing.fill_crcs(*varints.encode_records(b"text", ids, edges))
+        edges = to_offsets(block.lengths)
+        return framing.fill_crcs(*varints.encode_records(b"text", block.ids, edges))
 
+    blocks = conversion.blocks(2**63 - 1, items.start, items.stop, fill=True)
     with atomic_write(path) as file:
         put, finish = framing.compressor(file.write, conversion.options.compression)
-        for data in thread_map(encode, conversion.blocks(2**63 - 1, items.start, items.stop)):
+        for data in thread_map(encode, blocks):
             put(data)
         finish()
         file.flush()

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tokenloom.core.arrays import to_offsets
 from tokenloom.core.records import BadRecord, Block, Counts, Place, Record, Texts
+from tokenloom.core.spelling import option
 from tokenloom.sources.fields import NoText, as_utf8, match_name, missing
 from tokenloom.sources.options import BLOCK, LARGE, MAX_DOCUMENT, TOO_LARGE, ReadOptions
 from tokenloom.sources.readers.arrow_sizes import row_sizes
@@ -20,6 +21,10 @@ _MOST_ROWS = 1 << 15
 _MOST_BYTES = 4 * BLOCK
 """Of a block with several rows."""
 _BINARY = (pa.binary(), pa.large_binary())
+_TOKENIZED = (
+    'its "input_ids" are tokens already. Open it with tl.open, or copy it into a dataset with '
+    f"`tokenloom convert --to tokenloom`. For a column of text, pass {option('text_field')}."
+)
 
 
 @contextmanager
@@ -59,7 +64,8 @@ class Columns:
         if self._text:
             column = _text_column(batch, self._text)
             if not self._options.fields:
-                rows = min(_MOST_ROWS, max(1, len(column) * BLOCK // max(column.nbytes, 1)))
+                size = column.get_total_buffer_size()  # nbytes refuses views before pyarrow 24
+                rows = min(_MOST_ROWS, max(1, len(column) * BLOCK // max(size, 1)))
         if self._fields:
             batch.select(self._fields).validate(full=True)
         fields = batch.select(self._fields) if self._options.fields else None
@@ -104,6 +110,9 @@ def _runs(arrays: list[pa.Array], length: int, rows: int) -> Iterator[tuple[int,
 def _text_path(schema: pa.Schema, field: str) -> list[str]:
     """Return the names that lead to the text: a column's, then those of fields inside it."""
     path, level = [], list(schema)
+    has_field = match_name(field.partition(".")[0], schema.names) or field in schema.names
+    if "input_ids" in schema.names and (field == "input_ids" or not has_field):
+        raise Unreadable("missing field", _TOKENIZED)
     for part in field.split("."):
         if (name := match_name(part, [entry.name for entry in level])) is None:
             if (name := match_name(field, schema.names)) is None:
