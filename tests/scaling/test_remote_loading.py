@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tokenloom as tl
+from tests.formats.mds import make as mds
 from tests.formats.test_opening import DOCUMENTS, lists, save
 from tests.limits import limited
 from tests.loading.support import take
@@ -109,13 +110,22 @@ def test_the_cache_keeps_to_its_limit(local, url, tmp_path, monkeypatch):
     assert 1e6 < sum(map(len, contents(tmp_path / "cache").values())) <= 2.2e6
 
 
-@pytest.mark.parametrize("kind", ["tok16", "llmc", "npy", "idx", "ds", "npz", "tfrecords"])
+@pytest.mark.parametrize(
+    "kind", ["tok16", "llmc", "npy", "idx", "ds", "npz", "tfrecords", "parquet"]
+)
 def test_other_formats_open_by_url(server, bucket, upload, tmp_path, kind):
     path, options = save(kind, tmp_path / "files")
     for name, data in contents(tmp_path / "files").items():
         upload(name, data)
     assert lists(tl.open(f"{bucket}/{path.name}", **options)) == DOCUMENTS
     assert lists(tl.open(bucket, **options)) == lists(tl.open(f"{bucket}/a.*", **options))
+
+
+def test_mds_opens_by_url_from_its_subfolders(server, bucket, upload):
+    for name, data in contents(mds.HERE / "parts").items():
+        if name != "index.json":
+            upload(name, data)
+    assert lists(tl.open(bucket)) == mds.DOCUMENTS
 
 
 def test_wrong_bytes_in_a_flat_file_are_noticed(server, local, upload, monkeypatch):
