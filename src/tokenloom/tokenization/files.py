@@ -133,9 +133,10 @@ def _on_hub(name: str) -> FindFile:
             if cached is not None:
                 return Path(cached) if isinstance(cached, str) else None
             return Path(hub.hf_hub_download(name, file))
-        except errors.RemoteEntryNotFoundError:
-            return None
         except Exception as error:
+            is_unreachable = isinstance(error, errors.LocalEntryNotFoundError)
+            if isinstance(error, errors.EntryNotFoundError) and not is_unreachable:
+                return None
             # Only these are optional. Without the others, the wrong EOS might be chosen.
             if file in ("config.json", "special_tokens_map.json", "chat_template.jinja"):
                 return None
