@@ -30,6 +30,8 @@ CONSTANTS = {
     "uncut_text": ["tokenization.cutting.LONG"],
     "text_piece": ["tokenization.cutting._PIECE"],
     "engine_cache_bytes": ["tokenization.engines.gigatoken._MAX_GROWTH"],
+    "searched_at_once": ["tokenization.searching._CHUNK"],
+    "searched_before_compiling": ["tokenization.searching._COMPILE_AFTER"],
     "first_pause": ["io.retries._FIRST_PAUSE"],
     "shard_tokens": ["store.writer.SHARD_TOKENS"],
     "shard_documents": ["store.writer.SHARD_DOCUMENTS"],

@@ -27,6 +27,7 @@ from tokenloom.store.manifest import (
     Ledger,
     Manifest,
     Shard,
+    SpelledExample,
     Split,
     UnitInfo,
     shard_file,
@@ -111,7 +112,7 @@ def _join(found: Discovery, units: Sequence[Unit], receipts: Sequence[Receipt]) 
         first_record = next_record if unit.span and unit.span[0] else 1
         next_record = first_record + receipt.records
         infos.append(UnitInfo([file.name for file in unit.files], first_record))
-        ledger.add(receipt.ledger)
+        ledger.add(_with_file_names(receipt.ledger, infos[-1]))
         skipped.update(receipt.skipped)
         examples += [f"{unit.files[slot].name}/{member}" for slot, member in receipt.examples]
         for split, made in receipt.splits.items():
@@ -121,3 +122,19 @@ def _join(found: Discovery, units: Sequence[Unit], receipts: Sequence[Receipt]) 
         len(found.files), dict(sorted(skipped.items())), examples[:_SKIPPED_EXAMPLES]
     )
     return Contents({name: Split.of(made) for name, made in shards.items()}, infos, ledger, files)
+
+
+def _with_file_names(ledger: Ledger, unit: UnitInfo) -> Ledger:
+    """Give a receipt's examples their origins. A receipt names no file, so that files may move."""
+    if not (ledger.tokenizing and ledger.tokenizing.examples):
+        return ledger
+    examples = [
+        SpelledExample(e.token, e.record, e.member, e.file)
+        if e.file is not None
+        else SpelledExample(
+            e.token, e.record + unit.first_record - 1, e.member, unit.files[e.slot or 0]
+        )
+        for e in ledger.tokenizing.examples
+    ]
+    tokenizing = msgspec.structs.replace(ledger.tokenizing, examples=examples)
+    return msgspec.structs.replace(ledger, tokenizing=tokenizing)

@@ -251,7 +251,8 @@ class _UnitRun:
         for split, part in done.parts.items():
             self._writers[split].add(*part)
         dropped, added = done.counts.dropped + Counter(b.reason for b in bad), done.counts.added
-        self._receipt.ledger.add(Ledger(added, done.kept, dropped, added, done.incomplete))
+        ledger = Ledger(added, done.kept, dropped, added, done.incomplete, done.tokenizing)
+        self._receipt.ledger.add(ledger)
         self.rerouted += done.rerouted
         self._new_tokens += done.tokens
         position = self._block_ends.popleft()

@@ -1,22 +1,25 @@
 """`check`: one pass over the files for their checksums, and one over the documents."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, to_offsets
-from tokenloom.core.errors import Error, UsageError
+from tokenloom.core.errors import Error, UsageError, quoted
 from tokenloom.core.hashing import checksum_of
+from tokenloom.core.records import Origin
 from tokenloom.core.spelling import option, spell
 from tokenloom.core.threads import thread_map
+from tokenloom.core.wording import count
 from tokenloom.io import remote
 from tokenloom.io.inputs import stat_file
 from tokenloom.io.urls import is_url
 from tokenloom.reporting.duplicates import DuplicateFinder
 from tokenloom.reporting.findings import CheckResult, Findings, describe_document
-from tokenloom.store.manifest import MAX_ID, require_same_tokenizer
+from tokenloom.store.manifest import MAX_ID, Manifest, Tokenizing, require_same_tokenizer
 from tokenloom.store.storage import Storage
 
 Mask = NDArray[np.bool_]
@@ -43,10 +46,12 @@ def check(
             skipped.append(spell(f"the vocabulary, BOS and EOS, which need {option('tokenizer')}"))
         if splits[0].from_rows:
             skipped.append("BOS, EOS, lengths and duplicates, since rows cut documents apart")
+        skipped += _check_spelled_out(splits[0].manifest, findings)
+        unknown = _unknown_id(splits[0])
         with DuplicateFinder(splits, against) as duplicates:
             try:
                 for number, storage in enumerate(splits):
-                    _check_documents(storage, findings, duplicates, number)
+                    _check_documents(storage, findings, duplicates, number, unknown)
             except Error as error:
                 findings.add("broken structure", 1, [{"text": str(error)}])
             else:
@@ -85,16 +90,16 @@ def _check_comparable(own: Storage, other: Storage) -> Iterator[str]:
 
 def _checksum_faults(splits: Sequence[Storage]) -> tuple[int, list[str]]:
     """Hash every file. Return how many there are, and what is wrong with each damaged one."""
-    count, faults = 0, dict[str, None]()
+    hashed, faults = 0, dict[str, None]()
     try:
         files = (pair for storage in splits for pair in storage.checksums())
         for fault in thread_map(_checksum_fault, files, 4):
-            count += 1
+            hashed += 1
             faults.update({fault: None} if fault else {})
     except Error:
         if not faults:  # otherwise the table of shards is damaged, and has been reported
             raise
-    return count, list(faults)
+    return hashed, list(faults)
 
 
 def _checksum_fault(entry: tuple[str, str]) -> str | None:
@@ -107,13 +112,42 @@ def _checksum_fault(entry: tuple[str, str]) -> str | None:
     return None if found == expected else f"{path}: its checksum is {found}, not {expected}"
 
 
+def _check_spelled_out(manifest: Manifest, findings: Findings) -> Iterator[str]:
+    """Report what the build counted, since ids may have lost the spelling. Yield what it missed."""
+    counts = manifest.ledger.tokenizing or Tokenizing()
+    name = "control tokens spelled out" + ("" if manifest.kind == "text" else " in messages")
+    examples = []
+    for example in counts.examples:
+        origin = Origin(example.file, example.record, example.member)
+        examples.append({"origin": asdict(origin), "text": f"{origin}: {quoted([example.token])}"})
+    findings.add(name, sum(counts.spelled_out.values()), examples)
+    if missed := manifest.ledger.kept - counts.documents:
+        where = count(missed, "document")
+        yield f"control tokens spelled out in {where}, since no build has counted them"
+
+
+def _unknown_id(storage: Storage) -> int | None:
+    if not ((info := storage.manifest.tokenizer) and (definition := storage.definition())):
+        return None
+    from tokenloom.tokenization.counting import unknown_id  # `tokenizers` is slow to import
+
+    return unknown_id(definition, (info.bos_id, storage.eos_id))
+
+
 def _check_documents(
-    storage: Storage, findings: Findings, duplicates: DuplicateFinder, number: int
+    storage: Storage,
+    findings: Findings,
+    duplicates: DuplicateFinder,
+    number: int,
+    unknown: int | None,
 ) -> None:
     if not storage.has_boundaries:
         findings.add("no document boundaries", storage.documents, [describe_document(storage, 0)])
     for first, edges in storage.runs():
-        duplicates.add(number, first, edges, ids := _check_ids(storage, first, edges, findings))
+        ids = _check_ids(storage, first, edges, findings)
+        duplicates.add(number, first, edges, ids)
+        if unknown is not None:
+            _check_unknown(storage, first, edges, ids, unknown, findings)
         if storage.from_rows:
             continue
         faults = _bos_eos_faults(storage, edges, ids) if storage.has_boundaries else iter(())
@@ -138,6 +172,20 @@ def _check_ids(storage: Storage, first: int, edges: Indices, findings: Findings)
     )
     findings.add("ids outside the vocabulary", len(wrong), notes)
     return ids if ids is not None and len(ids) == edges[-1] - edges[0] else None
+
+
+def _check_unknown(
+    storage: Storage, first: int, edges: Indices, ids: Ids, unknown: int, findings: Findings
+) -> None:
+    counts = np.zeros(len(edges) - 1, np.int64)
+    for start, piece in storage.pieces(edges) if ids is None else [(edges[0], ids)]:
+        counts += np.diff(np.searchsorted(start + np.flatnonzero(piece == unknown), edges))
+    lengths = np.diff(edges)
+    notes = (
+        describe_document(storage, first + d, f"{counts[d]:,} of {lengths[d]:,} tokens")
+        for d in map(int, np.flatnonzero(counts))
+    )
+    findings.add("unknown tokens", int(counts.sum()), notes)
 
 
 def _id_at(storage: Storage, edges: Indices, ids: Ids, place: int) -> Indices:

@@ -21,12 +21,20 @@ DAMAGE = {
 }
 WARNINGS = {
     "no document boundaries": (
-        f"Pass {option('eos_id')}, so that documents can be text apart and checked."
+        f"Pass {option('eos_id')}, so that documents can be told apart and checked."
     ),
     "missing BOS": "Build again with this tokenizer, or train a model that expects no BOS.",
     "doubled BOS": f"Remove it from the text or the template, or build with {_NO_BOS}.",
     "missing EOS": "Add it to each document or reply, or the model will not learn to stop.",
     "doubled EOS": f"Remove it from the text or the template, or build with {_NO_EOS}.",
+    "unknown tokens": "Their text is lost. Use a tokenizer that covers it, or remove it.",
+    "control tokens spelled out": (
+        f"If they are meant as control tokens, build with {option('allow_special', True)}, or give "
+        "conversations as messages."
+    ),
+    "control tokens spelled out in messages": (
+        "A message cannot hold a control id. Remove them, unless the model should learn their text."
+    ),
     "nothing to learn": "Remove these documents, or give some token of theirs a weight.",
     "duplicates": "Remove them from the sources, unless you mean to repeat them.",
     "overlap between splits": (

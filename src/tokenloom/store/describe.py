@@ -1,10 +1,12 @@
 """Summaries of a manifest, as JSON and as text."""
 
+from collections import Counter
 from typing import Any
 
 import msgspec
 
 from tokenloom.core.errors import quoted
+from tokenloom.core.spelling import option, spell
 from tokenloom.core.wording import by_reason, count
 from tokenloom.store.manifest import FileLedger, Ledger, Manifest
 from tokenloom.store.versions import earlier_versions, read_manifest
@@ -38,6 +40,7 @@ def rows(manifest: Manifest) -> dict[str, str]:
         for name, split in facts(manifest)["splits"].items()
     }
     lines |= ledger_rows(manifest.ledger, manifest.files)
+    lines |= _tokenizing_rows(manifest)
     lines["tokenizer"] = f"none, ids stored as {manifest.dtype}"
     if info := manifest.tokenizer:
         parts = [info.name, f"{info.vocab_size:,} ids stored as {manifest.dtype}"]
@@ -48,6 +51,26 @@ def rows(manifest: Manifest) -> dict[str, str]:
         lines["version"] = manifest.data_version
     if manifest.columns:
         lines["columns"] = ", ".join(manifest.columns)
+    return lines
+
+
+def _tokenizing_rows(manifest: Manifest) -> dict[str, str]:
+    """Say what the tokenizer did silently, if it did anything."""
+    if not (counts := manifest.ledger.tokenizing):
+        return {}
+    lines, scope = {}, ""
+    if counts.documents < manifest.ledger.kept:
+        scope = f" (only {counts.documents:,} of {manifest.ledger.kept:,} documents were counted)"
+    if counts.unknown_tokens:
+        tokens = sum(split.totals()[2] for split in manifest.splits.values())
+        share = scope or f" ({100 * counts.unknown_tokens / tokens:.3g}%)"
+        lines["unknown"] = f"{count(counts.unknown_tokens, 'token')}{share}, whose text is lost"
+    if counts.spelled_out:
+        documents = count(sum(counts.spelled_out.values()), "document")
+        found = quoted((token for token, _ in Counter(counts.spelled_out).most_common()), limit=3)
+        lines["spelled out"] = f"control tokens as text in {documents}{scope}: {found}"
+        if manifest.kind == "text":
+            lines["spelled out"] += spell(f"; {option('allow_special', True)} gives them their ids")
     return lines
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
-from msgspec import Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from tokenloom.core.errors import UsageError
 from tokenloom.core.hashing import checksum, digest
@@ -126,6 +126,35 @@ class UnitInfo(Struct):
     first_record: Count = 1
 
 
+class SpelledExample(Struct):
+    """A document that spells out a control token. Before the commit, `slot` names its file."""
+
+    token: str
+    record: int
+    member: str | None = None
+    file: str | None = None
+    slot: Count | UnsetType = UNSET
+
+
+class Tokenizing(Struct):
+    """What the tokenizer did silently to kept documents."""
+
+    documents: int = 0
+    """How many were counted. Those that an earlier release built were not."""
+    unknown_tokens: int = 0
+    spelled_out: dict[str, int] = {}
+    """How many documents hold a control token as text, by the first one that they hold."""
+    examples: list[SpelledExample] = []
+
+    def __add__(self, other: "Tokenizing") -> "Tokenizing":
+        return Tokenizing(
+            self.documents + other.documents,
+            self.unknown_tokens + other.unknown_tokens,
+            _sum(self.spelled_out, other.spelled_out),
+            (self.examples + other.examples)[:3],
+        )
+
+
 class Ledger(Struct):
     """Counts of documents, where `read == kept + sum(dropped.values())`."""
 
@@ -136,8 +165,12 @@ class Ledger(Struct):
     """How many of `read` came from cutting documents up."""
     incomplete: dict[str, int] = {}
     """How many documents lost a part with the user's consent, by reason."""
+    tokenizing: Tokenizing | UnsetType = UNSET
+    """Absent if nothing was counted, so that a rerun leaves an earlier manifest as it is."""
 
     def add(self, other: "Ledger") -> None:
+        if other.tokenizing is not UNSET:
+            self.tokenizing = (self.tokenizing or Tokenizing()) + other.tokenizing
         self.added += other.added
         self.read += other.read
         self.kept += other.kept

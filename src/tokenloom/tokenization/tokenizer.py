@@ -34,6 +34,8 @@ class Tokenizer:
     pad_id: int | None
     allow_special: bool
     special: dict[str, int]
+    spelled_out: tuple[str, ...] = ()
+    """The special tokens whose text is encoded as ordinary text, unless `allow_special`."""
 
     @property
     def dtype(self) -> Literal["uint16", "uint32"]:
@@ -91,6 +93,7 @@ def load_tokenizer(
         pad_id=_first(ids.from_config("pad"), pad_id, *map(ids.special.get, _USUAL_PAD)),
         allow_special=bool(allow_special),
         special=ids.special,
+        spelled_out=_spelled_out(engine, ids.special),
     )
 
 
@@ -132,6 +135,24 @@ def _surrounding_ids(engine: tokenizers.Tokenizer) -> tuple[list[int], list[int]
     framed = engine.post_process(middle)
     at = framed.special_tokens_mask.index(0)
     return framed.ids[:at], framed.ids[at + 1 :]
+
+
+def _spelled_out(engine: tokenizers.Tokenizer, special: dict[str, int]) -> tuple[str, ...]:
+    """Leave out the special tokens that the model itself finds in text, as T5's does."""
+
+    def is_found(token: str) -> bool:
+        if engine.model.token_to_id(token) is None:
+            return False
+        try:
+            ids = engine.encode(token, add_special_tokens=False).ids
+        except Exception:  # the model lacks some of its letters, and an unknown token
+            return False
+        return ids.count(special[token]) == 1
+
+    before, engine.encode_special_tokens = engine.encode_special_tokens, True
+    tokens = tuple(token for token in special if not is_found(token))
+    engine.encode_special_tokens = before
+    return tokens
 
 
 def _first(*ids: int | None) -> int | None:

@@ -1,15 +1,26 @@
 """The protocol that every output meets."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from msgspec import UNSET, UnsetType
+
 from tokenloom.building.plan import Unit
 from tokenloom.cleaning.cleaner import Cleaner
-from tokenloom.core.records import Block, Counts
+from tokenloom.core.records import Block, Counts, Place
 from tokenloom.store.folder import Folder
-from tokenloom.store.manifest import FileLedger, Ledger, Shard, Split, UnitInfo
+from tokenloom.store.manifest import (
+    FileLedger,
+    Ledger,
+    Shard,
+    SpelledExample,
+    Split,
+    Tokenizing,
+    UnitInfo,
+)
+from tokenloom.tokenization.counting import Tally
 
 
 @dataclass
@@ -23,6 +34,15 @@ class Processed:
     tokens: int = 0
     rerouted: int = 0
     incomplete: Counter[str] = field(default_factory=Counter)
+    tokenizing: Tokenizing | UnsetType = UNSET
+
+    def record(self, tally: Tally, numbers: Sequence[int], places: Sequence[Place]) -> None:
+        """Keep the counts of the `kept` documents. The origins are those of the counted texts."""
+        examples = [
+            SpelledExample(token, int(numbers[i]), places[i].member, places[i].file, places[i].slot)
+            for i, token in tally.examples
+        ]
+        self.tokenizing = Tokenizing(self.kept, tally.unknown_tokens, tally.spelled_out, examples)
 
 
 class Contents(NamedTuple):

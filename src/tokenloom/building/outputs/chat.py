@@ -13,13 +13,14 @@ from tokenloom.building.outputs.conversations import ConversationOutput, clean_m
 from tokenloom.building.outputs.text import Encoded
 from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.hashing import digest
-from tokenloom.core.records import BadRecord, Block, Place
+from tokenloom.core.records import BadRecord, Block, Place, Texts
 from tokenloom.core.spelling import option
 from tokenloom.sources.readers.json import TOO_DEEP
 from tokenloom.store.manifest import COLUMNS, ColumnInfo
-from tokenloom.tokenization.chat.encoding import ChatEncoder, Rendering
+from tokenloom.tokenization.chat.encoding import SHIELD, ChatEncoder, Rendering
 from tokenloom.tokenization.chat.records import BadConversation, parse_conversation
 from tokenloom.tokenization.chat.template import ChatTemplate
+from tokenloom.tokenization.counting import TokenCounter
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class ChatOutput(ConversationOutput):
     def _chat_encoder(self) -> ChatEncoder:
         return ChatEncoder(self.tokenizer, self.engine, self.template)
 
+    @cached_property
+    def _counter(self) -> TokenCounter:
+        return TokenCounter(self.tokenizer, SHIELD)
+
     def process(self, block: Block, cleaner: Cleaner) -> Processed:
         done, numbers, places, renderings = Processed(block.counts), [], [], []
         for record, number, place in zip(block.fields, block.numbers, block.places, strict=True):
@@ -64,7 +69,8 @@ class ChatOutput(ConversationOutput):
         if renderings:
             ids, lengths, weights = self._chat_encoder.encode(renderings)
             made = Encoded(ids, lengths, numbers, places, {"weights": weights})
-            self._keep(made, [rendering.text for rendering in renderings], done)
+            shielded = Texts.from_strings(r.text if r.shielded else "" for r in renderings)
+            self._keep(made, [rendering.text for rendering in renderings], shielded, done)
         return done
 
     def _render(

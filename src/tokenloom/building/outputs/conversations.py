@@ -9,7 +9,7 @@ from tokenloom.building.outputs.text import Encoded, TextOutput
 from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.arrays import to_offsets
 from tokenloom.core.errors import UsageError
-from tokenloom.core.records import Counts, Place
+from tokenloom.core.records import Counts, Place, Texts
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,11 @@ class ConversationOutput(TextOutput):
     def speed(self) -> float:
         return min(super().speed, 10e6)
 
-    def _keep(self, made: Encoded, texts: list[str], done: Processed) -> None:
-        """Drop conversations with nothing to learn, and split the rest by their `texts`."""
+    def _keep(self, made: Encoded, texts: list[str], searched: Texts, done: Processed) -> None:
+        """Drop conversations with nothing to learn, and split the rest by their `texts`.
+
+        `searched` has the part of each one's text that may spell out a control token.
+        """
         weights, starts = made.per_token["weights"], to_offsets(made.lengths)
         weights[starts[:-1][made.lengths > 0]] = 0  # nothing predicts a first token
         has_targets = np.diff(to_offsets(weights != 0)[starts]) > 0
@@ -29,6 +32,8 @@ class ConversationOutput(TextOutput):
         for split, mask in self._by_split(texts, keep).items():
             done.parts[split] = made.where(mask)
         done.kept, done.tokens = int(keep.sum()), int(made.lengths[keep].sum())
+        ids = [part[0] for part in done.parts.values()]
+        done.record(self._counter.count(searched, keep, ids), made.numbers, made.places)
 
 
 def clean_messages(

@@ -46,7 +46,8 @@ class DialogueOutput(ConversationOutput):
         all_turns = Texts.from_strings(turn for _, turns, _ in dialogues for turn in turns)
         all_ids = iter(self._encoder.encode(all_turns))
         parts: list[Any] = []
-        owners, texts, lengths, table = [], [], [], []  # a row of `table` describes one turn
+        owners, texts, own_texts, lengths = [], [], [], []
+        table = []  # a row describes one turn
         for owner, turns, weights in dialogues:
             encoded = [next(all_ids) for _ in turns]
             sizes = [_UNENCODABLE if ids is None else len(ids) + 1 for ids in encoded]
@@ -63,6 +64,7 @@ class DialogueOutput(ConversationOutput):
                 lengths.append(sum(sizes[piece.start : piece.stop]))
                 owners.append(owner)
                 texts.append(whole)
+                own_texts.append("\n".join(turns[piece.start : piece.stop]))
         if owners:
             turn_sizes, turn_weights, turn_numbers = np.array(table).T
             counts = turn_sizes.astype(int)
@@ -72,7 +74,7 @@ class DialogueOutput(ConversationOutput):
             ids = np.concatenate(parts, dtype=self.tokenizer.dtype, casting="unsafe")
             origins = [block.numbers[i] for i in owners], [block.places[i] for i in owners]
             made = Encoded(ids, np.array(lengths), *origins, {**columns, "token_type_ids": types})
-            self._keep(made, texts, done)
+            self._keep(made, texts, Texts.from_strings(own_texts), done)
         return done
 
     def _cleaned(

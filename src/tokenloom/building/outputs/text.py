@@ -24,6 +24,7 @@ from tokenloom.store import describe
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import ColumnInfo, Manifest, TokenizerInfo
 from tokenloom.store.writer import ShardWriter
+from tokenloom.tokenization.counting import TokenCounter
 from tokenloom.tokenization.cutting import MAX_UNCUT
 from tokenloom.tokenization.encoder import Encoder
 from tokenloom.tokenization.engines import EngineChoice
@@ -135,6 +136,10 @@ class TextOutput:
     def _encoder(self) -> Encoder:
         return Encoder(self.tokenizer, self.engine)
 
+    @cached_property
+    def _counter(self) -> TokenCounter:
+        return TokenCounter(self.tokenizer)
+
     def process(self, block: Block, cleaner: Cleaner) -> Processed:
         is_large = len(block.texts.data) > LARGE
         block = cleaner.clean(block)
@@ -162,6 +167,8 @@ class TextOutput:
             own_columns = {name: values[mask] for name, values in columns.items()}
             done.parts[split] = tokens, lengths[mask], *origins, {}, own_columns
         done.kept, done.tokens = int(keep.sum()), int(lengths[keep].sum())
+        ids = documents[0] if spills and done.kept else [part[0] for part in done.parts.values()]
+        done.record(self._counter.count(block.texts, keep, ids), block.numbers, block.places)
         return done
 
     def writer(self, folder: Folder, unit: Unit) -> ShardWriter:
