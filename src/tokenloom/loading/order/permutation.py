@@ -14,6 +14,7 @@ from tokenloom.core.arrays import Indices, group_indices
 from tokenloom.core.hashing import GOLDEN, Words, draw, scramble
 
 _SORTED = 4096  # a Feistel network on a tiny grid is visibly biased
+_TINY = 64  # one call may need thousands of such orders, so they are sorted together
 _ROUNDS = 8
 _HALF = np.uint64(32)
 
@@ -26,7 +27,11 @@ def permute(items: Indices, sizes: Indices, keys: Words, *, inverse: bool = Fals
     result = np.empty_like(items)
     if not small.all():
         result[~small] = _cycle_walk(items[~small], sizes[~small], keys[~small], inverse)
-    places = np.flatnonzero(small)
+    for size in np.unique(sizes[sizes <= _TINY]).tolist():
+        alike = np.flatnonzero(sizes == size)
+        distinct, which = np.unique(keys[alike], return_inverse=True)
+        result[alike] = _sorted_orders(size, distinct, inverse)[which, items[alike]]
+    places = np.flatnonzero(small & (sizes > _TINY))
     for group in group_indices(keys[places] + sizes[places].astype(np.uint64)):
         alike = places[group]
         order = _sorted_order(int(sizes[alike[0]]), int(keys[alike[0]]), inverse)
@@ -36,8 +41,15 @@ def permute(items: Indices, sizes: Indices, keys: Words, *, inverse: bool = Fals
 
 @lru_cache(maxsize=2048)
 def _sorted_order(size: int, key: int, inverse: bool) -> Indices:
-    order = np.argsort(draw(key, np.arange(size)))  # no ties: the hash is one-to-one
-    return (np.argsort(order) if inverse else order).astype(np.uint16)
+    order: Indices = _sorted_orders(size, np.array([key], np.uint64), inverse)[0]
+    return order
+
+
+def _sorted_orders(size: int, keys: Words, inverse: bool) -> Indices:
+    """Return a row for each key."""
+    numbers = np.broadcast_to(np.arange(size), (len(keys), size))
+    orders = np.argsort(draw(keys[:, None], numbers))  # no ties: the hash is one-to-one
+    return (np.argsort(orders) if inverse else orders).astype(np.uint16)
 
 
 def _cycle_walk(items: Indices, sizes: Indices, keys: Words, inverse: bool) -> Indices:
