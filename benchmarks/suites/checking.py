@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 import tokenloom as tl
 from benchmarks.bench import Bench
@@ -11,7 +12,7 @@ from benchmarks.report import Result
 
 
 def measure(bench: Bench) -> Iterator[Result]:
-    paths = list((bench.dataset / "shards").iterdir())
+    paths = list(filter(Path.is_file, (bench.dataset / "shards").rglob("*")))
     buffer, size = bytearray(1 << 20), sum(path.stat().st_size for path in paths)
 
     def read() -> None:
