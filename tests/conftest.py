@@ -27,6 +27,14 @@ def private_cache(tmp_path_factory):
     os.environ["TOKENLOOM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Only a power cut could tell the difference. Tests that start a process still flush."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
+        yield
+
+
 @pytest.fixture(scope="session")
 def fixtures():
     """Real files from other projects, which are kept beside the repository and not in it."""

@@ -9,6 +9,7 @@ import pytest
 
 CONSTANTS = {
     "group_bytes": ["building.plan.GROUP_BYTES"],
+    "group_files": ["building.plan.GROUP_FILES"],
     "range_bytes": ["building.plan.RANGE_BYTES"],
     "block_bytes": ["building.worker.BLOCK", "sources.reading.BLOCK"],
     "piece_bytes": ["building.checkpoints._PIECE_BYTES"],

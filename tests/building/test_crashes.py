@@ -1,5 +1,6 @@
 """Real kills and real full disks. The old dataset stays readable, and a rerun is a clean build."""
 
+import json
 import os
 import shutil
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import time
 from itertools import count
+from subprocess import PIPE
 
 import pytest
 
@@ -51,6 +53,31 @@ try:
 except tl.Error as error:
     sys.exit(str(error))
 """
+# Runs BUILD for each line of arguments, in a fork, which saves starting Python again.
+FORKING = """
+import json, os, sys
+import tokenloom.building.build, tokenloom.cli.building, tokenloom.sources.readers.json
+for line in sys.stdin:
+    if not os.fork():
+        code, sys.argv[1:] = sys.argv[1], json.loads(line)
+        exec(code)
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def run():
+    """Return a function that builds on one worker, and gives the exit status."""
+    command = [sys.executable, "-c", FORKING, BUILD]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as parent:
+
+        def run(world, out, fate=""):
+            print(json.dumps([str(world / "in"), str(out), "1", fate]), file=parent.stdin)
+            parent.stdin.flush()
+            return int(parent.stdout.readline())
+
+        yield run
 
 
 @pytest.fixture(scope="module")
@@ -72,14 +99,17 @@ def out(world, tmp_path):
 
 def start(world, out, fate):
     command = [sys.executable, "-c", BUILD, world / "in", out, "2", fate]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    return subprocess.Popen(command, stderr=PIPE, text=True, start_new_session=True)
 
 
-def assert_recovers(world, out):
-    assert texts_of(tl.open(out)) in (["old"], TEXTS)
-    done = python(BUILD, world / "in", out, 1, "")
-    assert done.returncode == 0, done.stderr
-    assert contents(out) == contents(world / "clean")
+@pytest.fixture
+def assert_recovers(world, run):
+    def check(out):
+        assert texts_of(tl.open(out)) in (["old"], TEXTS)
+        assert run(world, out) == 0
+        assert contents(out) == contents(world / "clean")
+
+    return check
 
 
 def has_ended(process_id):
@@ -92,33 +122,36 @@ def has_ended(process_id):
 
 
 @pytest.mark.slow
-def test_a_kill_before_any_shard_receipt_or_manifest_loses_only_the_unit_in_flight(world, tmp_path):
+def test_a_kill_before_any_shard_receipt_or_manifest_loses_only_the_unit_in_flight(
+    world, tmp_path, run, assert_recovers
+):
     for point in count():
         out = shutil.copytree(world / "old", tmp_path / str(point))
-        if python(BUILD, world / "in", out, 1, point).returncode == 0:
+        if (status := run(world, out, str(point))) == 0:
             break
+        assert status == -signal.SIGKILL
         finished = {path: path.stat().st_ino for path in out.glob("receipts/*/*")}
-        assert_recovers(world, out)
+        assert_recovers(out)
         kept = [path for path in finished if path.exists() and path.stat().st_ino == finished[path]]
         assert len(kept) == min(point // 4, 4)
     assert point > 4 * 4  # three files and a receipt for each unit, then the commit
 
 
-def test_a_dead_worker_is_reported_and_never_waited_for(world, out):
+def test_a_dead_worker_is_reported_and_never_waited_for(world, out, assert_recovers):
     done = python(BUILD, world / "in", out, 2, "worker")
     assert "c.jsonl: a worker died (signal 9" in done.stderr
-    assert_recovers(world, out)
+    assert_recovers(out)
 
 
-def test_workers_do_not_outlive_a_killed_parent(world, out):
+def test_workers_do_not_outlive_a_killed_parent(world, out, assert_recovers):
     with start(world, out, "wait") as parent:
         worker = parent.stderr.readline().strip()
         parent.kill()
     assert has_ended(worker)
-    assert_recovers(world, out)
+    assert_recovers(out)
 
 
-def test_ctrl_c_ends_all_processes_without_a_traceback(world, out):
+def test_ctrl_c_ends_all_processes_without_a_traceback(world, out, assert_recovers):
     with start(world, out, "wait") as parent:
         worker = parent.stderr.readline().strip()
         os.killpg(parent.pid, signal.SIGINT)
@@ -127,7 +160,7 @@ def test_ctrl_c_ends_all_processes_without_a_traceback(world, out):
         )
     assert parent.returncode == 130
     assert has_ended(worker)
-    assert_recovers(world, out)
+    assert_recovers(out)
 
 
 def test_two_builds_into_one_folder_take_turns(world, out):
@@ -141,7 +174,9 @@ def test_two_builds_into_one_folder_take_turns(world, out):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("spare", "workers"), [(0, 1), (3, 2), (4, 1), (9, 1), (11, 2)])
-def test_a_full_disk_names_the_file_and_a_rerun_finishes(world, tmp_path, spare, workers):
+def test_a_full_disk_names_the_file_and_a_rerun_finishes(
+    world, tmp_path, assert_recovers, spare, workers
+):
     unshare = ["unshare", "--map-root-user", "--mount"]
     works = shutil.which("unshare") and subprocess.run([*unshare, "true"]).returncode == 0
     require(works, "a small disk needs unshare and user namespaces")
@@ -154,4 +189,4 @@ def test_a_full_disk_names_the_file_and_a_rerun_finishes(world, tmp_path, spare,
     done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
     assert done.stderr.startswith("small/d/")
     assert done.stderr.endswith("No space left on device.\n")
-    assert_recovers(world, tmp_path / "d")
+    assert_recovers(tmp_path / "d")

@@ -1,18 +1,13 @@
 """A rerun redoes only what has changed, and gives the dataset of a clean build."""
 
-import json
 import os
 
 import pytest
 
 import tokenloom as tl
-from tests.support import build, cli, contents, dataset_of, jsonl, manifest_of, put, texts_of
-
-
-def built(sources, out, *options):
-    done = cli("build", sources, "--out", out, "--tokenizer", "bytes", "--json", *options)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)["units"]["built"]
+from tests.support import build, contents, dataset_of, jsonl, manifest_of, put, texts_of
+from tokenloom.building.build import run_build
+from tokenloom.building.options import BuildOptions
 
 
 def newly_built(sources, out, **options):
@@ -29,24 +24,29 @@ def files(tmp_path, limits):
     return tmp_path / "in"
 
 
-@pytest.mark.slow
-def test_one_file_among_ten_thousand_costs_one_or_two_units(tmp_path):
+def test_one_file_among_a_thousand_costs_one_or_two_units(tmp_path, limits):
+    def built(out, **options):
+        given = BuildOptions(source, out, tokenizer="bytes", workers=1, quiet=True, **options)
+        summary = run_build(given)
+        return summary.units - summary.reused
+
+    limits(group_files=50)
     source, out = tmp_path / "in", tmp_path / "d"
-    for number in range(10_000):
-        put(source / f"{number:05}.txt", f"text {number}")
-    assert built(source, out) > 10
-    assert built(source, out) == 0
-    put(source / "04000a.txt", "added")
-    assert built(source, out) in (1, 2)
-    stat = (source / "02000.txt").stat()
-    put(source / "02000.txt", "TEXT 2000")
-    os.utime(source / "02000.txt", ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert built(source, out) == 1
-    (source / "00100.txt").rename(source / "09000a.txt")
-    assert built(source, out) == 2
-    (source / "07000.txt").unlink()
-    assert built(source, out, "--prune") == 1
-    built(source, tmp_path / "clean")
+    for number in range(1000):
+        put(source / f"{number:03}.txt", f"text {number}")
+    assert built(out) > 10
+    assert built(out) == 0
+    put(source / "400a.txt", "added")
+    assert built(out) in (1, 2)
+    stat = (source / "200.txt").stat()
+    put(source / "200.txt", "TEXT 200")
+    os.utime(source / "200.txt", ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert built(out) == 1
+    (source / "010.txt").rename(source / "900a.txt")
+    assert built(out) == 2
+    (source / "700.txt").unlink()
+    assert built(out, prune=True) == 1
+    built(tmp_path / "clean")
     assert contents(out) == contents(tmp_path / "clean")
 
 

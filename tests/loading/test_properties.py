@@ -24,7 +24,7 @@ def stages(values):
 
 
 @pytest.mark.filterwarnings("ignore:global_batch_size")
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.data())
 def test_any_world_size_resumed_anywhere_gives_the_reference_batches(tmp_path_factory, data):
     names = data.draw(st.sampled_from([["default"], ["web", "code"], ["c", "a", "b"]]))

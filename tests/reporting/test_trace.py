@@ -1,10 +1,10 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import tokenloom as tl
-from tests.formats.test_opening import save
 from tests.support import build, cli, jsonl, put
 from tokenloom.reporting import replay
 
@@ -35,6 +35,7 @@ def test_a_step_gives_text_file_and_record_and_a_document_its_steps(data, tmp_pa
     assert "has other tokens" in cli("trace", state, "--step", 0, *moved).stderr
 
 
+@pytest.mark.filterwarnings("ignore:The mix has the tokenizer")
 @pytest.mark.parametrize(
     "options",
     [
@@ -45,8 +46,8 @@ def test_a_step_gives_text_file_and_record_and_a_document_its_steps(data, tmp_pa
     ],
 )
 def test_a_state_alone_brings_back_its_loader(data, tmp_path, options):
-    path, needed = save("bin", tmp_path / "other")
-    sources = {"own": data, "other": tl.open(path, **needed)}
+    path = put(tmp_path / "a.bin", np.uint16([5, 6, 7, 0, 8, 0, *range(9, 40), 0]).tobytes())
+    sources = {"own": data, "other": tl.open(path, dtype=np.uint16, eos_id=0)}
     mix = tl.Mix(sources, weights={0: {"own": 1}, 2: {"own": 0.3, "other": 0.7}})
     sizes = {"seq_len": 4, "global_batch_size": {0: 2, 1: 3}}
     loader = tl.Loader(data if "epochs" in options else mix, **sizes, **options)

@@ -44,12 +44,13 @@ def server(request, tmp_path_factory):
 
 
 @pytest.fixture
-def bucket(server, monkeypatch, tmp_path):
+def bucket(server, monkeypatch, tmp_path, limits):
     """The URL of an empty folder, behind the proxy."""
     settings = {"AWS_ENDPOINT_URL": server.url, "TOKENLOOM_CACHE": str(tmp_path / "cache")}
     for name, value in (servers.CREDENTIALS | settings).items():
         monkeypatch.setenv(name, value)
     server.reset()
+    limits(first_pause=0.001)
     file_systems._file_system.cache_clear()
     yield f"s3://bucket/{next(_numbers)}"
     redaction.SECRETS.clear()

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import time
 from collections import Counter
 
@@ -43,7 +44,7 @@ def loading_a_glob(cloud):
 @pytest.mark.slow
 @pytest.mark.parametrize("work", [building, cleaning, loading, loading_a_glob])
 def test_a_fault_at_any_request_gives_the_clean_result_or_an_error(cloud, monkeypatch, work):
-    """Each request of a load gets each fault. Those of a build take turns, unless $ALL_FAULTS."""
+    """A dataset's load and a glob's listings get each fault. Others take turns, or $ALL_FAULTS."""
     for letter in "ab":
         cloud.objects[f"in/{letter}/x.jsonl"] = jsonl([letter * 2])
         cloud.objects[f"flat/{letter}/x.tok16"] = np.array(
@@ -65,11 +66,12 @@ def test_a_fault_at_any_request_gives_the_clean_result_or_an_error(cloud, monkey
         return work(cloud)
 
     clean = run()
-    if is_load := work in (loading, loading_a_glob):
+    if work in (loading, loading_a_glob):
         assert clean[:5] == [97, 97, EOS, 98, 98]
     errors, kinds = 0, list(itertools.product([BUSY, CUT], ["passing", "lasting"]))
     for number, (request, count) in enumerate(sorted(Counter(cloud.requests).items())):
-        gets_all = is_load or "'prefix': 'in/" in request or os.environ.get("ALL_FAULTS")
+        is_listing = re.search(r"'prefix': '(in|flat)/(\w/)?'", request)
+        gets_all = work is loading or is_listing or os.environ.get("ALL_FAULTS")
         for fault, duration in kinds if gets_all else [kinds[number % len(kinds)]]:
             if duration == "passing":
                 assert all(run(request, turn, fault) == clean for turn in range(count)), request

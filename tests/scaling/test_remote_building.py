@@ -76,6 +76,7 @@ def test_text_is_cleaned_into_a_bucket_and_built_from_there(bucket, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("server", ["seaweed"], indirect=True)
 def test_a_listing_of_more_than_a_thousand_objects(server, bucket, upload, tmp_path):
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda n: upload(f"in/{n:04}.txt", b"%d" % n), range(1010)))
@@ -83,6 +84,7 @@ def test_a_listing_of_more_than_a_thousand_objects(server, bucket, upload, tmp_p
     assert texts_of(data) == list(map(str, range(0, 1010, 10)))
 
 
+@pytest.mark.parametrize("server", ["seaweed"], indirect=True)  # moto takes any credentials
 def test_credentials_in_a_url_are_used_and_never_shown(
     server, bucket, upload, tmp_path, monkeypatch
 ):

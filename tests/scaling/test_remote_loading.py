@@ -81,6 +81,7 @@ def test_faults_give_the_right_batches_or_name_the_object(server, local, url, mo
             tl.open(url)[5]
 
 
+@pytest.mark.parametrize("server", ["seaweed"], indirect=True)
 def test_ranks_share_one_cache_and_neither_a_kill_nor_damage_spoils_it(
     server, local, url, tmp_path
 ):
