@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 import shutil
 
 import pytest
@@ -6,6 +8,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import tokenloom as tl
+from benchmarks.real_tokenizers import original_file
 from tests.support import build, manifest_of, put, real_texts, reference, reference_ids
 
 
@@ -107,12 +110,77 @@ def test_a_wrong_tokenizer_file_is_named(text, tmp_path, name, content, message)
         build(text, tmp_path / "d", tokenizer=put(tmp_path / "t" / name, content))
 
 
+@pytest.fixture(scope="module")
+def wheels(tmp_path_factory):
+    return tmp_path_factory.mktemp("wheels")
+
+
+def refusal(text, tokenizer):
+    with pytest.raises(tl.Error) as caught:
+        build(text, text.parent / "d", tokenizer=tokenizer)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "message"),
+    [
+        ("mistral", "tokenizer.model", "a SentencePiece model.*TokenizersBackend"),
+        ("mistral", "own.model.v1", "a SentencePiece model.*TokenizersBackend"),
+        ("llama3", "tokenizer.model", "a tiktoken file of Llama 3's size.*llama3.tokenizer"),
+        ("llama4", "own.tiktoken", "a tiktoken file of Llama 4's size.*llama4.tokenizer"),
+        ("tekken", "tekken.json", "Mistral's Tekken tokenizer.*convert_tekken_tokenizer"),
+        ("tekken", "tokenizer.json", "Mistral's Tekken tokenizer"),
+    ],
+)
+def test_another_kind_of_tokenizer_is_named_by_its_content(text, wheels, name, file, message):
+    path = put(text.parent / "t" / file, original_file(name, wheels))
+    said = refusal(text, path)
+    assert re.match(f"{re.escape(str(path))}: {message}", said, re.DOTALL)
+    assert refusal(text, path.parent) == said
+
+
+def test_a_model_with_a_configuration_is_converted_by_its_own_class(text, tmp_path):
+    (folder := tmp_path / "t").mkdir()
+    for file in ("spiece.model", "config.json"):
+        shutil.copy(hf_hub_download("google-t5/t5-small", file), folder)
+    assert f"AutoTokenizer as T; T.from_pretrained({str(folder)!r})" in refusal(text, folder)
+
+
+def test_an_unknown_tiktoken_file_needs_its_pattern(text, tmp_path):
+    said = refusal(text, put(tmp_path / "t/ranks", "YQ== 0\r\nYg== 1\r\n"))
+    assert "a tiktoken file, not" in said and "the model's pattern" in said
+
+
+def test_the_advised_line_converts_a_vocabulary_in_any_folder(text, tmp_path, monkeypatch):
+    (folder := tmp_path / 'it\'s "$HOME"').mkdir()
+    shutil.copy(hf_hub_download(name := "google-bert/bert-base-uncased", "vocab.txt"), folder)
+    python, flag, code = shlex.split(refusal(text, folder).splitlines()[-1])
+    assert (python, flag) == ("python", "-c")
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+    data = build(text, tmp_path / "d", tokenizer="converted")
+    assert data[0].tolist() == reference(name).encode("a b").ids
+
+
 def test_a_pair_of_files_that_splits_text_another_way_is_refused(text, tmp_path):
     put(tmp_path / "t/vocab.json", '{"Ġ": 0}')
     put(tmp_path / "t/merges.txt", "")
     put(tmp_path / "t/tokenizer_config.json", '{"tokenizer_class": "Qwen2Tokenizer"}')
     with pytest.raises(tl.Error, match=r"tokenizer\.json instead"):
         build(text, tmp_path / "d", tokenizer=tmp_path / "t")
+
+
+def test_damage_to_a_pair_of_files_is_named(text, tmp_path):
+    (folder := tmp_path / "t").mkdir()
+    shutil.copy(hf_hub_download("gpt2", "vocab.json"), folder)
+    with open(hf_hub_download("gpt2", "merges.txt"), "rb") as whole:
+        put(folder / "merges.txt", b"".join(whole.readlines()[:-1000]))
+    with pytest.warns(UserWarning, match="merges.txt: no merge makes 1,000 tokens"):
+        build(text, tmp_path / "d", tokenizer=folder)
+    put(folder / "merges.txt", "")
+    assert "merges.txt: has no merges" in refusal(text, folder)
+    put(folder / "vocab.json", '{"Ġ": "0"}')
+    assert 'vocab.json: the id of "Ġ" is "0", not a whole number' in refusal(text, folder)
 
 
 def test_a_missing_path_is_not_looked_for_on_the_hub(text, tmp_path):

@@ -4,25 +4,29 @@ import json
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import tokenizers
-from tokenizers import decoders, models, pre_tokenizers, processors
+from tokenizers import decoders, models, pre_tokenizers
 
-from tokenloom.core.errors import Error, UsageError, quoted, wrap_os_errors
+from tokenloom.core.errors import Error, UsageError, quoted, warn, wrap_os_errors
+from tokenloom.core.wording import count
+from tokenloom.tokenization import configuration, foreign
+from tokenloom.tokenization.added_tokens import TOKEN_ROLES
+from tokenloom.tokenization.configuration import ADDED, CONFIG, TOKEN_MAP
 
 FindFile = Callable[[str], Path | None]
 
-TOKEN_ROLES = ("bos", "eos", "sep", "pad", "unk", "cls", "mask")
+TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
 _ADVICE = (
     "Give a Hub name, a folder, a tokenizer.json, a vocab.json that has merges.txt beside it, "
     'or "bytes".'
 )
 _PAIRS = {"vocab.json": "merges.txt", "encoder.json": "vocab.bpe"}
 _SPECIAL = ("<|endoftext|>", "<s>", "</s>", "<pad>", "<unk>", "<mask>")
-_SPLIT_LIKE_GPT2 = re.compile("(GPT2|Roberta|Bart|Longformer|CodeGen)Tokenizer(Fast)?")
+_OPTIONAL = ("config.json", "chat_template.jinja", TOOL_TEMPLATE, TOKEN_MAP, ADDED)
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,11 @@ class TokenizerFiles:
     find: FindFile = field(default=lambda _: None)  # fetches the seldom needed files on demand
     kind: str | None = None
     is_local: bool = True  # if not, `find` may cost a request to the Hub
+    setup: configuration.Setup | None = None  # None if no configuration applies to the engine
 
     def special_token(self, role: str) -> str | None:
         """Return the text of the token that the configuration names for a role such as "eos"."""
-        token = self.config.get(f"{role}_token")
-        token = token.get("content") if isinstance(token, dict) else token
-        return token if isinstance(token, str) else None
+        return configuration.special_token(self.config, role)
 
 
 def find_tokenizer(source: object) -> TokenizerFiles:
@@ -87,35 +90,61 @@ def _from_object(source: object) -> TokenizerFiles:
 
 
 def _from_file(path: Path) -> TokenizerFiles:
-    find = _in_folder(path.parent)
+    find, where = _in_folder(path.parent), str(path.parent)
     name = f"{Path(os.path.abspath(path)).parent.name}/{path.name}"
-    config = _read_config(find)
     for vocab, merges in _PAIRS.items():
         for given, other in ((vocab, merges), (merges, vocab)):
             if path.name.endswith(given):  # GPT-2's files also come as "gpt2-vocab.json"
                 pair = {given: path, other: path.with_name(path.name.removesuffix(given) + other)}
                 if not pair[other].is_file():
                     raise UsageError(f"{path} needs {pair[other].name} beside it. {_ADVICE}")
-                engine = _read_bpe(pair[vocab], pair[merges], config)
-                return TokenizerFiles(name, engine, config, find)
-    return TokenizerFiles(name, _read_engine(path), config, find)
+                engine = _read_bpe(pair[vocab], pair[merges])
+                return _configured(TokenizerFiles(name, engine, find=find), where, is_pair=True)
+    try:
+        files = TokenizerFiles(name, _read_engine(path), find=find)
+    except Error:
+        is_used = path.name in foreign.USUAL_NAMES and configuration.names_a_class(_reader(find))
+        foreign.refuse_foreign(path, where if is_used else None)
+        raise
+    if path.name != "tokenizer.json" and find("tokenizer.json"):  # the configuration is that one's
+        named = read_json(find(TOKEN_MAP)) | read_json(find(CONFIG))
+        return replace(files, config=named)
+    return _configured(files, where)
 
 
 def _from_folder(name: str, find: FindFile, where: str, *, is_local: bool = True) -> TokenizerFiles:
     if path := find("tokenizer.json"):
-        engine = _read_engine(path)
-        added = [token.content for token in engine.get_added_tokens_decoder().values()]
-        # With only GPT-2's EOS there is no other token to name, which saves a request to the Hub.
-        config = _read_config(find, with_token_map=is_local or added != ["<|endoftext|>"])
-        return TokenizerFiles(name, engine, config, find, is_local=is_local)
+        try:
+            engine = _read_engine(path)
+        except Error:
+            foreign.refuse_foreign(path)
+            raise
+        return _configured(TokenizerFiles(name, engine, find=find, is_local=is_local), where)
     for vocab, merges in _PAIRS.items():
         if (vocab_path := find(vocab)) and (merges_path := find(merges)):
-            engine = _read_bpe(vocab_path, merges_path, config := _read_config(find))
-            return TokenizerFiles(name, engine, config, find, is_local=is_local)
+            engine = _read_bpe(vocab_path, merges_path)
+            files = TokenizerFiles(name, engine, find=find, is_local=is_local)
+            return _configured(files, where, is_pair=True)
+    for path in filter(None, map(find, foreign.USUAL_NAMES)):
+        foreign.refuse_foreign(path, where if configuration.names_a_class(_reader(find)) else None)
+    for pattern in foreign.PATTERNS if is_local else ():
+        for path in filter(Path.is_file, sorted(Path(where).glob(pattern))):
+            foreign.refuse_foreign(path)
     raise UsageError(
         f"{where} has no tokenizer.json, nor vocab.json with merges.txt. If it has another kind "
         "of tokenizer, load that with transformers and call save_pretrained to convert it."
     )
+
+
+def _configured(files: TokenizerFiles, where: str, *, is_pair: bool = False) -> TokenizerFiles:
+    config, setup = configuration.configure(
+        files.engine, _reader(files.find), where, is_pair=is_pair, is_local=files.is_local
+    )
+    return replace(files, config=config, setup=setup)
+
+
+def _reader(find: FindFile) -> configuration.Read:
+    return lambda name: read_json(find(name))
 
 
 def _in_folder(folder: Path) -> FindFile:
@@ -138,7 +167,15 @@ def _on_hub(name: str) -> FindFile:
             if isinstance(error, errors.EntryNotFoundError) and not is_unreachable:
                 return None
             # Only these are optional. Without the others, the wrong EOS might be chosen.
-            if file in ("config.json", "special_tokens_map.json", "chat_template.jinja"):
+            if file in _OPTIONAL or file in foreign.USUAL_NAMES:
+                # Some mirrors answer for a missing file with a bare 403 or 404.
+                answer = getattr(error.__cause__ or error, "response", None)
+                is_missing = getattr(answer, "status_code", None) in (403, 404)
+                if file in (TOKEN_MAP, ADDED) and not (is_missing or hub.constants.HF_HUB_OFFLINE):
+                    warn(
+                        f"{name}: fetching its {file} failed ({type(error).__name__}), so any "
+                        "tokens that only this file lists are missing. Check the network."
+                    )
                 return None
             kind = UsageError if isinstance(error, errors.RepositoryNotFoundError) else Error
             raise kind(
@@ -148,13 +185,6 @@ def _on_hub(name: str) -> FindFile:
             ) from error
 
     return find
-
-
-def _read_config(find: FindFile, *, with_token_map: bool = True) -> dict[str, Any]:
-    config = read_json(find("tokenizer_config.json"))
-    if "eos_token" in config or not with_token_map:
-        return config
-    return read_json(find("special_tokens_map.json")) | config
 
 
 def read_text(path: Path) -> str:
@@ -188,14 +218,15 @@ def _read_engine(path: Path) -> tokenizers.Tokenizer:
         raise Error(f"{path}: not a tokenizer.json ({error}). {_ADVICE}") from None
 
 
-def _read_bpe(vocab: Path, merges: Path, config: dict[str, Any]) -> tokenizers.Tokenizer:
+def _read_bpe(vocab: Path, merges: Path) -> tokenizers.Tokenizer:
     """Read a vocabulary and merges. They do not say how to split text, so assume GPT-2's way."""
     vocabulary = read_json(vocab)
-    family = str(config.get("tokenizer_class") or "GPT2Tokenizer")
-    if not _SPLIT_LIKE_GPT2.fullmatch(family) or "Ġ" not in vocabulary or "a</w>" in vocabulary:
-        raise UsageError(
-            f"{vocab} is not a byte-level vocabulary that splits text as GPT-2 does. "
-            "Give the model's tokenizer.json instead."
+    if "Ġ" not in vocabulary or "a</w>" in vocabulary:
+        raise UsageError(f"{vocab} {configuration.NOT_LIKE_GPT2}")
+    if wrong := [token for token, id_ in vocabulary.items() if type(id_) is not int or id_ < 0]:
+        raise Error(
+            f"{vocab}: the id of {quoted(wrong[:1])} is {quoted([vocabulary[wrong[0]]])}, not a "
+            "whole number. Fetch or save it again."
         )
     rules = []
     for number, line in enumerate(read_text(merges).splitlines(), 1):
@@ -208,26 +239,25 @@ def _read_bpe(vocab: Path, merges: Path, config: dict[str, Any]) -> tokenizers.T
         engine = tokenizers.Tokenizer(models.BPE(vocabulary, rules))
     except Exception as error:
         raise Error(f"{merges} does not belong with {vocab} ({error}).") from None
-    prefix = bool(config.get("add_prefix_space"))
-    engine.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=prefix)
+    _check_merges_are_whole(merges, vocabulary, rules)
     engine.decoder = decoders.ByteLevel()
     engine.add_special_tokens([token for token in _SPECIAL if token in vocabulary])
-    _add_listed_tokens(engine, config, vocab.with_name("added_tokens.json"))
-    if {"<s>", "</s>"} <= vocabulary.keys() and family.startswith(("Roberta", "Bart", "Long")):
-        ends = [(token, vocabulary[token]) for token in ("</s>", "<s>")]
-        engine.post_processor = processors.RobertaProcessing(ends[0], ends[1])
     return engine
 
 
-def _add_listed_tokens(engine: tokenizers.Tokenizer, config: dict[str, Any], extra: Path) -> None:
-    """Add the tokens that the configuration and the `extra` file list, each at its listed id."""
-    listed = {int(id_): token for id_, token in config.get("added_tokens_decoder", {}).items()}
-    for content, id_ in read_json(extra if extra.is_file() else None).items():
-        listed.setdefault(id_, {"content": content})
-    for id_, token in sorted(listed.items()):
-        engine.add_tokens([tokenizers.AddedToken(**token)])
-        if engine.token_to_id(token["content"]) != id_:
-            raise Error(
-                f"{extra.parent}: the added token {quoted([token['content']])} cannot get its id "
-                f"{id_}. Give the model's tokenizer.json instead."
-            )
+def _check_merges_are_whole(
+    path: Path, vocabulary: dict[str, int], rules: list[tuple[str, str]]
+) -> None:
+    """A list that was cut short still loads. It shows in the tokens that no merge makes."""
+    lacking = [
+        token
+        for token in vocabulary.keys() - set(map("".join, rules))
+        if any(token[:at] in vocabulary and token[at:] in vocabulary for at in range(1, len(token)))
+    ]
+    if lacking and not rules:
+        raise Error(f"{path}: has no merges, but the vocabulary needs them. Fetch it again.")
+    if len(lacking) > len(vocabulary) // 100:
+        warn(
+            f"{path}: no merge makes {count(len(lacking), 'token')} of the vocabulary, so text "
+            "never gets those ids. If the file was cut short, fetch or save it again."
+        )

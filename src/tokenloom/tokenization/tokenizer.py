@@ -64,7 +64,7 @@ def load_tokenizer(
     vocabulary = engine.get_vocab(with_added_tokens=True)
     if not vocabulary:
         raise UsageError(f"The tokenizer {files.name} has an empty vocabulary. Train it first.")
-    before, after = _surrounding_ids(engine)
+    before, after = surrounding_ids(engine)
     ids = _SpecialIds(files, vocabulary)
 
     if strict and bos is None and len(before) > 1:
@@ -127,7 +127,7 @@ def _fingerprint(vocabulary: dict[str, int]) -> str:
     return checksum(numbers.tobytes() + "".join(tokens).encode())
 
 
-def _surrounding_ids(engine: tokenizers.Tokenizer) -> tuple[list[int], list[int]]:
+def surrounding_ids(engine: tokenizers.Tokenizer) -> tuple[list[int], list[int]]:
     """Return the ids that the post-processor puts before a text, and those it puts after."""
     if engine.post_processor is None:
         return [], []

@@ -24,6 +24,7 @@ from tokenloom.sources.discovery import SourceFile
 from tokenloom.sources.options import TOO_LARGE, ReadOptions
 from tokenloom.sources.reading import Reader
 from tokenloom.tokenization.chat import records
+from tokenloom.tokenization.differences import warn_of_differences
 from tokenloom.tokenization.engines import choose_engine
 from tokenloom.tokenization.files import find_tokenizer
 from tokenloom.tokenization.tokenizer import load_tokenizer
@@ -61,6 +62,9 @@ def select_output(options: RunOptions, files: Sequence[SourceFile]) -> tuple[Out
     source, bos = find_tokenizer(options.tokenizer), False if kind == "dialogues" else options.bos
     tokenizer = load_tokenizer(
         source, bos=bos, eos=options.eos, allow_special=special, strict=not is_chat
+    )
+    warn_of_differences(
+        source, checks_bos=bos is None and not is_chat, keeps_special=special or is_chat
     )
     as_encoded = replace(tokenizer, allow_special=special or is_chat)
     engine = choose_engine(as_encoded, fast=options.engine == "auto")

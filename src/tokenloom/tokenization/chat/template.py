@@ -15,8 +15,9 @@ from jinja2.parser import Parser
 from tokenloom.core.errors import Error, UsageError
 from tokenloom.core.options import PathLike
 from tokenloom.core.spelling import option
+from tokenloom.tokenization.added_tokens import TOKEN_ROLES
 from tokenloom.tokenization.chat.records import BadConversation, Message
-from tokenloom.tokenization.files import TOKEN_ROLES, TokenizerFiles, read_json, read_text
+from tokenloom.tokenization.files import TOOL_TEMPLATE, TokenizerFiles, read_json, read_text
 
 OPEN, CLOSE = "\ufdd2", "\ufdd3"  # noncharacters, rendered around each `{% generation %}` block
 _DEFAULT_DATE = 1721952000  # 26 July 2024, which is also the default in Llama 3's templates
@@ -47,7 +48,9 @@ def find_template(
         found = files.config.get("chat_template")
         # A file wins over the configuration, but is not worth a request to the Hub.
         if (files.is_local or not found) and (jinja_file := files.find("chat_template.jinja")):
-            found = _read_jinja(jinja_file)
+            found = {"default": _read_jinja(jinja_file)}
+            if tool_file := files.find(TOOL_TEMPLATE):
+                found["tool_use"] = _read_jinja(tool_file)
     if isinstance(found, list):
         found = {item.get("name"): item.get("template") for item in found if isinstance(item, dict)}
     sources: dict[str, Any] = found if isinstance(found, dict) else {"default": found}
