@@ -129,9 +129,10 @@ def _check_spelled_out(manifest: Manifest, findings: Findings) -> Iterator[str]:
 def _unknown_id(storage: Storage) -> int | None:
     if not ((info := storage.manifest.tokenizer) and (definition := storage.definition())):
         return None
-    from tokenloom.tokenization.counting import unknown_id  # `tokenizers` is slow to import
+    from tokenloom.tokenization.tokenizer import unknown_id  # `tokenizers` is slow to import
 
-    return unknown_id(definition, (info.bos_id, storage.eos_id))
+    id_ = unknown_id(definition)
+    return None if id_ in (info.bos_id, storage.eos_id) else id_
 
 
 def _check_documents(

@@ -1,10 +1,9 @@
 """Count what a tokenizer does silently: unknown tokens, and control tokens that stay text."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -31,7 +30,8 @@ class TokenCounter:
 
     def __init__(self, tokenizer: Tokenizer, shield: str = "") -> None:
         """With a `shield`, a control token only stays text where that follows its first letter."""
-        self._unknown = unknown_id(tokenizer.definition, (tokenizer.bos_id, tokenizer.eos_id))
+        is_an_end = tokenizer.unk_id in (tokenizer.bos_id, tokenizer.eos_id)
+        self._unknown = None if is_an_end else tokenizer.unk_id
         tokens = () if tokenizer.allow_special else tokenizer.spelled_out
         self._tokens = {(token[0] + shield + token[1:]).encode(): token for token in tokens}
         self._search = Search(self._tokens)
@@ -52,25 +52,3 @@ class TokenCounter:
 
     def _names(self, found: NDArray[Any]) -> Iterator[str]:
         return (self._tokens[self._search.strings[i]] for i in found.tolist())
-
-
-class _Model(msgspec.Struct):
-    vocab: msgspec.Raw
-    unk_token: str | None = None
-    unk_id: int | None = None
-
-
-class _Definition(msgspec.Struct):
-    model: _Model
-
-
-def unknown_id(definition: str, ends: Sequence[int | None]) -> int | None:
-    """Return the id that a tokenizer gives to text that it has no token for, if there is one.
-
-    An id that is also among the `ends` of documents cannot be counted, and gives None.
-    """
-    model = msgspec.json.decode(definition, type=_Definition).model
-    id_ = model.unk_id
-    if model.unk_token is not None:
-        id_ = msgspec.json.decode(model.vocab, type=dict[str, int]).get(model.unk_token)
-    return None if id_ in ends else id_

@@ -113,7 +113,8 @@ def _token_differences(files: TokenizerFiles, setup: Setup, keeps_special: bool)
         in_model = engine.model.token_to_id
         lost = [text for text in lost if not ours[text].special or in_model(text) is None]
     if lost:
-        yield f"added_tokens_decoder lacks {quoted(lost, limit=3)}"
+        key = "added_tokens_decoder"
+        yield f"{key if key in files.config else 'the configuration'} lacks {quoted(lost, limit=3)}"
     if keeps_special and (made := sorted(setup.added - ours.keys() - {""})):
         yield f"its tokenizer_class adds {quoted(made, limit=3)}"
 

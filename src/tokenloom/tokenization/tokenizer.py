@@ -34,6 +34,8 @@ class Tokenizer:
     pad_id: int | None
     allow_special: bool
     special: dict[str, int]
+    unk_id: int | None = None
+    """The id that the model gives to text that it has no token for."""
     spelled_out: tuple[str, ...] = ()
     """The special tokens whose text is encoded as ordinary text, unless `allow_special`."""
 
@@ -82,10 +84,15 @@ def load_tokenizer(
             f"{files.name} has no end-of-document token or separator. Choose one with "
             f"{option('eos', 'TOKEN')} (its text or id), or pass {option('eos', 'none')}."
         )
+    definition, model = engine.to_str(), engine.model
+    if hasattr(model, "unk_token"):  # asking the model saves parsing the definition
+        unk_id = model.token_to_id(model.unk_token) if model.unk_token else None
+    else:
+        unk_id = unknown_id(definition)
     return Tokenizer(
         name=files.name,
         kind=files.kind or type(engine.model).__name__.lower(),
-        definition=engine.to_str(),
+        definition=definition,
         fingerprint=_fingerprint(vocabulary),
         vocab_size=max(vocabulary.values()) + 1,
         bos_id=ids.resolve("bos", bos, own_bos),
@@ -93,6 +100,7 @@ def load_tokenizer(
         pad_id=_first(ids.from_config("pad"), pad_id, *map(ids.special.get, _USUAL_PAD)),
         allow_special=bool(allow_special),
         special=ids.special,
+        unk_id=unk_id,
         spelled_out=_spelled_out(engine, ids.special),
     )
 
@@ -115,6 +123,24 @@ def parse_definition(tokenizer: Tokenizer) -> dict[str, Any]:
     """Parse the definition into a new dict. Its large "model" entry stays raw JSON."""
     parts = msgspec.json.decode(tokenizer.definition, type=dict[str, msgspec.Raw])
     return {key: raw if key == "model" else msgspec.json.decode(raw) for key, raw in parts.items()}
+
+
+class _Model(msgspec.Struct):
+    vocab: msgspec.Raw
+    unk_token: str | None = None
+    unk_id: int | None = None
+
+
+class _Definition(msgspec.Struct):
+    model: _Model
+
+
+def unknown_id(definition: str) -> int | None:
+    """Return the id that a tokenizer gives to text that it has no token for, if there is one."""
+    model = msgspec.json.decode(definition, type=_Definition).model
+    if model.unk_token is None:
+        return model.unk_id
+    return msgspec.json.decode(model.vocab, type=dict[str, int]).get(model.unk_token)
 
 
 def _fingerprint(vocabulary: dict[str, int]) -> str:
