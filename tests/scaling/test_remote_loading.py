@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -164,3 +165,18 @@ def test_a_small_block_is_fetched_with_its_neighbours_if_the_cache_has_room(
     pages.read_runs(files, *run, out, np.array([0]))
     assert out.tobytes() == data[1 << 20 :][: 1 << 19]
     assert [request.rpartition("=")[2] for request in cloud.requests] == [fetched]
+
+
+def test_pages_are_asked_for_without_waiting_for_their_checksums(cloud, local):
+    cloud.objects = {f"d/{name}": data for name, data in contents(local[0]).items()}
+    asked, waits = threading.Event(), []
+
+    def hold_sums(request):
+        if ".tokens " in request:
+            asked.set()
+        elif ".tokens_sums " in request:
+            waits.append(asked.wait(10))
+
+    cloud.fault = hold_sums
+    assert tl.open("s3://b/d")[5].tolist() == local[1][5].tolist()
+    assert waits == [True]

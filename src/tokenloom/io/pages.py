@@ -199,7 +199,8 @@ def _submit(
     with _lock:
         if any(map(_is_pending, claimed)):
             return None
-        future = remote.threads().submit(_fetch, file, first, keys, into)
+        pool = remote.threads("ahead" if into is None else "request")
+        future = pool.submit(_fetch, file, first, keys, into)
         _in_flight.update(dict.fromkeys(claimed, _PageRequest(future, into is None)))
     future.add_done_callback(release)
     return future

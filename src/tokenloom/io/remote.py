@@ -21,6 +21,8 @@ from tokenloom.io.retries import retrying as retrying
 from tokenloom.io.urls import is_web
 
 THREADS = 32
+_POOLS = {"request": THREADS, "sums": THREADS, "ahead": 16}
+"""Threads by purpose. Requests for blocks are large: more at once would only cost fresh memory."""
 _CHUNK = 8 << 20
 _FIRST_CHUNK = 1 << 16
 
@@ -187,11 +189,11 @@ def stream(
         backoff.wait(fault)
 
 
-def threads() -> ThreadPoolExecutor:
-    """Return the pool for requests. A task that waited for another task could deadlock it."""
-    return _threads(os.getpid())
+def threads(purpose: str = "request") -> ThreadPoolExecutor:
+    """Return a pool for requests. A task that waited for a task of its own pool could deadlock."""
+    return _threads(os.getpid(), purpose)
 
 
 @cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(THREADS, "tokenloom-request")
+def _threads(process: int, purpose: str) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_POOLS[purpose], f"tokenloom-{purpose}")

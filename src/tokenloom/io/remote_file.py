@@ -1,6 +1,7 @@
 """Files in remote storage, whose ranges are checked as they arrive."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 
 import xxhash
@@ -37,12 +38,17 @@ class RemoteFile:
             return remote.read(
                 self.path, start, stop, lambda data: not whole or checksum(data) == self._identity
             )
+        sums: Callable[[], bytes] = partial(self._page_sums, *self._sums)
+        if self._expected is None:  # fetch them beside the pages, and not before
+            sums = remote.threads("sums").submit(sums).result
+        own = slice(start // PAGE * 8, -(-stop // PAGE) * 8)
+        return remote.read(self.path, start, stop, lambda data: page_sums(data) == sums()[own])
+
+    def _page_sums(self, url: str, wanted: str) -> bytes:
         if self._expected is None:
-            url, wanted = self._sums
             size = -(-self.size // PAGE) * 8
             self._expected = remote.read(url, 0, size, lambda data: checksum(data) == wanted)
-        expected = self._expected[start // PAGE * 8 : -(-stop // PAGE) * 8]
-        return remote.read(self.path, start, stop, lambda data: page_sums(data) == expected)
+        return self._expected
 
 
 class ForeignObject(RemoteFile):

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import islice
 from typing import TypeVar
@@ -111,24 +111,24 @@ def _read_batches(
     plans = _windows(stream, share, first)
     if stream.shuffler.wants_read_ahead(remote=stream.corpus.tokens.is_remote):
         plans = _with_read_ahead(stream, share, plans)
+
+    def read_next(spent: Window | None) -> tuple[Window, int] | None:
+        plan = next(plans, None)
+        return plan and (stream.read(*plan, share, spent), plan[1])
+
     window = None
     if not background:
-        for step, count in plans:
-            window = stream.read(step, count, share, window)
+        while found := read_next(window):
+            window, count = found
             yield from map(window.batch, range(count))
         return
     thread = ThreadPoolExecutor(1, "tokenloom-prefetch")
-    ahead: deque[tuple[Future[Window], int]] = deque()
     try:
-        while True:
-            for _, (step, count) in zip(range(len(ahead), _WINDOWS_AHEAD + 1), plans, strict=False):
-                ahead.append((thread.submit(stream.read, step, count, share, window), count))
-                window = None
-            if not ahead:
-                return
-            future, count = ahead.popleft()
-            window = future.result()
+        ahead = deque(thread.submit(read_next, None) for _ in range(_WINDOWS_AHEAD + 1))
+        while found := ahead.popleft().result():
+            window, count = found
             yield from map(window.batch, range(count))
+            ahead.append(thread.submit(read_next, window))
     finally:
         thread.shutdown(wait=False, cancel_futures=True)
 

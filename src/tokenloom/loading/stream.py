@@ -81,7 +81,7 @@ class BatchStream:
     def locate(self, first: int, count: int, share: Share) -> tuple[Picks, Spans]:
         """Find the rows of `count` steps, up to `order.next_break`. Rows count on across steps."""
         self.refuse_absent(first, first + 1)
-        picks = self.order.pick(first, count, share.slots(self.schedule.at(first).size))
+        picks = self._pick(first, count, share)
         spans = self.rows.spans(picks.source, self.shuffler.rows(picks.source, picks.draw))
         return picks, spans._replace(row=picks.place[spans.row])
 
@@ -101,15 +101,17 @@ class BatchStream:
         """Begin to fetch the tokens of these steps, in whole blocks if the shuffle has blocks."""
         if self._absent(self.schedule.at(first)):
             return
-        picks, spans = self.locate(first, count, share)
-        starts, stops = spans.start, spans.start + spans.length
-        if not len(starts):
+        picks = self._pick(first, count, share)
+        if not len(picks.draw):
             return
         if blocks := self.shuffler.blocks_of(picks.source, picks.draw):
             sources, *rows = blocks
             ends = [self.rows.spans(sources, numbers) for numbers in rows]
             starts, stops = (s.start[np.searchsorted(s.row, np.arange(len(sources)))] for s in ends)
             stops = np.minimum(np.maximum(starts, stops) + self.seq_len, len(self.corpus.tokens))
+        else:
+            spans = self.rows.spans(picks.source, self.shuffler.rows(picks.source, picks.draw))
+            starts, stops = spans.start, spans.start + spans.length
         for column in (self.corpus.tokens, *self.corpus.per_token.values()):
             column.read_ahead(starts, stops - starts)
 
@@ -124,6 +126,9 @@ class BatchStream:
         for transform in self._transforms:
             layout = transform.layout(layout)
         return layout
+
+    def _pick(self, first: int, count: int, share: Share) -> Picks:
+        return self.order.pick(first, count, share.slots(self.schedule.at(first).size))
 
     def _finisher(self, picks: Picks, places: int) -> Callable[[Batch, slice], Batch]:
         """Compute the transforms' keys for a whole window, and return what applies them."""

@@ -1,6 +1,7 @@
 """Reading a dataset's manifest, or that of an earlier version, and verifying it."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -43,9 +44,11 @@ def is_ours(data: bytes | None) -> bool:
 def read_manifest(folder: str, version: str | None = None) -> Manifest:
     """Return the verified manifest of a version, by default the latest."""
     if version is None:
-        if not stat_file(path := f"{folder}/{MANIFEST}"):
-            raise Error(why_no_dataset(folder))
-        return _read(path)
+        path = f"{folder}/{MANIFEST}"
+        with suppress(remote.Missing):
+            if is_url(path) or stat_file(path):
+                return _read(path)
+        raise Error(why_no_dataset(folder))
     if _VERSION.fullmatch(version) and stat_file(path := f"{folder}/{version_file(version)}"):
         if (manifest := _read(path)).data_version != version:
             raise Error(f"{path}: damaged: it holds version {manifest.data_version}. {REMEDY}")
