@@ -68,6 +68,19 @@ def test_the_same_callable_has_the_same_fingerprint_in_any_process(tmp_path, ori
     assert printed(tmp_path, "import dataclasses", "\n# moved\nimport dataclasses", 7) == original
 
 
+def test_a_classs_annotations_count_but_reading_them_does_not():
+    def make(kind):
+        class Step:
+            limit: kind
+
+        return Step
+
+    step = make(int)
+    before = fingerprint(step)
+    assert step.__annotations__ == {"limit": int}
+    assert before == fingerprint(step) not in (None, fingerprint(make(float)))
+
+
 WORDS = "helper method default keyword nested closure partial z a+".split()  # noqa: SIM905
 
 

@@ -24,7 +24,10 @@ from tokenloom.core.hashing import checksum, digest, file_checksum
 
 _ATOMS = (type(None), bool, int, float, complex, str, range, type(...), type(NotImplemented))
 _PLAIN = (*_ATOMS, bytes, list, tuple, set, frozenset, dict)
-_BOOKKEEPING = {"__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
+_BOOKKEEPING = {
+    *("__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"),
+    "__annotations_cache__",
+}
 
 
 class CapturedState:
@@ -107,7 +110,7 @@ class _Hasher:
         if isinstance(thing, type):
             if library := _library_id(thing.__module__):
                 return library, thing.__qualname__
-            members = {k: v for k, v in vars(thing).items() if k not in _BOOKKEEPING}
+            members = _members(thing)
             plain = {k: v for k, v in members.items() if type(v) in _PLAIN and k[0] != "_"}
             self._reached.values |= {(thing, k): v for k, v in plain.items()}
             return self._hash_all(thing.__qualname__, thing.__bases__, members)
@@ -179,6 +182,19 @@ class _Hasher:
         ]
         self._record(name, used)
         return _source_checksum(name), hashes
+
+
+def _members(kind: type) -> dict[str, Any]:
+    """Return a class's attributes. Since Python 3.14, its annotations are made when asked for."""
+    members = {name: value for name, value in vars(kind).items() if name not in _BOOKKEEPING}
+    if sys.version_info >= (3, 14) and members.pop("__annotate_func__", None):
+        from annotationlib import Format, get_annotations
+
+        try:
+            members["__annotations__"] = get_annotations(kind)
+        except NameError:  # a name is defined only for type checkers
+            members["__annotations__"] = get_annotations(kind, format=Format.STRING)
+    return members
 
 
 def _nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
