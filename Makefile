@@ -3,7 +3,14 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench
+NEWEST_PYTHON ?= python3.15
+VERSIONS ?= .versions
+QUICK_INSTALL = $(VERSIONS)/$@/bin/python -m pip install --quiet --disable-pip-version-check \
+	--no-compile --editable '.[azure,code,gcs,report,s3]' \
+	hypothesis ipykernel 'moto[server]' nbclient pytest pytest-timeout zstandard
+QUICK_TESTS = $(VERSIONS)/$@/bin/python -m pytest -p tests.base_install -m 'not slow' $(ARGS)
+
+.PHONY: demo test lint bench test-versions test-lowest test-newest
 
 demo: $(VENV)/has-base
 	$(BIN)/python examples/demo.py
@@ -21,6 +28,21 @@ lint: $(VENV)/has-lint
 # As in: make bench ARGS='--corpus my/text build loader'
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# The quick tests, each time in a new environment under .versions, without the frameworks.
+# As in: make test-versions PYTHON=python3.11 NEWEST_PYTHON=python3.15
+test-versions: test-lowest test-newest
+
+test-lowest:
+	$(PYTHON) -m venv --clear $(VERSIONS)/$@
+	$(PYTHON) tests/lower_bounds.py azure code gcs report s3 > $(VERSIONS)/lowest.txt
+	$(QUICK_INSTALL) --constraint $(VERSIONS)/lowest.txt 'transformers==4.57.*'
+	$(QUICK_TESTS)
+
+test-newest:
+	$(NEWEST_PYTHON) -m venv --clear $(VERSIONS)/$@
+	$(QUICK_INSTALL) transformers
+	$(QUICK_TESTS)
 
 $(VENV)/has-base: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tokenloom needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12")'

@@ -63,7 +63,8 @@ CHATS = [
 @cache
 def theirs(name):
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(name, eos_token="</s>")
-    tokenizer.add_special_tokens({"bos_token": "<s>", "extra_special_tokens": SPECIALS})
+    tokenizer.add_special_tokens({"bos_token": "<s>"})
+    tokenizer.add_tokens(SPECIALS, special_tokens=True)
     return tokenizer
 
 
