@@ -33,6 +33,10 @@ def test_build_info_and_show(folder):
     assert "102 105\n[more" in cli("show", "d", 0, "--ids", "--limit", 2, cwd=folder).stdout
 
 
+def test_a_missing_tokenizer_is_named(folder):
+    assert "Missing option '--tokenizer'." in cli(*BUILD[:-2], cwd=folder).stderr
+
+
 def test_json_is_all_that_goes_to_stdout(folder):
     built = json.loads(cli(*BUILD, "--text-field", "body", "--json", cwd=folder).stdout)
     info = json.loads(cli("info", "d", "--json", cwd=folder).stdout)
