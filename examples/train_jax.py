@@ -46,6 +46,7 @@ def main() -> None:
     data = tl.open(options.data)
     sharding = NamedSharding(Mesh(jax.devices(), "data"), PartitionSpec("data"))
     shared = {"seq_len": SEQ_LEN, "global_batch_size": BATCH, "packing": "best_fit"}
+    shared |= {"rank": jax.process_index(), "world_size": jax.process_count()}
     loader = tl.Loader(data, steps=options.steps, **shared)
     shapes = {"tokens": (data.vocab_size, WIDTH), "positions": (SEQ_LEN, WIDTH)}
     shapes |= {"attention": (WIDTH, 3 * WIDTH), "head": (WIDTH, data.vocab_size)}

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import tokenloom as tl
-from tests.examples.support import results, start
+from tests.examples.support import results, run_forked, start
 from tests.support import build, jsonl, put, real_texts, require
 
 pytestmark = pytest.mark.slow
@@ -20,11 +20,11 @@ def data(tmp_path_factory):
 
 
 def test_killed_on_two_ranks_and_resumed_on_three_it_has_the_uninterrupted_curve(data, tmp_path):
-    def train(out, ranks, steps=30):
+    def train(run, out, ranks, steps):
         sizes = "--batch=6", "--seq-len=32", "--width=16", "--layers=1", "--every=10"
-        return start("train_gpt.py", data, "--out", out, *sizes, "--steps", steps, ranks=ranks)
+        return run("train_gpt.py", data, "--out", out, *sizes, "--steps", steps, ranks=ranks)
 
-    killed = train(tmp_path / "run", 2, steps=10**6)
+    killed = train(start, tmp_path / "run", 2, 10**6)
     before = []
     for line in killed.stdout:
         before.append(json.loads(line))
@@ -32,8 +32,8 @@ def test_killed_on_two_ranks_and_resumed_on_three_it_has_the_uninterrupted_curve
             killed.terminate()  # torchrun passes the signal on, and the ranks die where they are
     assert killed.wait() != 0
     steps = len(before) + 20
-    after = results(train(tmp_path / "run", 3, steps))
-    whole = results(train(tmp_path / "whole", 1, steps))
+    after = train(run_forked, tmp_path / "run", 3, steps)
+    whole = train(run_forked, tmp_path / "whole", 1, steps)
     resumed_at = after[0]["step"] - 1
     assert 10 <= resumed_at <= len(before) + 1
     assert before == [pytest.approx(line, rel=1e-4) for line in whole[: len(before)]]
@@ -59,7 +59,7 @@ def test_fine_tuning_on_packed_conversations_lowers_the_loss(tmp_path):
     config = transformers.LlamaConfig(vocab_size=257, num_hidden_layers=1, **sizes)
     transformers.LlamaForCausalLM(config).save_pretrained(tmp_path / "model")
     paths = tmp_path / "data", tmp_path / "model", "--out", tmp_path / "run"
-    (losses,) = results(start("finetune_chat.py", *paths, "--seq-len=64", "--rate=0.02"))
+    (losses,) = run_forked("finetune_chat.py", *paths, "--seq-len=64", "--rate=0.02")
     assert losses["after"] < 0.8 * losses["before"]
 
 
@@ -75,8 +75,8 @@ def test_berts_validation_loss_falls_on_two_ranks(tmp_path):
     flags += "--batch=8", "--seq-len=48", "--width=32", "--layers=1", "--features"
     paths = "--out", tmp_path / "run", "--pretrain", tmp_path / "c", "--tokenizer", tokenizer
     prompt = "--fill=kernel [HOLE] A("
-    *lines, last = results(
-        start("train_bert.py", tmp_path / "kernels", *flags, *paths, prompt, ranks=2)
+    *lines, last = run_forked(
+        "train_bert.py", tmp_path / "kernels", *flags, *paths, prompt, ranks=2
     )
     assert lines[-1]["val_loss"] < 0.9 * lines[0]["val_loss"]
     assert (tmp_path / "run/validation.jsonl").read_text().splitlines() == list(

@@ -1,4 +1,4 @@
-"""A Lightning job that records its batches. As a script: DATA OUT CHECKPOINT, under torchrun."""
+"""A Lightning job that records its batches. As a script: DATA OUT CHECKPOINT, on each rank."""
 
 import json
 import os

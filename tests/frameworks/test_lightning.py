@@ -1,4 +1,6 @@
 import json
+import runpy
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -6,9 +8,8 @@ import lightning
 import pytest
 
 import tokenloom as tl
-from tests.examples.support import results, start
+from tests.examples.support import run_forked
 from tests.frameworks.lightning_job import Recorder, trainer_of
-from tests.support import python
 from tokenloom.frameworks.lightning import DataModule
 from tokenloom.frameworks.torch import Batches
 from tokenloom.store.dataset import storage_of
@@ -88,14 +89,12 @@ def test_mistakes_are_refused_with_their_remedy(loader_of, tmp_path):
         trainer_of(tmp_path / "bare").fit(Recorder(), Batches(loader_of(steps=1)))
 
 
-@pytest.mark.slow
-def test_it_works_with_the_package_of_the_older_name():
-    code = """if True:
-        import pytorch_lightning
-        from tokenloom.frameworks.lightning import DataModule
-        print(issubclass(DataModule, pytorch_lightning.LightningDataModule))
-    """
-    assert python(code).stdout == "True\n"
+def test_it_works_with_the_package_of_the_older_name(monkeypatch):
+    import pytorch_lightning
+
+    monkeypatch.delitem(sys.modules, "lightning")
+    afresh = runpy.run_path(sys.modules[DataModule.__module__].__file__)
+    assert issubclass(afresh["DataModule"], pytorch_lightning.LightningDataModule)
 
 
 @pytest.mark.slow
@@ -105,7 +104,7 @@ def test_a_run_resumes_in_mid_epoch_on_two_ranks_and_then_on_one_again(data, tmp
     assert fit(tmp_path, DataModule(train), max_steps=2).trained == expected[:2]
 
     job, path = Path(__file__).with_name("lightning_job.py"), storage_of(data).location
-    results(start(job, path, tmp_path, tmp_path / "step=2.ckpt", ranks=2))
+    run_forked(job, path, tmp_path, tmp_path / "step=2.ckpt", ranks=2)
     halves = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
     assert [first + second for first, second in zip(*halves, strict=True)] == expected[2:]
 

@@ -7,16 +7,14 @@ import numpy as np
 import pytest
 
 import tokenloom as tl
-from tests.examples.support import results, start
+from tests.examples.support import run_forked
 from tokenloom.store.dataset import storage_of
 
 pytestmark = pytest.mark.slow
 
 
 def run_job(data, out):
-    results(
-        start(Path(__file__).with_name("ranks_job.py"), storage_of(data).location, out, ranks=4)
-    )
+    run_forked(Path(__file__).with_name("ranks_job.py"), storage_of(data).location, out, ranks=4)
     each = [json.loads((out / f"{rank}.json").read_text()) for rank in range(4)]
     return {key: [one[key] for one in each] for key in each[0]}
 

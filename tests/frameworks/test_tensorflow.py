@@ -4,20 +4,13 @@ import tensorflow as tf
 
 import tokenloom as tl
 from tests.loading.support import take
-from tests.support import python
 from tokenloom.compat.gpt2 import gpt2_input
 from tokenloom.frameworks.tensorflow import dataset
 
-REPLICAS = """
-import sys, numpy as np, tensorflow as tf, tokenloom as tl
-from tokenloom.frameworks.tensorflow import dataset
-(cpu,) = tf.config.list_physical_devices("CPU")
-tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-loader = tl.Loader(tl.open(sys.argv[1]), seq_len=2, global_batch_size=4, steps=3, shuffle="none")
-for batch in strategy.distribute_datasets_from_function(lambda context: dataset(loader, context)):
-    print(*strategy.gather(batch["input_ids"], axis=0).numpy().ravel())
-"""
+# TensorFlow takes this only before its first operation, so it is done when the tests are collected.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
 
 
 def test_shapes_are_static_and_numbers_the_loaders(loader_of):
@@ -38,11 +31,13 @@ def test_each_host_gets_its_replicas_slices_in_turn(loader_of):
         assert got[number::2] == take(loader_of(global_batch_size=8, rank=rank, world_size=4))
 
 
-@pytest.mark.slow
 def test_replicas_of_a_strategy_join_to_the_global_batch(tmp_path):
-    tl.write([range(25)], tmp_path / "d")
-    done = python(REPLICAS, tmp_path / "d")
-    assert done.stdout.split() == list(map(str, range(24))), done.stderr
+    data = tl.write([range(25)], tmp_path / "d")
+    loader = tl.Loader(data, seq_len=2, global_batch_size=4, steps=3, shuffle="none")
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    batches = strategy.distribute_datasets_from_function(lambda context: dataset(loader, context))
+    joined = [strategy.gather(batch["input_ids"], axis=0) for batch in batches]
+    assert np.ravel(joined).tolist() == list(range(24))
 
 
 def test_gpt2_input_gives_shifted_windows_and_other_ones_to_each_host(tmp_path):

@@ -68,7 +68,7 @@ def test_a_commit_does_not_list_the_shards(tmp_path, monkeypatch, limits, parts)
     for name in ("listdir", "scandir"):
         real = getattr(os, name)
         monkeypatch.setattr(
-            os, name, lambda path, real=real: listed.append(os.path.normpath(path)) or real(path)
+            os, name, lambda path, real=real: listed.append(Path(str(path))) or real(path)
         )
     assert [build(tmp_path / "in", tmp_path / "d", part=part) for part in parts][-1].text(
         0
