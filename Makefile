@@ -5,7 +5,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 NEWEST_PYTHON ?= python3.15
 VERSIONS ?= .versions
-# With old bounds, pip tries hundreds of releases of boto3 and takes over ten minutes. uv takes seconds.
+# With old bounds, pip searches for over ten minutes. uv takes seconds.
 QUICK_INSTALL = $(VERSIONS)/$@/bin/python -m pip install --quiet --disable-pip-version-check uv && \
 	$(VERSIONS)/$@/bin/python -m uv pip install --quiet --editable '.[azure,code,gcs,report,s3]' \
 	hypothesis ipykernel 'moto[server]' nbclient pytest pytest-timeout zstandard

@@ -101,7 +101,7 @@ class TrainerDataset(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         self._reader = RowReader(
             feed,
             in_order='Pass train_sampling_strategy="sequential" and num_train_epochs=1 to the '
-            "trainer's arguments.",
+            "trainer's arguments. In transformers 4, override _get_train_sampler instead.",
         )
         if len(feed.batch_sizes) > 1:
             raise UsageError("Trainer has one batch size. Give the loader one global_batch_size.")
