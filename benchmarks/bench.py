@@ -3,7 +3,7 @@
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +14,7 @@ import numpy as np
 import tokenloom as tl
 from benchmarks import environment
 from benchmarks.corpus import SUFFIX, Corpus, to_line, write_in_turn
-from benchmarks.measuring import Run, run, warm
+from benchmarks.measuring import Run, job, run, warm
 from benchmarks.report import say
 
 WORKERS = 2
@@ -70,15 +70,37 @@ class Bench:
         np.save(folder / "ends.npy", np.cumsum(lengths))
         return folder
 
-    def build(self, source: Path, out: Path, cache: Path | None = None) -> Run:
+    def build(
+        self,
+        source: Path,
+        out: Path,
+        cache: Path | None = None,
+        tokenizer: Path | str = "gpt2",
+        flags: Sequence[str] = (),
+    ) -> Run:
         """Build with the command line. By default its cache is empty, so it hashes the input."""
         warm(source)
         with self.fresh_folder() as empty:
             return run(
                 *(sys.executable, "-m", "tokenloom", "build", source, "--out", out),
-                *("--tokenizer", "gpt2", "--workers", WORKERS),
-                env={"TOKENLOOM_CACHE": str(cache or empty)},
+                *("--tokenizer", tokenizer, "--workers", WORKERS, *flags),
+                env={"TOKENLOOM_CACHE": str(cache or empty), **self.machine_code},
             )
+
+    @cached_property
+    def machine_code(self) -> dict[str, str]:
+        """The variable that leads to the compiled engine, as a first large build leaves it."""
+        seconds = self.compile_engine("gpt2", "<|endoftext|>")
+        self.notes.append(f"The first build, which compiled the engine, took {seconds:.0f} s.")
+        return {"NUMBA_CACHE_DIR": str(self.scratch / "numba")}
+
+    def compile_engine(self, tokenizer: Path | str, eos: str) -> float:
+        """Compile the stages that a tokenizer needs, by building the source. Return the seconds."""
+        with self.fresh_folder() as out:
+            env = {"NUMBA_CACHE_DIR": str(self.scratch / "numba")}
+            return job(
+                sys.executable, "compile_engine", self.source, out, tokenizer, eos, env=env
+            ).seconds
 
     @contextmanager
     def fresh_folder(self) -> Iterator[Path]:

@@ -25,6 +25,10 @@ for launcher_size in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS"):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["TOKENLOOM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    # The processes of one run share their machine code, since compiling it takes a while.
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    os.environ.setdefault("NUMBA_CACHE_DIR", str(shared / "numba"))
 
 
 @pytest.fixture(scope="session", autouse=True)

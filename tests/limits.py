@@ -33,6 +33,11 @@ CONSTANTS = {
     "engine_cache_bytes": ["tokenization.engines.gigatoken._MAX_GROWTH"],
     "searched_at_once": ["tokenization.searching._CHUNK"],
     "searched_before_compiling": ["tokenization.searching._COMPILE_AFTER"],
+    "cache_buckets": ["tokenization.engines.native.cache.BUCKETS"],
+    "cache_arena": ["tokenization.engines.native.cache.ARENA"],
+    "native_start_seconds": [
+        f"tokenization.engines.native.{n}" for n in ("_LOADING", "_COMPILING")
+    ],
     "first_pause": ["io.retries._FIRST_PAUSE"],
     "shard_tokens": ["store.writer.SHARD_TOKENS"],
     "shard_documents": ["store.writer.SHARD_DOCUMENTS"],

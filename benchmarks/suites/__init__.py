@@ -5,6 +5,7 @@ from benchmarks.suites import (
     chat,
     checking,
     cluster,
+    families,
     hub,
     loader,
     memory,
@@ -20,6 +21,7 @@ from benchmarks.suites import (
 
 SUITES = {
     "build": build.measure,
+    "tokenizers": families.measure,
     "shapes": shapes.measure,
     "ftfy": repair.measure,
     "memory": memory.measure,

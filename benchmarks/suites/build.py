@@ -1,13 +1,12 @@
 """Building with GPT-2's tokenizer: MB of JSON per second, from process start to exit."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from huggingface_hub import hf_hub_download
 
 import tokenloom as tl
 from benchmarks.bench import WORKERS, Bench
-from benchmarks.corpus import Corpus, sample, write_evenly
+from benchmarks.corpus import sample, write_evenly
 from benchmarks.environment import pins
 from benchmarks.measuring import job, medians, require_same_tokens, warm
 from benchmarks.report import Result
@@ -19,7 +18,7 @@ DATATROVE_BYTES = 50_000_000
 
 def measure(bench: Bench) -> Iterator[Result]:
     python, corpus = bench.peers, bench.corpus
-    # The peers get the file itself, and so spend no time on looking up a name.
+    # The peer gets the file itself, and so spends no time on looking up a name.
     tokenizer = hf_hub_download("openai-community/gpt2", "tokenizer.json")
     lines = sample(corpus, min(DATATROVE_BYTES, corpus.size))
     part = write_evenly(lines, bench.scratch / "sample", files=WORKERS)
@@ -33,23 +32,17 @@ def measure(bench: Bench) -> Iterator[Result]:
         with bench.fresh_folder() as out:
             return corpus.size / 1e6 / bench.build(corpus.folder, out).seconds
 
-    def peer(name: str, text: Corpus, expected: int) -> float:
-        warm(text.folder)
+    def datatrove() -> float:
+        warm(part.folder)
         with bench.fresh_folder() as out:
-            run = job(python, f"build_{name}", text.folder, out, tokenizer, WORKERS)
-        require_same_tokens(name, run.output["tokens"], expected)
-        return text.size / 1e6 / run.seconds
+            run = job(python, "build_datatrove", part.folder, out, tokenizer, WORKERS)
+        require_same_tokens("datatrove", run.output["tokens"], part_tokens)
+        return part.size / 1e6 / run.seconds
 
-    trials = {
-        "tokenloom": ours,
-        "gigatoken": partial(peer, "gigatoken", corpus, tokens),
-        "datatrove": partial(peer, "datatrove", part, part_tokens),
-    }
-    speed = medians(trials, bench.repeats, "MB/s")
-    for name, factor in (("datatrove", 60), ("gigatoken", 1.2)):
-        against = (f"{name} {pins()[name]}", speed[name])
-        what = f"build, GPT-2, {WORKERS} workers"
-        yield Result(what, "MB/s", speed["tokenloom"], against, ("at least", factor))
+    speed = medians({"tokenloom": ours, "datatrove": datatrove}, bench.repeats, "MB/s")
+    against = (f"datatrove {pins()['datatrove']}", speed["datatrove"])
+    what = f"build, GPT-2, {WORKERS} workers"
+    yield Result(what, "MB/s", speed["tokenloom"], against, ("at least", 60))
     bench.notes.append(
         f"build: {corpus.size / 1e6:,.0f} MB of JSON, {corpus.size / tokens:.2f} bytes a token. "
         f"datatrove ran on an evenly spread sample of {part.size / 1e6:,.0f} MB, "

@@ -20,7 +20,10 @@ def measure(bench: Bench) -> Iterator[Result]:
     def seconds(executor: str) -> float:
         warm(bench.corpus.folder)
         with bench.fresh_folder() as out, bench.fresh_folder() as cache:
-            arguments, env = (executor, bench.corpus.folder, out), {"TOKENLOOM_CACHE": str(cache)}
+            arguments, env = (
+                (executor, bench.corpus.folder, out),
+                {"TOKENLOOM_CACHE": str(cache), **bench.machine_code},
+            )
             return job(sys.executable, "build_on", *arguments, env=env).output["seconds"]
 
     taken = medians({name: partial(seconds, name) for name in ("local", "ray")}, bench.repeats, "s")

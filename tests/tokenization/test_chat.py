@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import random
 import subprocess
 import sys
 from functools import cache
@@ -16,6 +17,8 @@ import transformers
 
 import tokenloom as tl
 from tests.support import build, cli, dataset_of, ledger_of, manifest_of, put, python
+from tests.tokenization import shapes
+from tokenloom.tokenization.chat.encoding import ChatEncoder
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Each has « » where a template with generation markers would have them.
@@ -260,3 +263,45 @@ def test_role_tokens_that_are_not_special_or_swallow_spaces_mark_and_shield_alik
 def test_the_last_reply_is_found_even_if_the_template_rewrites_turns(tmp_path):
     template = TEMPLATES["chatml"].replace("«", "{{ '!' if loop.last }}").replace("»", "")
     assert learned(built(tmp_path, [chat(*"abcd")], template, train_on="last")) == ["!d<|im_end|>"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["Llama 2", "Phi-3", "Gemma", "Mistral", "converted", "Qwen 2", "trained bpe", "trained code"],
+)
+def test_sizes_of_tokens_give_the_masks_that_the_references_offsets_give(
+    tmp_path, name, limits, monkeypatch
+):
+    limits(native_start_seconds=0)
+    rng, pieces = random.Random(0), [" ", "\n", "a", "hello", "é", "中", ".", "▁", "e\u0301", "<s>"]
+    texts = [
+        "".join(rng.choices(pieces, range(10, 0, -1), k=rng.randrange(4))) for _ in range(1200)
+    ]
+    chats = [chat(*texts[low : low + 4]) for low in range(0, len(texts), 4)]
+    tokenizer = put(tmp_path / "tokenizer.json", shapes.shape(name))
+    eos = (
+        "</s>"
+        if "</s>" in shapes.shape(name)
+        else "[END]"
+        if "trained" in name
+        else "<|endoftext|>"
+    )
+    template = (
+        "{% for m in messages %}{% if m.role == 'user' %}q{{ m.content }}{{ eos_token }}{% else %}"
+        "{% generation %}{{ m.content }}{{ eos_token }}{% endgeneration %}{% endif %}{% endfor %}"
+    )
+    options = {"template": template, "tokenizer": tokenizer, "eos": eos, "workers": 1}
+    built(tmp_path / "slow", chats, engine="reference", **options)
+    slow, with_offsets = [], ChatEncoder._with_offsets
+    monkeypatch.setattr(ChatEncoder, "_with_offsets", lambda *a: slow.append(a) or with_offsets(*a))
+    built(tmp_path / "fast", chats, **options)
+    assert dataset_of(tmp_path / "fast/d") == dataset_of(tmp_path / "slow/d")
+    assert name == "Llama 2" or len(slow) < len(chats) - 10  # its EOS needs a space before it
+
+
+def test_a_template_gets_the_text_of_an_eos_that_is_normalized(tmp_path):
+    tokenizer = put(tmp_path / "tokenizer.json", shapes.shape("Llama 2"))
+    template = "{% for m in messages %}{{ m.content }} {{ eos_token }}{% endfor %}"
+    data = built(tmp_path, [chat("a", "b")], template, tokenizer, eos="</s>")
+    right = transformers.PreTrainedTokenizerFast(tokenizer_file=str(tokenizer))
+    assert data[0].tolist() == right.encode("a </s>b </s>", add_special_tokens=False)

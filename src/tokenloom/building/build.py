@@ -15,12 +15,12 @@ from tokenloom.building.options import BuildOptions, InputOptions, RunOptions
 from tokenloom.building.outputs.select import select_output
 from tokenloom.building.parts import Bundles, Part
 from tokenloom.building.plan import Unit, numbered, plan
-from tokenloom.building.receipts import bind_old_receipts, valid_receipt
+from tokenloom.building.receipts import bind_old_receipts, receipt_file, valid_receipt
 from tokenloom.building.rejects import REJECTS
 from tokenloom.building.summary import BuildSummary, Unused
 from tokenloom.building.worker import Job, Outcome
 from tokenloom.cleaning.cleaner import Cleaner, language_of
-from tokenloom.core.errors import UsageError
+from tokenloom.core.errors import Error, UsageError
 from tokenloom.core.progress import Progress, notify, reserve_standard_descriptors
 from tokenloom.core.spelling import option
 from tokenloom.io.cache import ChecksumCache
@@ -32,6 +32,7 @@ from tokenloom.sources.ranges import version_checksum
 from tokenloom.sources.readers.cleaned import LISTING
 from tokenloom.store.lock import lock_folder
 from tokenloom.store.manifest import MANIFEST
+from tokenloom.tokenization.engines import native
 
 Executor = Callable[[Job, Sequence[Unit], Progress], Generator[tuple[int, Outcome], None, None]]
 """Runs units, and yields each one's index and outcome."""
@@ -69,8 +70,9 @@ def run_build(options: RunOptions) -> BuildSummary:
     units = plan(found.files, options) if tokenizes else numbered(plan(found.files, options))
     share = part.share(units) if part else range(len(units))
     with ExitStack() as stack:
-        executor = _start_executor(options, [units[i] for i in share], stack)
-        output, reading = select_output(options, found.files)
+        own = [units[i] for i in share]
+        executor = _start_executor(options, own, stack)
+        output, reading = select_output(options, found.files, sum(unit.weight for unit in own))
         lock = lock_folder(out, shared=bool(part), scratch=scratch, notify=notify)
         folder, settings = stack.enter_context(lock).for_dataset(), later_settings(options)
         job = Job(folder, reading, cleaner, output, options.skip_bad, settings)
@@ -126,8 +128,15 @@ def _start_executor(options: RunOptions, units: Sequence[Unit], stack: ExitStack
         return partial(ray.run_on_ray, options.ray_address, options.workers)
     pool = stack.enter_context(Pool())
     if not os.path.exists(f"{options.out_location}/receipts"):
-        local.warm_up(pool, units, options.workers)
+        local.warm_up(pool, units, options.workers, _preparation(options))
     return partial(local.run_locally, pool, options.workers)
+
+
+def _preparation(options: RunOptions) -> Callable[[], None] | None:
+    """Choose what workers can load while this process loads the tokenizer."""
+    if isinstance(options, BuildOptions) and options.engine == "auto":
+        return None if options.tokenizer == "bytes" else native.prepare
+    return None
 
 
 def run_units(
@@ -151,7 +160,8 @@ def run_units(
     try:
         with progress, closing(executor(job, [units[i] for i in todo], progress)) as finished:
             for number, outcome in finished if todo else ():
-                outcomes[todo[number]] = outcome
+                _compare_samples(job, outcome)
+                outcomes[todo[number]] = outcome._replace(samples=())
                 progress.finish(number, reused=outcome.reused)
                 sources = zip(_cache_names(units[todo[number]]), outcome.checksums, strict=True)
                 for (name, stamp), checksum in sources:
@@ -166,6 +176,14 @@ def run_units(
         if units:
             save_cache()
     return outcomes, progress.tokens
+
+
+def _compare_samples(job: Job, outcome: Outcome) -> None:
+    try:
+        job.output.compare(outcome.samples)
+    except Error:
+        job.folder.remove([receipt_file(outcome.key)])  # or a rerun would take the unit as done
+        raise
 
 
 def _cached_outcome(job: Job, unit: Unit, cache: ChecksumCache) -> Outcome | None:

@@ -35,6 +35,7 @@ from tokenloom.sources.reading import Reader
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import Ledger
 from tokenloom.store.writer import ShardWriter
+from tokenloom.tokenization.samples import Sample
 
 Report = Callable[[int, int], None]
 """Takes the bytes read and the tokens made since its last call."""
@@ -91,6 +92,8 @@ class Outcome(NamedTuple):
     started: int
     reused: bool
     rerouted: int = 0
+    samples: Sequence[Sample] = ()
+    """Those that are still to be compared."""
 
 
 def run_unit(job: Job, report: Report, unit: Unit, cores: int | Pool = 1) -> Outcome:
@@ -122,7 +125,7 @@ def run_unit(job: Job, report: Report, unit: Unit, cores: int | Pool = 1) -> Out
     receipt.versions = job.folder.versions(name for name, _ in receipt.files())
     write_receipt(job.folder, key, receipt)
     remove_checkpoint(job.folder, key)
-    return Outcome(key, receipt, checksums, started, reused=False, rerouted=run.rerouted)
+    return Outcome(key, receipt, checksums, started, False, run.rerouted, run.samples)
 
 
 @contextmanager
@@ -179,6 +182,7 @@ class _UnitRun:
         for writer in self._writers.values():
             stack.callback(writer.abandon)
         self.rerouted = self._reported_bytes = self._new_tokens = 0
+        self.samples: list[Sample] = []
         self._reported_at = time.monotonic()
         shards = {split: w for split, w in self._writers.items() if isinstance(w, ShardWriter)}
         self._checkpoints = Checkpoints(job.folder, key, shards, self._rejects)
@@ -254,6 +258,7 @@ class _UnitRun:
         ledger = Ledger(added, done.kept, dropped, added, done.incomplete, done.tokenizing)
         self._receipt.ledger.add(ledger)
         self.rerouted += done.rerouted
+        self.samples += done.samples
         self._new_tokens += done.tokens
         position = self._block_ends.popleft()
         if self._checkpoints.is_due:

@@ -126,6 +126,14 @@ class Texts:
         edges = self.offsets.tolist()
         return Texts.from_utf8([self.data[edges[i] : edges[i + 1]] for i in indices])
 
+    def without(self, indices: Sequence[int]) -> "Texts":
+        """Make the texts at these ascending indices empty."""
+        sizes, edges = self.sizes, self.offsets
+        sizes[indices] = 0
+        starts, stops = [0, *edges[1:][indices]], [*edges[indices], len(self.data)]
+        kept = [memoryview(self.data)[a:b] for a, b in zip(starts, stops, strict=True)]
+        return Texts(b"".join(kept), to_offsets(sizes))
+
 
 @dataclass
 class Counts:
@@ -151,7 +159,7 @@ class Block:
     """About 1 MB of records, as parallel columns. An object for each would halve the speed."""
 
     texts: Texts = _NO_TEXTS
-    numbers: list[int] = field(default_factory=list)
+    numbers: Sequence[int] = field(default_factory=list)
     """Each record's line, row or item in its file."""
     places: list[Place] = field(default_factory=list)
     fields: list[Any] = field(default_factory=list)
@@ -170,7 +178,7 @@ class Block:
     @classmethod
     def consecutive(cls, texts: Texts, first: int, place: Place) -> "Block":
         """Make a block of records that follow each other in one file, from number `first` on."""
-        return cls(texts, list(range(first, first + len(texts))), [place] * len(texts))
+        return cls(texts, range(first, first + len(texts)), [place] * len(texts))
 
     @classmethod
     def join(cls, blocks: Sequence["Block"]) -> "Block":

@@ -83,6 +83,9 @@ class ReadOptions(SourceOptions):
     needs_text: bool = option_field(
         True, help="If false, records need no text, and texts are left empty.", changes_output=False
     )
+    compiled: bool = option_field(
+        False, help="If true, numba is loaded anyway, so readers may use it.", changes_output=False
+    )
     in_outline: bool = option_field(
         False,
         help="If true, a huge field may come as a small value of the same type.",

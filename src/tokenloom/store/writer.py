@@ -176,11 +176,12 @@ class ShardWriter:
 
     def _origins(self, records: Sequence[int], places: Sequence[Place]) -> NDArray[Any]:
         origins = np.zeros(len(records), ORIGIN)
-        origins["record"] = records
-        numbers = {place: self._place_number(place) for place in dict.fromkeys(places)}
-        if len(numbers) == 1:
-            origins["slot"], origins["place"] = places[0].slot, numbers[places[0]]
+        is_range = isinstance(records, range) and records.step == 1
+        origins["record"] = records[0] + np.arange(len(records)) if is_range else records
+        if places.count(places[0]) == len(places):
+            origins["slot"], origins["place"] = places[0].slot, self._place_number(places[0])
         else:
+            numbers = {place: self._place_number(place) for place in dict.fromkeys(places)}
             origins["slot"] = [place.slot for place in places]
             origins["place"] = [numbers[place] for place in places]
         return origins

@@ -1,1 +1,1 @@
-"""Text to token ids: loading tokenizers, the reference engine and the fast path."""
+"""Text to token ids: loading tokenizers, and the engines that run them."""

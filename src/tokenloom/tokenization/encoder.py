@@ -1,64 +1,55 @@
 """Documents to ids, each by an engine that is exact for it. The engine never changes the output."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 
-from tokenloom.core.errors import Error, quoted
 from tokenloom.core.records import Texts
-from tokenloom.core.spelling import option
 from tokenloom.core.utf8 import decode_in_pieces
-from tokenloom.tokenization import cutting
+from tokenloom.tokenization import cutting, samples
 from tokenloom.tokenization.engines import EngineChoice
-from tokenloom.tokenization.engines.base import Ids
+from tokenloom.tokenization.engines.base import Documents, Frame, Ids
 from tokenloom.tokenization.engines.reference import Reference
 from tokenloom.tokenization.spilled import SpilledIds
 from tokenloom.tokenization.tokenizer import Tokenizer
 
-_SAMPLE_CHARACTERS = 256
-_SAMPLE_EVERY = 1 << 21
-"""Bytes between comparisons with the reference. It is so slow that they cost 1% of the time."""
 _PIECES_AT_ONCE = 8
+_WORTH_A_REFERENCE = 300
+"""Loading the reference costs a few percent of the time for so many times its size in text."""
 
 
 class Encoder:
-    """One process's engines. Making one takes a third of a second, so callers keep it."""
+    """One process's engines. Making one takes up to a second, so callers keep it.
 
-    def __init__(self, tokenizer: Tokenizer, choice: EngineChoice) -> None:
+    If it `defers`, it leaves its first samples to the caller, and so need not load the reference.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, choice: EngineChoice, *, defers: bool = False) -> None:
         self._dtype, self._name = tokenizer.dtype, choice.name
         self._reference = Reference(tokenizer)
         self.engine = self._reference if choice.kind is Reference else choice.kind(tokenizer)
-        self._before, self._after = (
-            [] if id_ is None else [np.array([id_], np.uint32)]
-            for id_ in (tokenizer.bos_id, tokenizer.eos_id)
-        )
-        self.added_tokens = len(self._before) + len(self._after)
-        """How many tokens `join` adds to each document."""
-        self._unchecked = _SAMPLE_EVERY
+        self._encoded = self._next_sample = 0
+        self._deferred_bytes = _WORTH_A_REFERENCE * len(tokenizer.definition) if defers else 0
+        self.samples: list[samples.Sample] = []
+        """Those that the caller must compare."""
         self.rerouted = 0
         """How many texts the fast engine has left to the reference."""
 
-    def encode(self, texts: Texts) -> list[Ids | None]:
-        """Return each text's ids without BOS or EOS, or None if it is long and cannot be cut."""
-        is_long = texts.sizes > cutting.LONG
-        if not (self.engine.cuts_long_texts and is_long.any()):
-            return list(self._encode(texts))
-        short = iter(self._encode(texts.take(np.flatnonzero(~is_long).tolist())))
-        return [
-            self._encode_long(texts.data[texts.offsets[i] : texts.offsets[i + 1]])
-            if long
-            else next(short)
-            for i, long in enumerate(is_long.tolist())
-        ]
-
-    def join(self, documents: Sequence[Ids]) -> Ids:
-        """Put the documents end to end, each between its BOS and EOS, in the stored width."""
-        empty: Ids = np.zeros(0, np.uint32)
-        parts = [*self._before, empty, *self._after] * len(documents)
-        parts[len(self._before) :: self.added_tokens + 1] = documents
-        tokens: Ids = np.concatenate(parts or [empty], dtype=self._dtype, casting="unsafe")
-        return tokens
+    def encode(self, texts: Texts, frame: Frame) -> tuple[Documents, list[int]]:
+        """Return the ids, and which texts are long but cannot be cut. Those count as empty."""
+        limit = cutting.MAX_UNCUT if self.engine.needs_little_memory else cutting.LONG
+        long = np.flatnonzero(texts.sizes > limit).tolist() if self.engine.cuts_long_texts else []
+        if not long:
+            return self._encode(texts, frame), []
+        documents, refused = self._encode(texts.without(long), Frame()).apart(), []
+        for i in long:
+            try:
+                text = texts.data[texts.offsets[i] : texts.offsets[i + 1]]
+                documents[i] = np.concatenate(list(self._ids_in_pieces(text)))
+            except cutting.Uncuttable:
+                refused.append(i)
+        return Documents.join(documents, frame, self._dtype), refused
 
     def spill(self, text: bytes) -> SpilledIds | None:
         """Encode one huge text as `encode` does, but keep its ids out of memory."""
@@ -67,26 +58,14 @@ class Encoder:
         except cutting.Uncuttable:
             return None
 
-    def frame(self, document: SpilledIds) -> Iterator[Ids]:
-        """Yield a document's ids in pieces, between its BOS and EOS, in the stored width."""
-        for piece in chain(self._before, document, self._after):
-            yield piece.astype(self._dtype, copy=False)
-
     def encode_strings(self, strings: Sequence[str]) -> list[Ids]:
         """Return the ids of strings that are short enough to need no cutting."""
-        return self._encode(Texts.from_strings(strings))
-
-    def _encode_long(self, text: bytes) -> Ids | None:
-        try:
-            parts = list(self._ids_in_pieces(text))
-        except cutting.Uncuttable:
-            return None
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return self._encode(Texts.from_strings(strings), Frame()).apart()
 
     def _ids_in_pieces(self, text: bytes) -> Iterator[Ids]:
         pieces = self._cut(text) if self.engine.cuts_long_texts else decode_in_pieces(text)
         while group := list(islice(pieces, _PIECES_AT_ONCE)):
-            yield np.concatenate(self.encode_strings(group), dtype=self._dtype, casting="unsafe")
+            yield self._encode(Texts.from_strings(group), Frame()).ids
 
     def _cut(self, text: bytes) -> Iterator[str]:
         """Cut the text where `cut_text` would, without decoding all of it at once."""
@@ -95,34 +74,22 @@ class Encoder:
             rest = yield from cutting.cut_text(rest + piece, self.encode_strings, more=True)
         yield from cutting.cut_text(rest, self.encode_strings)
 
-    def _encode(self, texts: Texts) -> list[Ids]:
-        risky, safe = self.engine.risky(texts), texts
-        if risky:
-            parts = texts.utf8()
-            for i in risky:
-                parts[i] = b""
-            safe = Texts.from_utf8(parts)
-        ids = self.engine.encode(safe)
-        self._unchecked += len(safe.data)
-        if self._unchecked > _SAMPLE_EVERY and self.engine is not self._reference:
-            self._unchecked = 0
-            self._compare_a_sample(safe)
-        if risky:
-            for i, right in zip(risky, self._reference.encode(texts.take(risky)), strict=True):
-                ids[i] = right
-            self.rerouted += len(risky)
-        return ids
+    def _encode(self, texts: Texts, frame: Frame) -> Documents:
+        if not (risky := self.engine.risky(texts)):
+            return self._encode_safe(texts, frame)
+        documents = self._encode_safe(texts.without(risky), Frame()).apart()
+        rest = self._reference.encode(texts.take(risky), Frame()).apart()
+        for i, ids in zip(risky, rest, strict=True):
+            documents[i] = ids
+        self.rerouted += len(risky)
+        return Documents.join(documents, frame, self._dtype)
 
-    def _compare_a_sample(self, texts: Texts) -> None:
-        middle = len(texts.data) // 2
-        chosen = int(np.searchsorted(texts.offsets, middle, "right"))
-        start = max(texts.offsets[chosen - 1], middle - _SAMPLE_CHARACTERS)
-        stop = min(texts.offsets[chosen], start + 4 * _SAMPLE_CHARACTERS)
-        text = texts.data[start:stop].decode(errors="ignore")[:_SAMPLE_CHARACTERS]
-        sample = Texts.from_strings([text])
-        if not np.array_equal(self.engine.encode(sample)[0], self._reference.encode(sample)[0]):
-            raise Error(
-                f"{self._name} and tokenizers disagree on the text {quoted([text])}. Nothing was "
-                f"committed. Build into a new folder with {option('engine', 'reference')}, and "
-                "please report it."
-            )
+    def _encode_safe(self, texts: Texts, frame: Frame) -> Documents:
+        documents = self.engine.encode(texts, frame)
+        self._encoded += len(texts.data)
+        if self._encoded > self._next_sample and self.engine is not self._reference:
+            self._next_sample = self._encoded + samples.EVERY
+            self.samples.append(samples.take_sample(texts, self.engine))
+            if self._encoded > self._deferred_bytes:
+                samples.compare([self.samples.pop()], self._reference, self._name)
+        return documents

@@ -3,11 +3,12 @@
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
 from tokenloom.core.errors import wrap_os_errors
-from tokenloom.tokenization.engines.base import Ids
+from tokenloom.tokenization.engines.base import Frame, Ids
 
 _READ_AT_ONCE = 1 << 24
 
@@ -27,6 +28,11 @@ class SpilledIds:
 
     def __len__(self) -> int:
         return self._length
+
+    def framed(self, frame: Frame) -> Iterator[Ids]:
+        """Yield the pieces between the BOS and the EOS."""
+        before, after = ([] if id_ is None else [np.array([id_], self._dtype)] for id_ in frame)
+        return chain(before, self, after)
 
     def __iter__(self) -> Iterator[Ids]:
         with wrap_os_errors(tempfile.gettempdir(), "read the ids of a large document"):

@@ -143,6 +143,26 @@ def unknown_id(definition: str) -> int | None:
     return msgspec.json.decode(model.vocab, type=dict[str, int]).get(model.unk_token)
 
 
+def steps_of(stage: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
+    """List the steps of a normalizer or pre-tokenizer. A sequence has its steps under `key`."""
+    if stage is None:
+        return []
+    if stage["type"] != "Sequence":
+        return [stage]
+    return [step for part in stage[key] for step in steps_of(part, key)]
+
+
+def normalizer_of(steps: list[dict[str, Any]]) -> Callable[[str], str]:
+    """Return the function of `tokenizers` that applies these steps of a definition."""
+    normalizer = {"type": "Sequence", "normalizers": steps}
+    model = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
+    definition = msgspec.json.encode({"normalizer": normalizer, "model": model})
+    function: Callable[[str], str] = tokenizers.Tokenizer.from_buffer(
+        definition
+    ).normalizer.normalize_str
+    return function
+
+
 def _fingerprint(vocabulary: dict[str, int]) -> str:
     """Hash the ids, their tokens' lengths and the tokens. Datasets store this: never change it."""
     tokens = list(vocabulary)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from tokenizers import pre_tokenizers as splitting
 
 from tokenloom.core.errors import Error
 from tokenloom.tokenization.files import TokenizerFiles, read_text
+from tokenloom.tokenization.patterns import CODE, LITERAL, OPERATORS, longest_of
 
 KINDS = ("bpe", "char", "word", "code")
 META = ["[START]", "[END]", "[PAD]", "[MASK]", "[HOLE]", "[ENDHOLE]"]
@@ -23,10 +24,6 @@ _KEYWORDS = """auto bool break case char class const constant continue default d
     typename uchar uint ulong union unsigned ushort void volatile while __constant __global __kernel
     __local __private barrier get_global_id get_global_size get_group_id get_local_id get_local_size
     """.split()  # noqa: SIM905
-_OPERATORS = "<<= >>= ... -> ++ -- << >> <= >= == != && || += -= *= /= %= &= |= ^= ## :: // /* */"
-_LITERAL = (
-    r""""(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n]){1,8}'|\.?[0-9](?:[eEpP][+-]|[0-9A-Za-z_.])*+"""
-)
 
 Trained = tuple[Tokenizer, dict[str, Any]]  # a tokenizer and its `tokenizer_config.json`
 
@@ -41,34 +38,22 @@ def train(kind: str, texts: Sequence[str], vocab_size: int, words: list[str] | N
     tokens = _most_common(characters, room)
     if kind == "char":
         return _from_vocabulary(tokens, None)
-    listed = [*_KEYWORDS, *_OPERATORS.split()] if words is None else words
+    listed = [*_KEYWORDS, *OPERATORS.split()] if words is None else words
     listed = [word for word in listed if word not in META and word not in _BYTES]
-    pattern = _longest_of(listed) if kind == "word" else _code_pattern()
+    pattern = longest_of(listed) if kind == "word" else CODE
     counts, split = Counter[str](), splitting.Split(Regex(pattern), "isolated")
     for text in texts:
         counts.update(piece for piece, _ in split.pre_tokenize_str(text) if len(piece) > 1)
     if kind == "word":
         seen = _most_common(counts, room - len(tokens))
-        return _from_vocabulary(sorted(tokens + seen), _longest_of(seen))
-    common = {w: n for w, n in counts.items() if n > 1 and not re.fullmatch(_LITERAL, w)}
+        return _from_vocabulary(sorted(tokens + seen), longest_of(seen))
+    common = {w: n for w, n in counts.items() if n > 1 and not re.fullmatch(LITERAL, w)}
     common |= dict.fromkeys((w for w in listed if len(w) > 1), counts.total())  # these rank first
     return _from_vocabulary(tokens + _most_common(common, room - len(tokens)), pattern)
 
 
 def _most_common(counts: dict[str, int], room: int) -> list[str]:
     return sorted(counts, key=lambda token: (-counts[token], token))[:room]
-
-
-def _longest_of(words: Iterable[str]) -> str:
-    """Return a pattern that matches the longest of `words`, or else any one character."""
-    ordered = sorted(set(words) - {""}, key=lambda word: (-len(word), word))
-    escaped = [re.sub(r"[^0-9A-Za-z]", lambda m: rf"\x{{{ord(m[0]):x}}}", word) for word in ordered]
-    return "|".join([*escaped, r"[\s\S]"])
-
-
-def _code_pattern() -> str:
-    indentation = r"\n[ \t]{0,32}| {2,16}"
-    return f"{_LITERAL}|[A-Za-z_][0-9A-Za-z_]*|{indentation}|{_longest_of(_OPERATORS.split())}"
 
 
 def _from_vocabulary(tokens: list[str], pattern: str | None) -> Trained:

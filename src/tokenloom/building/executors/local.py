@@ -1,7 +1,7 @@
 """The local executor: maps `run_unit` over units on this machine's cores."""
 
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from functools import partial
@@ -18,11 +18,13 @@ _WORTH_A_PROCESS = 1.0
 """Work of this many seconds is worth another worker. Starting one takes half of that."""
 
 
-def warm_up(pool: Pool, units: Sequence[Unit], workers: int | None) -> None:
-    """Start the workers that these units will need even at top speed."""
+def warm_up(
+    pool: Pool, units: Sequence[Unit], workers: int | None, prepare: Callable[[], None] | None
+) -> None:
+    """Start the workers that these units will need even at top speed. Each calls `prepare`."""
     sure = int(2 * sum(unit.weight for unit in units) / _TOP_SPEED / _WORTH_A_PROCESS)
     if (size := min(workers or usable_cores(), len(units), sure)) > 1:
-        pool.warm_up(size)
+        pool.warm_up(size, prepare)
 
 
 def run_locally(

@@ -43,7 +43,7 @@ _ONE_THREAD = {
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, prepare: Callable[[], None] | None) -> None:
         # What a task prints goes to stderr, so that it cannot mix with the command's result.
         # If Python started without stderr, descriptor 2 may be some file of the user's.
         output = subprocess.DEVNULL if sys.__stderr__ is None else 2
@@ -67,6 +67,8 @@ class _Worker:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             self.connection = Connection(ours.detach())
         self.has_context = False
+        with suppress(OSError):  # a worker that is dead already is reported with its first task
+            self.connection.send(prepare)
 
     def receive(self, about: str) -> tuple[str, Any]:
         with self.detect_death(about):
@@ -106,11 +108,11 @@ class Pool:
     def size(self) -> int:
         return self._size
 
-    def warm_up(self, size: int) -> None:
-        """Start workers early, so that they import while the context is being made."""
+    def warm_up(self, size: int, prepare: Callable[[], None] | None = None) -> None:
+        """Start workers early, so that they import and `prepare` while the context is made."""
         try:
             while len(self._workers) < size:
-                self._workers.append(_Worker())
+                self._workers.append(_Worker(prepare))
                 self._idle.put(self._workers[-1])
         except OSError as error:
             raise Error(f"Cannot start a worker: {error.strerror}. Use {_FEWER}.") from error
@@ -186,6 +188,8 @@ def serve(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)
     try:
+        if prepare := connection.recv():
+            prepare()
         packed, context = connection.recv_bytes(), None
         while True:
             task = connection.recv_bytes()

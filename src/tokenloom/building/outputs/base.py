@@ -21,6 +21,7 @@ from tokenloom.store.manifest import (
     UnitInfo,
 )
 from tokenloom.tokenization.counting import Tally
+from tokenloom.tokenization.samples import Sample
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Processed:
     kept: int = 0
     tokens: int = 0
     rerouted: int = 0
+    samples: list[Sample] = field(default_factory=list)
     incomplete: Counter[str] = field(default_factory=Counter)
     tokenizing: Tokenizing | UnsetType = UNSET
 
@@ -92,6 +94,9 @@ class Output(Protocol):
 
         The result of a block with over `LARGE` bytes of text must stay in that process.
         """
+
+    def compare(self, samples: Sequence[Sample]) -> None:
+        """Raise if a sample that `process` left has wrong ids. The main process calls this."""
 
     def writer(self, folder: Folder, unit: Unit) -> UnitWriter: ...
 

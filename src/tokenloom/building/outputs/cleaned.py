@@ -1,6 +1,6 @@
 """The output of `clean`: a `.jsonl.zst` for each unit, in which every record has its origin."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -37,6 +37,9 @@ class CleanedOutput:
     def process(self, block: Block, cleaner: Cleaner) -> Processed:
         block = cleaner.clean(block)
         return Processed(block.counts, {"train": (block,)} if len(block) else {}, len(block))
+
+    def compare(self, samples: Sequence[object]) -> None:
+        """Cleaning takes no samples."""
 
     def writer(self, folder: Folder, unit: Unit) -> "_CleanedWriter":
         return _CleanedWriter(folder, unit)

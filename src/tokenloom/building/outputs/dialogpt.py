@@ -16,6 +16,7 @@ from tokenloom.core.errors import UsageError
 from tokenloom.core.records import Block, Texts
 from tokenloom.core.spelling import option
 from tokenloom.store.manifest import COLUMNS, ColumnInfo
+from tokenloom.tokenization.engines.base import Frame
 
 FIELDS = ("turns", "weights")
 _UNENCODABLE = 1 << 40
@@ -44,13 +45,15 @@ class DialogueOutput(ConversationOutput):
         done, eos = Processed(block.counts), np.array([self.tokenizer.eos_id])
         dialogues = list(self._cleaned(block, cleaner))
         all_turns = Texts.from_strings(turn for _, turns, _ in dialogues for turn in turns)
-        all_ids = iter(self._encoder.encode(all_turns))
+        turn_ids, refused = self._encoder.encode(all_turns, Frame())
+        with_eos = turn_ids.lengths + 1
+        with_eos[refused] = _UNENCODABLE
+        all_ids, all_sizes = iter(turn_ids.apart()), iter(with_eos.tolist())
         parts: list[Any] = []
         owners, texts, own_texts, lengths = [], [], [], []
         table = []  # a row describes one turn
         for owner, turns, weights in dialogues:
-            encoded = [next(all_ids) for _ in turns]
-            sizes = [_UNENCODABLE if ids is None else len(ids) + 1 for ids in encoded]
+            encoded, sizes = [next(all_ids) for _ in turns], [next(all_sizes) for _ in turns]
             pieces, whole = list(self._pieces(sizes, weights)), "\n".join(turns)
             done.counts.added += max(len(pieces) - 1, 0)
             if not pieces:

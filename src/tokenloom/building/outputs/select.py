@@ -24,8 +24,12 @@ from tokenloom.sources.discovery import SourceFile
 from tokenloom.sources.options import TOO_LARGE, ReadOptions
 from tokenloom.sources.reading import Reader
 from tokenloom.tokenization.chat import records
+from tokenloom.tokenization.chat.token_sizes import spells_out_text
 from tokenloom.tokenization.differences import warn_of_differences
-from tokenloom.tokenization.engines import choose_engine
+from tokenloom.tokenization.engines import EngineChoice, choose_engine
+from tokenloom.tokenization.engines.native import Native
+from tokenloom.tokenization.engines.native.shape import shape_of
+from tokenloom.tokenization.engines.reference import Reference
 from tokenloom.tokenization.files import find_tokenizer
 from tokenloom.tokenization.tokenizer import load_tokenizer
 
@@ -38,8 +42,10 @@ _OWN_OPTIONS = {
 _MAY_HOLD_CHAT = ("json", "jsonl", "parquet", "arrow", "auto", "tar", "zip")
 
 
-def select_output(options: RunOptions, files: Sequence[SourceFile]) -> tuple[Output, ReadOptions]:
-    """Return the output, and how the files must be read for it."""
+def select_output(
+    options: RunOptions, files: Sequence[SourceFile], size: int
+) -> tuple[Output, ReadOptions]:
+    """Return the output, and how the files must be read for it. They hold about `size` bytes."""
     reading = subset(options, ReadOptions)
     if not isinstance(options, BuildOptions):
         if options.format == "dialogpt":
@@ -67,7 +73,8 @@ def select_output(options: RunOptions, files: Sequence[SourceFile]) -> tuple[Out
         source, checks_bos=bos is None and not is_chat, keeps_special=special or is_chat
     )
     as_encoded = replace(tokenizer, allow_special=special or is_chat)
-    engine = choose_engine(as_encoded, fast=options.engine == "auto")
+    engine = choose_engine(as_encoded, size, fast=options.engine == "auto")
+    reading = replace(reading, compiled=engine.kind is Native)
     common = tokenizer, engine, subset(options, DocumentOptions)
     if kind == "dialogues":
         output = dialogpt.DialogueOutput(*common, subset(options, DialogueOptions))
@@ -75,15 +82,24 @@ def select_output(options: RunOptions, files: Sequence[SourceFile]) -> tuple[Out
     if options.features:
         return FeatureOutput(*common, chosen_features(options)), reading
     if not is_chat:
-        return TextOutput(*common), reading
+        return TextOutput(*common, loaded=source.engine), reading
 
     # Only chat needs Jinja, which is slow to import.
     from tokenloom.building.outputs.chat import ChatOutput
     from tokenloom.tokenization.chat.template import find_template
 
+    # For a token that is normalized, `id_to_token` gives the normal form, such as "▁</s>".
+    added = {id_: token.content for id_, token in source.engine.get_added_tokens_decoder().items()}
     ids = {"bos": tokenizer.bos_id, "eos": tokenizer.eos_id}
-    ends = {end: source.engine.id_to_token(id_) for end, id_ in ids.items() if id_ is not None}
+    ends = {
+        end: added.get(id_) or source.engine.id_to_token(id_)
+        for end, id_ in ids.items()
+        if id_ is not None
+    }
     template = find_template(source, options.chat_template, ends)
+    if engine.kind is Native and not spells_out_text(shape_of(as_encoded)):
+        why = "only it can tell where this tokenizer's tokens lie in a conversation"
+        common = tokenizer, EngineChoice("tokenizers", Reference, why), common[2]
     return ChatOutput(*common, subset(options, ChatOptions), template, field), as_chat
 
 

@@ -1,7 +1,7 @@
 """The usual output of `build`: each document is encoded, given a split and written to a shard."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -28,7 +28,9 @@ from tokenloom.tokenization.counting import TokenCounter
 from tokenloom.tokenization.cutting import MAX_UNCUT
 from tokenloom.tokenization.encoder import Encoder
 from tokenloom.tokenization.engines import EngineChoice
-from tokenloom.tokenization.engines.base import Ids
+from tokenloom.tokenization.engines.base import Frame, Ids
+from tokenloom.tokenization.engines.reference import Reference
+from tokenloom.tokenization.samples import Sample, compare
 from tokenloom.tokenization.tokenizer import Tokenizer
 
 Mask = NDArray[np.bool_]
@@ -46,7 +48,7 @@ class Encoded(NamedTuple):
 
     tokens: Ids
     lengths: Indices
-    numbers: list[int]
+    numbers: Sequence[int]
     places: list[Place]
     per_token: Mapping[str, NDArray[Any]] = {}
     per_document: Mapping[str, NDArray[Any]] = {}
@@ -87,14 +89,14 @@ class TextOutput:
     tokenizer: Tokenizer
     engine: EngineChoice
     options: DocumentOptions
+    loaded: tokenizers.Tokenizer | None = field(default=None, kw_only=True)
+    """The main process has the reference loaded, so workers can leave their samples to it."""
 
     kind: ClassVar[str] = "text"
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out the encoder, which each process makes for itself."""
-        return {
-            name: value for name, value in vars(self).items() if name in self.__dataclass_fields__
-        }
+        """Leave out the engines, which each process makes for itself."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__} | {"loaded": None}
 
     @property
     def columns(self) -> dict[str, ColumnInfo]:
@@ -132,9 +134,17 @@ class TextOutput:
         own = self.settings, self.libraries, self.language
         return digest(info.checksum, info.bos_id, info.eos_id, *own)
 
+    @property
+    def _frame(self) -> Frame:
+        return Frame(self.tokenizer.bos_id, self.tokenizer.eos_id)
+
     @cached_property
     def _encoder(self) -> Encoder:
-        return Encoder(self.tokenizer, self.engine)
+        return Encoder(self.tokenizer, self.engine, defers=self.kind == "text")
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return Reference(self.tokenizer, self.loaded)
 
     @cached_property
     def _counter(self) -> TokenCounter:
@@ -146,30 +156,33 @@ class TextOutput:
         done = Processed(block.counts)
         if not len(block):
             return done
-        encoder, rerouted_before = self._encoder, self._encoder.rerouted
-        spills = is_large and len(block) == 1
-        documents: Sequence[Any] = (
-            [encoder.spill(block.texts.data)] if spills else encoder.encode(block.texts)
-        )
-        done.rerouted = encoder.rerouted - rerouted_before
-        lengths = np.array([-1 if ids is None else len(ids) for ids in documents], np.int64)
-        keep = lengths >= 0
-        for i in np.flatnonzero(~keep).tolist():
+        rerouted_before = self._encoder.rerouted
+        if is_large and len(block) == 1:
+            spilled = self._encoder.spill(block.texts.data)
+            tokens: Any = () if spilled is None else spilled.framed(self._frame)
+            length = len(spilled or ()) + 2 - self._frame.count(None)
+            lengths, refused = np.array([length]), [0] if spilled is None else []
+        else:
+            documents, refused = self._encoder.encode(block.texts, self._frame)
+            spilled, tokens, lengths = None, documents.ids, documents.lengths
+        done.rerouted = self._encoder.rerouted - rerouted_before
+        done.samples, self._encoder.samples = self._encoder.samples, []
+        keep = np.ones(len(block), bool)
+        keep[refused] = False
+        for i in refused:
             done.counts.bad.append(BadRecord(block.places[i], block.numbers[i], *_UNCUTTABLE))
-        lengths += encoder.added_tokens
         keep[keep] = self._within_limits(lengths[keep], done)
         columns = self._document_columns(block.texts, keep, done)
+        made = Encoded(tokens, lengths, block.numbers, block.places, {}, columns)
         for split, mask in self._by_split(block.texts, keep).items():
-            kept = np.flatnonzero(mask).tolist()
-            own = [documents[i] for i in kept]
-            tokens = encoder.frame(own[0]) if spills else encoder.join(own)
-            origins = [block.numbers[i] for i in kept], [block.places[i] for i in kept]
-            own_columns = {name: values[mask] for name, values in columns.items()}
-            done.parts[split] = tokens, lengths[mask], *origins, {}, own_columns
+            done.parts[split] = made.where(mask)
         done.kept, done.tokens = int(keep.sum()), int(lengths[keep].sum())
-        ids = documents[0] if spills and done.kept else [part[0] for part in done.parts.values()]
+        ids = spilled if spilled and done.kept else [part[0] for part in done.parts.values()]
         done.record(self._counter.count(block.texts, keep, ids), block.numbers, block.places)
         return done
+
+    def compare(self, samples: Sequence[Sample]) -> None:
+        compare(samples, self._reference, self.engine.name)
 
     def writer(self, folder: Folder, unit: Unit) -> ShardWriter:
         return ShardWriter(folder)

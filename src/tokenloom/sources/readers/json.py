@@ -55,7 +55,7 @@ def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Blo
             stream.records += 1
             yield Block(counts=Counts([BadRecord(place, stream.records, *TOO_LARGE)]))
             continue
-        blocks = [_parse(_split_lines(data), stream, place, options)]
+        blocks = [_parse_lines(data, stream, place, options)]
         del data  # neither a huge line nor its block may stay alive in this frame
         yield blocks.pop()
 
@@ -66,6 +66,17 @@ def opening_bracket(head: bytes) -> bytes | None:
         if (first := _LINE_AND_MORE.match(head)) and isinstance(json.loads(first[1]), list):
             return None
     return start[1] if (start := _SPANS_LINES.match(head)) else None
+
+
+def _parse_lines(data: bytes, stream: ByteStream, place: Place, options: ReadOptions) -> Block:
+    is_simple = not options.fields and "." not in options.text_field
+    if options.compiled and is_simple and len(data) <= LARGE:
+        from tokenloom.sources.readers.json_kernel import field_of_lines
+
+        if texts := field_of_lines(data, options.text_field):
+            stream.records += len(texts)
+            return Block.consecutive(texts, stream.records - len(texts) + 1, place)
+    return _parse(_split_lines(data), stream, place, options)
 
 
 def _split_lines(data: bytes) -> list[memoryview]:

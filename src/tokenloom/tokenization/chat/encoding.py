@@ -23,10 +23,12 @@ from tokenloom.core.records import Texts
 from tokenloom.tokenization.chat.records import BadConversation, Conversation, Message
 from tokenloom.tokenization.chat.replies import ReplyFinder
 from tokenloom.tokenization.chat.template import ChatTemplate, Renderer
+from tokenloom.tokenization.chat.token_sizes import token_sizes
 from tokenloom.tokenization.cutting import MAX_UNCUT
 from tokenloom.tokenization.encoder import Encoder
 from tokenloom.tokenization.engines import EngineChoice
-from tokenloom.tokenization.engines.base import Ids
+from tokenloom.tokenization.engines.base import Frame, Ids
+from tokenloom.tokenization.engines.reference import Reference
 from tokenloom.tokenization.tokenizer import Tokenizer
 
 SHIELD = "\ufdd0"
@@ -48,8 +50,10 @@ class Rendering(NamedTuple):
 
 class ChatEncoder:
     def __init__(self, tokenizer: Tokenizer, engine: EngineChoice, template: ChatTemplate) -> None:
-        self._tokenizer, self._byte_level = tokenizer, engine.kind.is_byte_level
-        self._encoder = Encoder(replace(tokenizer, allow_special=True), engine)
+        self._tokenizer, with_special = tokenizer, replace(tokenizer, allow_special=True)
+        self._encoder = Encoder(with_special, engine)
+        is_fast = engine.kind is not Reference and tokenizer.kind != "bytes"
+        self._sizes = token_sizes(with_special) if is_fast else None
         self._reference = tokenizers.Tokenizer.from_str(tokenizer.definition)
         self._reference.post_processor = None  # it would trim the offsets
         self._added = self._reference.get_added_tokens_decoder()
@@ -129,17 +133,17 @@ class ChatEncoder:
     def encode(self, renderings: Sequence[Rendering]) -> tuple[Ids, Indices, NDArray[np.float32]]:
         """Return the ids end to end, each conversation's length, and each id's weight.
 
-        A token belongs to a reply if it has any of the reply's characters. In a byte-level
-        vocabulary the tokens' sizes show where they lie; otherwise the reference's offsets do.
+        A token belongs to a reply if it has any of the reply's characters. The tokens' sizes
+        show where they lie, or else the reference's offsets do.
         """
+        sizes = self._sizes
         texts = [
-            rendering.text if self._byte_level and not rendering.shielded else ""
-            for rendering in renderings
+            text if sizes and not shielded and sizes.holds_for(text) else ""
+            for text, _, _, shielded, _ in renderings
         ]
-        documents: list[Any] = self._encoder.encode(Texts.from_strings(texts))
-        documents = [np.zeros(0, np.uint32) if ids is None else ids for ids in documents]
-        firsts = to_offsets(list(map(len, documents)))
-        offsets = to_offsets(self._sizes[np.concatenate(documents)])
+        encoded = self._encoder.encode(Texts.from_strings(texts), Frame())[0]
+        documents: list[Any] = encoded.apart()
+        firsts, offsets = encoded.offsets, to_offsets(sizes.of(encoded) if sizes else [])
         bases, edges, slow = offsets[firsts].tolist(), [], {}
         for number, rendering in enumerate(renderings):
             own = [edge for span in rendering.spans for edge in span[:2]] + [len(rendering.text)]
@@ -151,8 +155,10 @@ class ChatEncoder:
             edges += [bases[number] + edge for edge in own[:-1]]
         owners = np.repeat(np.arange(len(renderings)), [len(m.spans) for m in renderings])
         starts, stops = np.array(edges, np.int64).reshape(-1, 2).T
+        # A token of no size is a prefix, and goes with the character after it.
+        ends = np.maximum(offsets[1:], offsets[:-1] + 1)
         runs = np.stack(
-            [np.searchsorted(offsets, starts, "right") - 1, np.searchsorted(offsets, stops)], axis=1
+            [np.searchsorted(ends, starts, "right"), np.searchsorted(offsets, stops)], 1
         )
         runs[starts == stops] = 0
         runs -= firsts[owners, None]
@@ -168,15 +174,6 @@ class ChatEncoder:
         weights[(to_offsets(lengths)[owners] + runs[:, 0])[span] + within] = values[span]
         ids = np.concatenate(documents, dtype=self._tokenizer.dtype, casting="unsafe")
         return ids, lengths, weights
-
-    @cached_property
-    def _sizes(self) -> Indices:
-        """How many bytes of text each id stands for, if the vocabulary is byte-level."""
-        sizes = np.zeros(self._tokenizer.vocab_size, np.int64)
-        vocabulary = self._reference.get_vocab() if self._byte_level else {}
-        sizes[list(vocabulary.values())] = list(map(len, vocabulary))
-        sizes[list(self._added)] = [len(token.content.encode()) for token in self._added.values()]
-        return sizes
 
     def _with_offsets(self, rendering: Rendering) -> tuple[Indices, Indices]:
         """Encode by the reference. Return the ids, and each reply's range of tokens."""

@@ -1,4 +1,4 @@
-"""The fast engine: gigatoken, for the tokenizers and texts where it equals the reference.
+"""gigatoken, for the tokenizers and texts where it equals the reference. It starts quickly.
 
 gigatoken silently ignores options that it does not know, so `obstacle` admits only shapes of
 tokenizer that the tests prove equal on every code point. It also always turns special-token text
@@ -15,16 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.core.records import Texts
-from tokenloom.tokenization.engines.base import Engine, Ids
+from tokenloom.tokenization.engines.base import Documents, Engine, Frame, Ids
 from tokenloom.tokenization.files import byte_alphabet
-from tokenloom.tokenization.tokenizer import Tokenizer, parse_definition
-
-_CONTRACTIONS_AND_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
-_SIGNS_AND_SPACES = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-SPLIT_PATTERNS = {
-    "Llama 3": _CONTRACTIONS_AND_WORDS + r"\p{N}{1,3}" + _SIGNS_AND_SPACES,
-    "Qwen 2": _CONTRACTIONS_AND_WORDS + r"\p{N}" + _SIGNS_AND_SPACES,
-}
+from tokenloom.tokenization.patterns import LLAMA_3, QWEN_2
+from tokenloom.tokenization.tokenizer import Tokenizer, parse_definition, steps_of
 
 # Letters and digits new in Unicode 17, which gigatoken knows and tokenizers 0.23 does not.
 _DISPUTED = [
@@ -50,7 +44,7 @@ def _obstacle(tokenizer: Tokenizer) -> str | None:
         return f"gigatoken does not do {model['type']}"
     if not _splits_in_a_known_way(spec["pre_tokenizer"]):
         return "it does not split text as GPT-2, Llama 3, Qwen 2 or SmolLM2 does"
-    if _steps(spec["normalizer"], "normalizers") not in ([], [{"type": "NFC"}]):
+    if steps_of(spec["normalizer"], "normalizers") not in ([], [{"type": "NFC"}]):
         return "it has a normalizer other than NFC"
     options = ("continuing_subword_prefix", "end_of_word_suffix", "byte_fallback", "fuse_unk")
     if used := [option for option in options if model.get(option)]:
@@ -65,12 +59,8 @@ def _obstacle(tokenizer: Tokenizer) -> str | None:
     return _added_token_obstacle(spec["added_tokens"], tokenizer.allow_special)
 
 
-def _steps(stage: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
-    return [] if stage is None else stage[key] if stage["type"] == "Sequence" else [stage]
-
-
 def _splits_in_a_known_way(stage: dict[str, Any] | None) -> bool:
-    match _steps(stage, "pretokenizers"):
+    match steps_of(stage, "pretokenizers"):
         case [{"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}]:
             return True
         case [
@@ -82,7 +72,7 @@ def _splits_in_a_known_way(stage: dict[str, Any] | None) -> bool:
             {"type": "Split", "pattern": {"Regex": regex}, "behavior": "Isolated", "invert": False},
             {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False},
         ]:
-            return regex in SPLIT_PATTERNS.values()
+            return regex in (LLAMA_3, QWEN_2)
     return False
 
 
@@ -135,15 +125,13 @@ def _adapt(spec: dict[str, Any], spare_id: int, *, digits: bool) -> bytes:
 class Gigatoken(Engine):
     """gigatoken on one thread, within bounded memory."""
 
-    description = "byte-level BPE of a shape that is proven equal to tokenizers"
     speed = 100e6
-    is_byte_level = True
     obstacle = staticmethod(_obstacle)
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        spec = parse_definition(tokenizer)
-        self._nfc = bool(_steps(spec["normalizer"], "normalizers"))
-        splits = _steps(spec["pre_tokenizer"], "pretokenizers")
+        spec, self._dtype = parse_definition(tokenizer), tokenizer.dtype
+        self._nfc = bool(steps_of(spec["normalizer"], "normalizers"))
+        splits = steps_of(spec["pre_tokenizer"], "pretokenizers")
         spec.update(normalizer=None, post_processor=None)
         self._digits = splits[0]["type"] == "Digits"
         spec["pre_tokenizer"] = (
@@ -158,6 +146,10 @@ class Gigatoken(Engine):
             self._verdicts[run.start : run.stop] = _RISKY
         self._start()
 
+    @staticmethod
+    def describe(tokenizer: Tokenizer) -> str:
+        return "byte-level BPE of a shape that is proven equal to tokenizers"
+
     def _start(self) -> None:
         import gigatoken
 
@@ -166,7 +158,7 @@ class Gigatoken(Engine):
         self._bytes_seen = 0
         self._resident = _resident_bytes()
 
-    def encode(self, texts: Texts) -> list[Ids]:
+    def encode(self, texts: Texts, frame: Frame) -> Documents:
         ids: list[Ids] = []
         parts, starts = texts.utf8(), texts.offsets
         first = 0
@@ -179,7 +171,7 @@ class Gigatoken(Engine):
             ids += map(self._engine.encode, parts[first:last])
             self._bytes_seen += int(starts[last] - starts[first])
             first = last
-        return ids
+        return Documents.join(ids, frame, self._dtype)
 
     def _cache_size(self) -> int:
         """Bound the cache's size, by the text seen so far or by how much the process has grown."""

@@ -1,13 +1,14 @@
 """The reference engine: `tokenizers`, which defines the right ids."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 import tokenizers
 
 from tokenloom.core.errors import Error
 from tokenloom.core.records import Texts
-from tokenloom.tokenization.engines.base import Engine, Ids
+from tokenloom.tokenization.engines.base import Documents, Engine, Frame, Ids
 from tokenloom.tokenization.tokenizer import Tokenizer
 
 _BATCH = 1 << 18
@@ -15,15 +16,28 @@ _BATCH = 1 << 18
 
 
 class Reference(Engine):
-    description = "it defines the right ids"
     speed = 2e6
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._name = tokenizer.name
-        self._engine = tokenizers.Tokenizer.from_str(tokenizer.definition)
-        self._engine.encode_special_tokens = not tokenizer.allow_special
+    def __init__(self, tokenizer: Tokenizer, loaded: tokenizers.Tokenizer | None = None) -> None:
+        """It loads the definition when it is first used, unless it is given as `loaded`."""
+        self._tokenizer, self._name, self._dtype = tokenizer, tokenizer.name, tokenizer.dtype
+        # Unigram's scores can change in their last digit when they are written and read again.
+        self._loaded = None if tokenizer.kind == "unigram" else loaded
 
-    def encode(self, texts: Texts) -> list[Ids]:
+    @cached_property
+    def _engine(self) -> tokenizers.Tokenizer:
+        engine = self._loaded or tokenizers.Tokenizer.from_str(self._tokenizer.definition)
+        engine.encode_special_tokens = not self._tokenizer.allow_special
+        return engine
+
+    @staticmethod
+    def describe(tokenizer: Tokenizer) -> str:
+        return "it defines the right ids"
+
+    def encode(self, texts: Texts, frame: Frame) -> Documents:
+        return Documents.join(self._encode(texts), frame, self._dtype)
+
+    def _encode(self, texts: Texts) -> list[Ids]:
         try:
             return [
                 np.array(encoding.ids, np.uint32)
