@@ -3,6 +3,7 @@ import json
 import shutil
 import socket
 import time
+from contextlib import nullcontext
 from urllib.parse import urlsplit
 
 import boto3
@@ -20,10 +21,18 @@ from tokenloom.io import file_systems
 _numbers = itertools.count()
 
 
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    """Its port, or None. It stores nothing for its first 15 s, so it starts along with moto."""
+    folder = tmp_path_factory.mktemp("seaweed")
+    with servers.seaweed(folder) if shutil.which("weed") else nullcontext() as port:
+        yield port
+
+
 @pytest.fixture(scope="session", params=["moto", "seaweed"])
-def server(request, tmp_path_factory):
-    require(request.param == "moto" or shutil.which("weed"), "SeaweedFS is not installed")
-    with getattr(servers, request.param)(tmp_path_factory.mktemp("server")) as port:
+def server(request, seaweed, tmp_path_factory):
+    require((is_moto := request.param == "moto") or seaweed, "SeaweedFS is not installed")
+    with servers.moto(tmp_path_factory.mktemp("moto")) if is_moto else nullcontext(seaweed) as port:
         keys = {"aws_access_key_id": "testing", "aws_secret_access_key": "testing"}
         url = f"http://127.0.0.1:{port}"
         with pytest.MonkeyPatch.context() as patch:

@@ -1,4 +1,4 @@
-"""Reading S3 objects as files on the web, by URLs that s3fs signs, for a fifth of its CPU time.
+"""Reading S3 objects as files on the web, by URLs that s3fs signs, for far less CPU time.
 
 Where that fails, s3fs reads them itself: it supports every setting, and gives the better error.
 """
