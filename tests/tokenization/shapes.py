@@ -134,6 +134,16 @@ SHAPES = {
     "converted, not legacy": lambda: sentencepiece(
         [MARKING], pre.Metaspace(prepend_scheme="first", split=False), normalized=False
     ),
+    "converted, without extra spaces": lambda: sentencepiece(
+        [
+            norm.Replace(Regex(r"\A +| +\z"), ""),
+            norm.Replace(Regex(" {2,}"), " "),
+            MARKING,
+            norm.Replace(Regex(r"\A▁"), "▁▁"),
+        ],
+        pre.Metaspace(split=False),
+        normalized=False,
+    ),
     "Metaspace": lambda: sentencepiece([norm.NFKC(), norm.Strip()], pre.Metaspace()),
     "whole texts": lambda: sentencepiece(
         [norm.NFD()], pre.Metaspace(prepend_scheme="never", split=False), ignore_merges=True
@@ -155,3 +165,19 @@ SHAPES = {
 def shape(name):
     """The definition of a shape."""
     return SHAPES[name]().to_str()
+
+
+def combination(rng):
+    """The definition of a small model with random normalizers, splitting and added tokens."""
+    tokenizer = Tokenizer.from_str(shape(rng.choice(["Metaspace", "trained bpe", "trained code"])))
+    is_sentencepiece = isinstance(tokenizer.pre_tokenizer, pre.Metaspace)
+    steps = [norm.NFC(), norm.NFKD(), norm.Lowercase(), norm.Strip(), norm.Nmt(), MARKING]
+    steps += [norm.Prepend("▁"), norm.Replace("e", "e "), norm.Replace(Regex(" {2,}"), " ")]
+    tokenizer.normalizer = norm.Sequence(rng.sample(steps, rng.randrange(3)))
+    if is_sentencepiece:
+        scheme = rng.choice(["always", "first", "never"])
+        tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme=scheme, split=rng.random() < 0.5)
+    for content in rng.sample(AWKWARD, rng.randrange(4)):
+        names = "lstrip", "rstrip", "normalized", "special"
+        tokenizer.add_tokens([AddedToken(content, **{n: rng.random() < 0.3 for n in names})])
+    return tokenizer.to_str()

@@ -49,7 +49,7 @@ def ours(name, texts, size=100_000):
 @pytest.fixture(scope="module")
 def probes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("probes")
-    names = [*GIGATOKEN_SHAPES, "Llama 2"]
+    names = [*GIGATOKEN_SHAPES, "Llama 2", "trained code"]
     return {name: str(put(folder / f"{name}.json", shape(name))) for name in names}
 
 
@@ -212,6 +212,14 @@ def test_a_long_document_has_the_ids_of_one_call(name, size, probes, limits):
     ]
     assert len(list(cutting.cut_text(texts[0], encoder(name, size).encode_strings))) > 10
     assert ours(name, texts, size) == reference_ids(name, texts)
+
+
+@pytest.mark.parametrize("size", [100_000, 1e12])
+def test_long_code_is_not_cut_inside_a_string_literal(size, probes, limits):
+    limits(uncut_text=4096, text_piece=2048, max_uncut=60_000)
+    line = 'char *s = "' + "int return " * 700 + '";\n'
+    texts = [line, line * 3, "int a;\n" * 1000 + line * 9 + "int b;"]
+    assert ours(probes["trained code"], texts, size) == reference_ids(probes["trained code"], texts)
 
 
 @pytest.mark.parametrize(("engine", "start"), [("auto", 0), ("auto", 100), ("reference", 0)])

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
-from tests.support import real_texts
+from tests.support import build, put, real_texts
 from tests.tokenization.awkward import AWKWARD, COMBINING, SPACES
-from tests.tokenization.shapes import SHAPES, shape
+from tests.tokenization.shapes import SHAPES, combination, shape
 from tokenloom.core.records import Texts
 from tokenloom.tokenization.engines import choose_engine
 from tokenloom.tokenization.engines.base import Frame
@@ -32,8 +32,12 @@ def loaded(definition, special=False):
 def assert_equal_ids(name, *batches, special=False):
     tokenizer = loaded(shape(name), special)
     assert Native.obstacle(tokenizer) is None
+    assert_engines_agree(tokenizer, *batches)
+
+
+def assert_engines_agree(tokenizer, *batches):
     engine, right = Native(tokenizer), Tokenizer.from_str(tokenizer.definition)
-    right.encode_special_tokens = not special
+    right.encode_special_tokens = not tokenizer.allow_special
     for texts in batches:
         ours = engine.encode(Texts.from_strings(texts), Frame()).apart()
         theirs = right.encode_batch_fast(texts, add_special_tokens=False)
@@ -58,6 +62,16 @@ def test_generated_and_real_text(name):
 def test_all_short_strings_over_one_character_of_each_kind(name):
     alphabet = "lL1' \t\n/\\\"\x00é\xa0٣中\u0301"
     assert_equal_ids(name, list(map("".join, itertools.product(alphabet, repeat=4))))
+
+
+def test_any_admitted_combination_of_parts():
+    rng, admitted = random.Random(0), 0
+    for number in range(150):
+        tokenizer = loaded(combination(rng), special=rng.random() < 0.5)
+        if Native.obstacle(tokenizer) is None:
+            assert_engines_agree(tokenizer, generated(150, seed=number))
+            admitted += 1
+    assert admitted > 60
 
 
 def in_contexts(characters, template):
@@ -178,6 +192,20 @@ def token(content, **flags):
             lambda s: s["added_tokens"].extend([token("ab", rstrip=True), token(" c")]),
             "compete for spaces",
         ),
+        (
+            "BERT",
+            lambda s: s["added_tokens"].extend(
+                [token("ab", rstrip=True), token(" c", special=True)]
+            ),
+            "compete for spaces",
+        ),
+        ("BERT", lambda s: s["added_tokens"].append(token("\x00", normalized=True)), "empty"),
+        ("T5", lambda s: s["model"].update(byte_fallback=True), "lacks some"),
+        (
+            "trained char",
+            lambda s: s["model"].update(vocab=s["model"]["vocab"] | {"": 5000}, merges=[["a", ""]]),
+            "merges an empty token",
+        ),
         ("Llama 2", lambda s: s["model"].update(byte_fallback=False), "fall back on bytes"),
         ("Llama 2", lambda s: s["model"].update(end_of_word_suffix="_"), "end_of_word_suffix"),
         ("Mistral", lambda s: s.update(normalizer={"type": "NFC"}), "first word only"),
@@ -195,6 +223,14 @@ def test_an_unproven_shape_is_refused_with_the_reason(name, change, why):
     choice = choose_engine(loaded(json.dumps(spec)), 1e12)
     assert choice.name == "tokenizers"
     assert why in choice.why
+
+
+def test_added_tokens_that_the_normalizer_makes_alike_get_a_warning(tmp_path):
+    tokenizer = Tokenizer.from_str(shape("BERT"))
+    tokenizer.add_tokens(["CoVid", "covid", "other1"])
+    assert "alike" in choose_engine(loaded(tokenizer.to_str()), 1e12).why
+    with pytest.warns(UserWarning, match='tokens "CoVid", "covid" empty or alike'):
+        build(put(tmp_path / "a.txt", "covid"), tmp_path / "d", tokenizer=tokenizer)
 
 
 def test_unigram_scores_are_the_very_ones_that_tokenizers_reads():

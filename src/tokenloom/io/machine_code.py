@@ -52,8 +52,11 @@ def kernel(function: F) -> F:
 
 
 def is_compiled(name: str) -> bool:
-    """Tell whether an earlier process left the machine code of the kernel with this name."""
-    return any(_folder().glob(f"{name}.ready.*"))
+    """Tell whether an earlier process left the machine code of the kernel with this name.
+
+    numba reads no cache that it cannot write.
+    """
+    return os.access(_folder(), os.W_OK) and any(_folder().glob(f"{name}.ready.*"))
 
 
 def _folder() -> Path:

@@ -35,16 +35,20 @@ class Uncuttable(Exception):
     """More than `MAX_UNCUT` bytes have no place to cut. The argument is where they start."""
 
 
-def cut_text(text: str, encode: Encode, *, more: bool = False) -> Generator[str, None, str]:
+def cut_text(
+    text: str, encode: Encode, *, more: bool = False, whole_lines: bool = False
+) -> Generator[str, None, str]:
     """Yield pieces of `text` whose ids, concatenated, are the ids of the whole text.
 
-    If `more` text follows, stop where it could affect a cut, and return the rest.
+    If `more` text follows, stop where it could affect a cut, and return the rest. With
+    `whole_lines`, cut no line that fits in `MAX_UNCUT`. It is for tokenizers in which a character
+    can affect the whole rest of its line, as a quotation mark does in code.
     """
     start = 0
     while len(text) - start > (MAX_UNCUT + LONG if more else LONG):
-        cut = None
+        cut = _line_end(text, start) if whole_lines else None
         for low in range(start + _PIECE, min(start + MAX_UNCUT, len(text)), _PIECE // 4):
-            if cut := _find_cut(text, low, low + _PIECE // 4, encode):
+            if cut := cut or _find_cut(text, low, low + _PIECE // 4, encode):
                 break
         stop, resume = cut or (len(text), len(text))
         if stop - start > MAX_UNCUT or len((piece := text[start:stop]).encode()) > MAX_UNCUT:
@@ -54,6 +58,15 @@ def cut_text(text: str, encode: Encode, *, more: bool = False) -> Generator[str,
     if start < len(text) and not more:
         yield text[start:]
     return text[start:]
+
+
+def _line_end(text: str, start: int) -> tuple[int, int] | None:
+    """Return the cut before a line break, or at the end, unless the piece would be too large."""
+    stop = text.rfind("\n", start + 1, start + _PIECE)
+    stop = text.find("\n", start + 1, start + MAX_UNCUT) if stop < 0 else stop
+    stop = len(text) if stop < 0 else stop
+    fits = stop - start <= MAX_UNCUT and len(text[start:stop].encode()) <= MAX_UNCUT
+    return (stop, stop) if fits else None
 
 
 def _find_cut(text: str, low: int, high: int, encode: Encode) -> tuple[int, int] | None:

@@ -1,18 +1,19 @@
 """Documents to ids, each by an engine that is exact for it. The engine never changes the output."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
 
 from tokenloom.core.records import Texts
 from tokenloom.core.utf8 import decode_in_pieces
-from tokenloom.tokenization import cutting, samples
+from tokenloom.tokenization import cutting, patterns, samples
 from tokenloom.tokenization.engines import EngineChoice
 from tokenloom.tokenization.engines.base import Documents, Frame, Ids
 from tokenloom.tokenization.engines.reference import Reference
 from tokenloom.tokenization.spilled import SpilledIds
-from tokenloom.tokenization.tokenizer import Tokenizer
+from tokenloom.tokenization.tokenizer import Tokenizer, parse_definition, steps_of
 
 _PIECES_AT_ONCE = 8
 _WORTH_A_REFERENCE = 300
@@ -26,7 +27,7 @@ class Encoder:
     """
 
     def __init__(self, tokenizer: Tokenizer, choice: EngineChoice, *, defers: bool = False) -> None:
-        self._dtype, self._name = tokenizer.dtype, choice.name
+        self._tokenizer, self._dtype, self._name = tokenizer, tokenizer.dtype, choice.name
         self._reference = Reference(tokenizer)
         self.engine = self._reference if choice.kind is Reference else choice.kind(tokenizer)
         self._encoded = self._next_sample = 0
@@ -70,9 +71,15 @@ class Encoder:
     def _cut(self, text: bytes) -> Iterator[str]:
         """Cut the text where `cut_text` would, without decoding all of it at once."""
         rest = ""
+        cut = partial(cutting.cut_text, encode=self.encode_strings, whole_lines=self._is_for_code)
         for piece in decode_in_pieces(text):
-            rest = yield from cutting.cut_text(rest + piece, self.encode_strings, more=True)
-        yield from cutting.cut_text(rest, self.encode_strings)
+            rest = yield from cut(rest + piece, more=True)
+        yield from cut(rest)
+
+    @cached_property
+    def _is_for_code(self) -> bool:
+        steps = steps_of(parse_definition(self._tokenizer)["pre_tokenizer"], "pretokenizers")
+        return any(step.get("pattern") == {"Regex": patterns.CODE} for step in steps)
 
     def _encode(self, texts: Texts, frame: Frame) -> Documents:
         if not (risky := self.engine.risky(texts)):

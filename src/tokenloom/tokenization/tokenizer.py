@@ -1,5 +1,6 @@
 """A tokenizer as plain data: its definition, and the ids that begin and end each document."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,7 +9,7 @@ import msgspec
 import numpy as np
 import tokenizers
 
-from tokenloom.core.errors import UsageError, quoted
+from tokenloom.core.errors import UsageError, quoted, warn
 from tokenloom.core.hashing import checksum
 from tokenloom.core.spelling import either, option
 from tokenloom.tokenization.files import TokenizerFiles, find_tokenizer, read_json
@@ -161,6 +162,26 @@ def normalizer_of(steps: list[dict[str, Any]]) -> Callable[[str], str]:
         definition
     ).normalizer.normalize_str
     return function
+
+
+def clashing_tokens(added_tokens: list[dict[str, Any]], steps: list[dict[str, Any]]) -> list[str]:
+    """List the added tokens that these normalizers turn into nothing, or into the same text."""
+    contents = [token["content"] for token in added_tokens if token["normalized"]]
+    if not (steps and contents):
+        return []
+    forms = list(map(normalizer_of(steps), contents))
+    counts = Counter(forms)
+    return [own for own, form in zip(contents, forms, strict=True) if counts[form] > 1 or not form]
+
+
+def warn_of_clashing_tokens(tokenizer: Tokenizer) -> None:
+    spec = parse_definition(tokenizer)
+    if found := clashing_tokens(spec["added_tokens"], steps_of(spec["normalizer"], "normalizers")):
+        warn(
+            f"{tokenizer.name}: its normalizer makes the added tokens {quoted(found)} empty or "
+            "alike. Of those that are alike, tokenizers picks one anew in each process, so two "
+            'builds can differ. Remove such tokens, or set "normalized" to false for them.'
+        )
 
 
 def _fingerprint(vocabulary: dict[str, int]) -> str:

@@ -31,7 +31,7 @@ from tokenloom.tokenization.engines.native import Native
 from tokenloom.tokenization.engines.native.shape import shape_of
 from tokenloom.tokenization.engines.reference import Reference
 from tokenloom.tokenization.files import find_tokenizer
-from tokenloom.tokenization.tokenizer import load_tokenizer
+from tokenloom.tokenization.tokenizer import load_tokenizer, warn_of_clashing_tokens
 
 _OWN_OPTIONS = {
     "text": ("text", ["features"]),
@@ -72,6 +72,7 @@ def select_output(
     warn_of_differences(
         source, checks_bos=bos is None and not is_chat, keeps_special=special or is_chat
     )
+    warn_of_clashing_tokens(tokenizer)
     as_encoded = replace(tokenizer, allow_special=special or is_chat)
     engine = choose_engine(as_encoded, size, fast=options.engine == "auto")
     reading = replace(reading, compiled=engine.kind is Native)

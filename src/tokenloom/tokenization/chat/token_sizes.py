@@ -46,7 +46,8 @@ class TokenSizes:
             self._is_spaced[ids] = [token.startswith(space) for token in vocabulary]
         own_space = MARK if shape.spelling == "marks" else " "
         contents = [token["content"].replace(own_space, " ") for token in shape.added_tokens]
-        self._sizes[added] = list(map(_size, contents))
+        for id_, size in zip(added, map(_size, contents), strict=True):
+            self._sizes[id_] = min(size, self._sizes[id_] or size)  # the model may make it too
         self._is_added[added] = True
 
     def holds_for(self, text: str) -> bool:

@@ -68,21 +68,29 @@ def _has(data: Bytes, at: int, stop: int, wanted: Bytes) -> bool:
 
 
 class Strip:
-    def __init__(self, left: bool, right: bool) -> None:
-        self._sides = left, right
+    """Remove white space from the ends of each span, or with `only_spaces`, U+0020 alone."""
+
+    def __init__(self, left: bool, right: bool, *, only_spaces: bool = False) -> None:
+        self._flags = left, right, only_spaces
 
     def __call__(self, text: Text) -> Text:
-        _strip(text, *self._sides)
+        _strip(text, *self._flags)
         return text
 
 
 @kernel
-def _strip(text: Text, left: bool, right: bool) -> None:
+def _strip(text: Text, left: bool, right: bool, only_spaces: bool) -> None:
     for span in text.spans:
-        if left:
-            span["start"] = skip_white(text.data, span["start"], span["stop"])
-        if right:
-            span["stop"] = skip_white_backward(text.data, span["start"], span["stop"])
+        start, stop = span["start"], span["stop"]
+        if only_spaces:
+            while left and start < stop and text.data[start] == SPACE:
+                start += 1
+            while right and start < stop and text.data[stop - 1] == SPACE:
+                stop -= 1
+        else:
+            start = skip_white(text.data, start, stop) if left else start
+            stop = skip_white_backward(text.data, start, stop) if right else stop
+        span["start"], span["stop"] = start, stop
 
 
 class Prefix:

@@ -17,7 +17,14 @@ from tokenloom.tokenization.engines.native.chunks import Tables, encode_chunks, 
 from tokenloom.tokenization.engines.native.cuts import cuts_for, find_chunks
 from tokenloom.tokenization.engines.native.editing import Prefix, Replace, SpaceWords, Strip
 from tokenloom.tokenization.engines.native.normalizing import Normalize
-from tokenloom.tokenization.engines.native.shape import MARK, Shape, Spec, Split, shape_of
+from tokenloom.tokenization.engines.native.shape import (
+    MARK,
+    OUTER_SPACES,
+    Shape,
+    Spec,
+    Split,
+    shape_of,
+)
 from tokenloom.tokenization.engines.native.tables import trie_of
 from tokenloom.tokenization.engines.native.text import NO_TOKEN, Buffer, Text, text_of
 from tokenloom.tokenization.engines.native.vocabulary import load_model
@@ -92,10 +99,12 @@ def _normalizer(step: Spec) -> Stage:
     match step:
         case {"type": "Strip", "strip_left": left, "strip_right": right}:
             return Strip(left, right)
+        case _ if step == OUTER_SPACES:
+            return Strip(True, True, only_spaces=True)
         case {"type": "Prepend", "prepend": prefix}:
             return Prefix(prefix, unless_space=False)
         case {"type": "Replace", "pattern": {"String": old}, "content": new}:
             return Replace(old, new)
-        case {"type": "Replace", "content": new}:  # the only expression is that of `SPACE_RUNS`
+        case {"type": "Replace", "content": new}:  # the one expression left is `SPACE_RUNS`
             return Replace("  ", new, runs=True)
     return Normalize(step)

@@ -13,7 +13,7 @@ import msgspec
 
 from tokenloom.tokenization import patterns
 from tokenloom.tokenization.files import byte_alphabet
-from tokenloom.tokenization.tokenizer import Tokenizer, parse_definition, steps_of
+from tokenloom.tokenization.tokenizer import Tokenizer, clashing_tokens, parse_definition, steps_of
 
 MARK = "▁"
 """How SentencePiece writes a space."""
@@ -21,12 +21,14 @@ CHARACTERWISE = {"NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "Nmt
 CHARACTERWISE |= {"BertNormalizer", "Precompiled"}
 """Normalizers that look no further than a character and what combines with it."""
 SPACE_RUNS = " {2,}"
+OUTER_SPACES = {"type": "Replace", "pattern": {"Regex": r"\A +| +\z"}, "content": ""}
 MAX_IDS = 1 << 24
 PREPENDING = {"type": "Prepend", "prepend": MARK}
 
 _MARKING = {"type": "Replace", "pattern": {"String": " "}, "content": MARK}
 _UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]
 _BYTE_TOKEN = re.compile(rb'"<0x[0-9A-F]{2}>"')
+_EMPTY_SIDE = re.compile(rb'\["",|,""\]')
 
 Spec = dict[str, Any]
 
@@ -130,7 +132,7 @@ def _check_normalizer(step: Spec) -> None:
         case {"type": "Replace", "pattern": {"String": str(text)}} if text:
             pass
         case {"type": "Replace", "pattern": pattern}:
-            if pattern != {"Regex": SPACE_RUNS}:
+            if pattern != {"Regex": SPACE_RUNS} and step != OUTER_SPACES:
                 raise Unsupported("its normalizer replaces by a regular expression")
         case {"type": kind} if kind not in CHARACTERWISE:
             raise Unsupported(f"it has the normalizer {kind}")
@@ -194,11 +196,14 @@ def _check_added_tokens(shape: Shape, allow_special: bool) -> None:
     active = [token for token in shape.added_tokens if allow_special or not token["special"]]
     if any(token["single_word"] for token in active):
         raise Unsupported("an added token of it matches whole words only")
+    if clashing_tokens(shape.added_tokens, shape.normalizers):
+        raise Unsupported("its normalizer makes added tokens empty or alike")
     for normalized in (False, True):
         own = [token for token in active if token["normalized"] == normalized]
+        rivals = [t["content"] for t in shape.added_tokens if t["normalized"] == normalized]
         if normalized and shape.normalizers and any(t["lstrip"] or t["rstrip"] for t in own):
             raise Unsupported("an added token of it is normalized and takes the spaces around it")
-        if any(t["rstrip"] for t in own) and any(t["content"][:1].isspace() for t in own):
+        if any(t["rstrip"] for t in own) and any(text[:1].isspace() for text in rivals):
             raise Unsupported("its added tokens compete for spaces")
 
 
@@ -220,6 +225,12 @@ def check_model(shape: Shape, vocab_size: int) -> None:
         raise Unsupported("it has no token for unknown text")
     elif kind == "WordPiece" and shape.splitting.kind != Split.BERT:
         raise Unsupported("it is WordPiece, but does not split text as BERT does")
+    elif model.get("byte_fallback") and not _has_byte_tokens(ids, _UTF8_BYTES):
+        raise Unsupported("it falls back on bytes, but its vocabulary lacks some")
+
+
+def _has_byte_tokens(ids: dict[str, int], values: list[int]) -> bool:
+    return all(f"<0x{byte:02X}>" in ids for byte in values)
 
 
 def _check_bpe(shape: Shape, ids: dict[str, int]) -> None:
@@ -229,6 +240,8 @@ def _check_bpe(shape: Shape, ids: dict[str, int]) -> None:
             raise Unsupported(f"it sets {name}")
     if len(set(ids.values())) < len(ids):
         raise Unsupported("some of its tokens share an id")
+    if "" in ids and _EMPTY_SIDE.search(model["merges"]):
+        raise Unsupported("it merges an empty token")
     if shape.spelling == "bytes":
         alphabet = byte_alphabet()
         is_whole = all(alphabet[byte] in ids for byte in _UTF8_BYTES)
@@ -236,7 +249,7 @@ def _check_bpe(shape: Shape, ids: dict[str, int]) -> None:
             raise Unsupported("its vocabulary lacks some bytes")
         return
     needed = [byte for byte in _UTF8_BYTES if byte > 127 or chr(byte) not in ids]
-    if not (model.get("byte_fallback") and all(f"<0x{byte:02X}>" in ids for byte in needed)):
+    if not (model.get("byte_fallback") and _has_byte_tokens(ids, needed)):
         raise Unsupported("it is BPE that does not fall back on bytes")
     if _BYTE_TOKEN.search(model["merges"]):
         raise Unsupported("it merges the tokens of bytes")
