@@ -126,14 +126,14 @@ def parse_definition(tokenizer: Tokenizer) -> dict[str, Any]:
     return {key: raw if key == "model" else msgspec.json.decode(raw) for key, raw in parts.items()}
 
 
-class _Model(msgspec.Struct):
+class _UnknownSpec(msgspec.Struct):
     vocab: msgspec.Raw
     unk_token: str | None = None
     unk_id: int | None = None
 
 
 class _Definition(msgspec.Struct):
-    model: _Model
+    model: _UnknownSpec
 
 
 def unknown_id(definition: str) -> int | None:

@@ -34,7 +34,7 @@ class CleanedRecord(Struct, omit_defaults=True, gc=False):
 _decode = msgspec.json.Decoder(CleanedRecord).decode
 
 
-class _Listing(Struct):
+class _PartList(Struct):
     format: Literal["tokenloom-cleaned"]
     version: int
     parts: list[Annotated[str, Meta(pattern=PART.pattern)]]
@@ -47,7 +47,7 @@ def listed_parts(folder: str) -> list[str] | None:
         return None
     data = file.read(0, file.size)
     try:
-        listing = msgspec.json.decode(data, type=_Listing)
+        listing = msgspec.json.decode(data, type=_PartList)
     except (ValueError, msgspec.DecodeError) as error:
         raise Error(f"{path}: damaged ({error}). Run tokenloom clean again.") from None
     if listing.version > VERSION:

@@ -8,7 +8,7 @@ import numpy as np
 from tokenizers import Regex, normalizers, pre_tokenizers
 
 from tokenloom.tokenization import patterns
-from tokenloom.tokenization.engines.native.shape import Split, Splitting
+from tokenloom.tokenization.engines.native.shape import Rule, Splitting
 from tokenloom.tokenization.engines.native.text import (
     CODE_POINTS,
     Buffer,
@@ -59,7 +59,7 @@ class Classes:
         }
         self._isolator = (
             pre_tokenizers.BertPreTokenizer()
-            if splitting.kind == Split.BERT
+            if splitting.kind == Rule.BERT
             else pre_tokenizers.Digits(individual_digits=True)
         )
         self._found = Buffer(np.int32)

@@ -15,7 +15,7 @@ from tokenloom.tokenization.engines.native.cache import (
     remember,
 )
 from tokenloom.tokenization.engines.native.models import Model, Out, Scratch, encode_word
-from tokenloom.tokenization.engines.native.shape import Split
+from tokenloom.tokenization.engines.native.shape import Rule
 from tokenloom.tokenization.engines.native.text import (
     NO_TOKEN,
     Bytes,
@@ -120,11 +120,11 @@ def _encode_new_chunk(
     data: Bytes, start: int, stop: int, tables: Tables, work: Workspace, out: Out, to: int
 ) -> int:
     splitter, model = tables
-    if splitter.kind in (Split.NONE, Split.BEFORE_SPACES):  # the chunk is a word
+    if splitter.kind in (Rule.NONE, Rule.BEFORE_SPACES):  # the chunk is a word
         return encode_word(model, data, start, stop, work.scratch, out, to)
     count = split_into_words(splitter, data, start, stop, work.characters, work.word_ends)
     for end in work.word_ends[:count]:
-        if not (splitter.kind == Split.BERT and is_white(character_at(data, start)[0])):
+        if not (splitter.kind == Rule.BERT and is_white(character_at(data, start)[0])):
             to = encode_word(model, data, start, end, work.scratch, out, to)
         start = end
     return to

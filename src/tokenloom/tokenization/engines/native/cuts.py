@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tokenloom.core.intrinsics import load_word
 from tokenloom.io.machine_code import kernel
-from tokenloom.tokenization.engines.native.shape import Split, Splitting
+from tokenloom.tokenization.engines.native.shape import Rule, Splitting
 from tokenloom.tokenization.engines.native.text import NO_TOKEN, Bytes, Numbers, Points, Text
 
 ByteSet = NDArray[np.bool_]
@@ -69,43 +69,43 @@ class Cuts:
 def cuts_for(splitting: Splitting) -> Cuts:
     """Allow only cuts at which a word ends, and on whose two sides no other word changes."""
     cuts, kind = Cuts(), splitting.kind
-    if kind == Split.BEFORE_SPACES:
+    if kind == Rule.BEFORE_SPACES:
         cuts.between(_ANY, _bytes(" "))
-    elif kind == Split.BERT:
+    elif kind == Rule.BERT:
         cuts.between(~_WHITE, _WHITE | _SIGN)
         cuts.between(_SIGN, _STARTS)
         cuts.before(_WHITE, ~_WHITE)
-    elif kind == Split.CODE:
+    elif kind == Rule.CODE:
         cuts.between(_ANY, _bytes("\n"))
-    elif kind == Split.LISTED:
+    elif kind == Rule.LISTED:
         words = map(str.encode, splitting.listed)
         cuts.between_all_but({pair for word in words for pair in pairwise(word)})
-    elif kind != Split.NONE:
+    elif kind != Rule.NONE:
         _cut_as_patterns_do(cuts, splitting)
     return cuts
 
 
 def _cut_as_patterns_do(cuts: Cuts, splitting: Splitting) -> None:
     kind = splitting.kind
-    may_follow_letter = _LETTER | _APOSTROPHE if kind == Split.O200K else _LETTER
+    may_follow_letter = _LETTER | _APOSTROPHE if kind == Rule.O200K else _LETTER
     cuts.between(_LETTER, _ASCII & ~may_follow_letter)
     cuts.between(_DIGIT, _ASCII & ~_DIGIT)
     cuts.between(_SIGN | _LETTER, _DIGIT)
     cuts.between(_SOLID_END, _BLANK)
     # White space gives up its last character to what follows, unless an earlier split ends there.
-    splits_first = kind == Split.DEEPSEEK or (kind == Split.GPT_2 and splitting.digits)
+    splits_first = kind == Rule.DEEPSEEK or (kind == Rule.GPT_2 and splitting.digits)
     solid = _PLAIN if splits_first else _SOLID
-    if kind == Split.GPT_2:
+    if kind == Rule.GPT_2:
         cuts.between(_SIGN & ~_APOSTROPHE, _LETTER)
         cuts.between(_SOLID_END, _NEWLINE)
         cuts.before(_WHITE, solid)
         cuts.between(_WHITE & ~_bytes(" "), solid)
     else:
         cuts.before(_BLANK, solid)
-        cuts.between(_NEWLINE, _SOLID & ~_bytes("/") if kind == Split.O200K else _SOLID)
+        cuts.between(_NEWLINE, _SOLID & ~_bytes("/") if kind == Rule.O200K else _SOLID)
     if splits_first:
         cuts.between(_WHITE, _DIGIT)
-    if kind == Split.O200K:  # a contraction may be in mixed case, as in 'lL
+    if kind == Rule.O200K:  # a contraction may be in mixed case, as in 'lL
         cuts.between(_SMALL, _CAPITAL & ~_bytes("LE"))
         cuts.between(_SMALL & ~_bytes("lrv"), _CAPITAL)
 

@@ -20,9 +20,9 @@ from tokenloom.tokenization.engines.native.normalizing import Normalize
 from tokenloom.tokenization.engines.native.shape import (
     MARK,
     OUTER_SPACES,
+    Rule,
     Shape,
     Spec,
-    Split,
     shape_of,
 )
 from tokenloom.tokenization.engines.native.tables import trie_of
@@ -43,7 +43,7 @@ class Pipeline:
         splitting, self._dtype = shape.splitting, tokenizer.dtype
         self._stages = list(_stages(shape, tokenizer.allow_special))
         self._classes, cuts = Classes(splitting), cuts_for(splitting)
-        self._needs_classes = splitting.kind not in (Split.NONE, Split.BEFORE_SPACES)
+        self._needs_classes = splitting.kind not in (Rule.NONE, Rule.BEFORE_SPACES)
         listed = trie_of(splitting.listed, range(len(splitting.listed)))
         rules = int(splitting.kind), splitting.digits, splitting.contractions
         splitter = Splitter(*rules, self._classes.table, listed)

@@ -37,7 +37,7 @@ class Unsupported(Exception):
     """The engine does not admit this tokenizer. The argument says why."""
 
 
-class Split(IntEnum):
+class Rule(IntEnum):
     """The ways to split text into words. `words.py` has a matcher for each."""
 
     NONE = 0
@@ -53,7 +53,7 @@ class Split(IntEnum):
 
 @dataclass(frozen=True)
 class Splitting:
-    kind: Split
+    kind: Rule
     digits: int = 0
     """The most digits in a word, or 0 for any number."""
     contractions: bool = True
@@ -62,12 +62,12 @@ class Splitting:
 
 
 _REGEX_SPLITS = {
-    (patterns.LLAMA_3,): Splitting(Split.LLAMA_3, digits=3),
-    (patterns.QWEN_2,): Splitting(Split.LLAMA_3, digits=1),
-    (patterns.QWEN_3_5,): Splitting(Split.LLAMA_3, digits=1, marks_are_letters=True),
-    (patterns.O200K,): Splitting(Split.O200K, digits=3),
-    (patterns.TEKKEN,): Splitting(Split.O200K, digits=1, contractions=False),
-    patterns.DEEPSEEK: Splitting(Split.DEEPSEEK, digits=3, marks_are_letters=True),
+    (patterns.LLAMA_3,): Splitting(Rule.LLAMA_3, digits=3),
+    (patterns.QWEN_2,): Splitting(Rule.LLAMA_3, digits=1),
+    (patterns.QWEN_3_5,): Splitting(Rule.LLAMA_3, digits=1, marks_are_letters=True),
+    (patterns.O200K,): Splitting(Rule.O200K, digits=3),
+    (patterns.TEKKEN,): Splitting(Rule.O200K, digits=1, contractions=False),
+    patterns.DEEPSEEK: Splitting(Rule.DEEPSEEK, digits=3, marks_are_letters=True),
 }
 
 
@@ -105,7 +105,7 @@ def shape_of(tokenizer: Tokenizer) -> Shape:
         normalizers, splits = _simplified(normalizers, splits)
     for step in normalizers:
         _check_normalizer(step)
-    shape = Shape(model, spec["added_tokens"], normalizers, Splitting(Split.NONE))
+    shape = Shape(model, spec["added_tokens"], normalizers, Splitting(Rule.NONE))
     shape = _with_pre_tokenizer(shape, splits)
     _check_added_tokens(shape, tokenizer.allow_special)
     return shape
@@ -148,26 +148,26 @@ def _with_pre_tokenizer(shape: Shape, steps: list[Spec]) -> Shape:
         case []:
             return shape
         case [{"type": "BertPreTokenizer"}]:
-            return replace(shape, splitting=Splitting(Split.BERT))
+            return replace(shape, splitting=Splitting(Rule.BERT))
         case [{"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": split}]:
             if scheme == "first" and shape.normalizers:
                 raise Unsupported("it both normalizes and puts a space before the first word only")
-            splitting = Splitting(Split.BEFORE_SPACES if split else Split.NONE)
+            splitting = Splitting(Rule.BEFORE_SPACES if split else Rule.NONE)
             return replace(shape, spelling="marks", prefix=scheme, splitting=splitting)
         case [
             {"type": "WhitespaceSplit"},
             {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True},
         ]:
-            splitting = Splitting(Split.BEFORE_SPACES)
+            splitting = Splitting(Rule.BEFORE_SPACES)
             return replace(shape, spelling="marks", prefix="words", splitting=splitting)
         case [{"type": "ByteLevel", "use_regex": True, "add_prefix_space": prefix}]:
-            shape = replace(shape, spelling="bytes", splitting=Splitting(Split.GPT_2))
+            shape = replace(shape, spelling="bytes", splitting=Splitting(Rule.GPT_2))
             return replace(shape, prefix="always") if prefix else shape
         case [
             {"type": "Digits", "individual_digits": True},
             {"type": "ByteLevel", "use_regex": True, "add_prefix_space": False},
         ]:
-            return replace(shape, spelling="bytes", splitting=Splitting(Split.GPT_2, digits=1))
+            return replace(shape, spelling="bytes", splitting=Splitting(Rule.GPT_2, digits=1))
         case [*splits, {"type": "ByteLevel", "use_regex": False, "add_prefix_space": False}]:
             # DeepSeek writes the line ends in its pattern as they are.
             found = [_regex(step).replace("\r", r"\r").replace("\n", r"\n") for step in splits]
@@ -175,9 +175,9 @@ def _with_pre_tokenizer(shape: Shape, steps: list[Spec]) -> Shape:
                 return replace(shape, spelling="bytes", splitting=known)
         case [step] if _regex(step) == patterns.CODE:
             operators = tuple(patterns.OPERATORS.split())
-            return replace(shape, splitting=Splitting(Split.CODE, listed=operators))
+            return replace(shape, splitting=Splitting(Rule.CODE, listed=operators))
         case [step] if (words := patterns.words_in(_regex(step))) is not None:
-            return replace(shape, splitting=Splitting(Split.LISTED, listed=tuple(words)))
+            return replace(shape, splitting=Splitting(Rule.LISTED, listed=tuple(words)))
     raise Unsupported("it splits text into words in a way of its own")
 
 
@@ -223,7 +223,7 @@ def check_model(shape: Shape, vocab_size: int) -> None:
         _check_bpe(shape, ids)
     elif model.get("unk_id") is None and model.get("unk_token") not in ids:
         raise Unsupported("it has no token for unknown text")
-    elif kind == "WordPiece" and shape.splitting.kind != Split.BERT:
+    elif kind == "WordPiece" and shape.splitting.kind != Rule.BERT:
         raise Unsupported("it is WordPiece, but does not split text as BERT does")
     elif model.get("byte_fallback") and not _has_byte_tokens(ids, _UTF8_BYTES):
         raise Unsupported("it falls back on bytes, but its vocabulary lacks some")

@@ -7,7 +7,7 @@ import tokenizers
 from tokenloom.tokenization.engines.native.cuts import Cuts
 from tokenloom.tokenization.engines.native.merges import merge_table
 from tokenloom.tokenization.engines.native.models import BPE, UNIGRAM, WORDPIECE, Model
-from tokenloom.tokenization.engines.native.shape import MARK, Shape, Split, vocabulary_of
+from tokenloom.tokenization.engines.native.shape import MARK, Rule, Shape, vocabulary_of
 from tokenloom.tokenization.engines.native.tables import ABSENT, trie_of
 from tokenloom.tokenization.engines.native.text import points_of
 from tokenloom.tokenization.files import byte_alphabet
@@ -23,7 +23,7 @@ def load_model(shape: Shape, cuts: Cuts) -> Model:
     kind, whole_words = _KINDS[spec["type"]], bool(spec.get("ignore_merges"))
     tokens = trie_of(ids, ids.values())
     merges, joined = merge_table(bytes(spec.get("merges", b"")), tokens)
-    if kind == BPE and not whole_words and shape.splitting.kind == Split.NONE:
+    if kind == BPE and not whole_words and shape.splitting.kind == Rule.NONE:
         cuts.between_all_but(map(tuple, np.argwhere(joined)))
     has_fallback = spec.get("byte_fallback") and shape.spelling != "bytes"
     fallback = [ids.get(f"<0x{byte:02X}>", ABSENT) for byte in range(256) if has_fallback]

@@ -25,7 +25,7 @@ from tokenloom.tokenization.engines.native.characters import (
     UPPER,
     WHITE,
 )
-from tokenloom.tokenization.engines.native.shape import Split
+from tokenloom.tokenization.engines.native.shape import Rule
 from tokenloom.tokenization.engines.native.tables import ROOT, Trie, longest
 from tokenloom.tokenization.engines.native.text import SPACE, Bytes, Points, character_at
 
@@ -36,7 +36,7 @@ _D, _E, _L, _M, _P, _R, _S, _T, _V = b"delmprstv"
 
 class Splitter(NamedTuple):
     kind: int
-    """A `Split`."""
+    """A `Rule`."""
     digits: int
     contractions: bool
     classes: NDArray[np.int32]
@@ -68,7 +68,7 @@ def split_into_words(
     while at < size:
         if at == section:
             section = _section(splitter, text, at, size)
-        if splitter.kind == Split.CODE and at >= unclosed and text.points[at] == _QUOTE:
+        if splitter.kind == Rule.CODE and at >= unclosed and text.points[at] == _QUOTE:
             # If this string is not closed, neither is any that starts inside it.
             unclosed = _quoted(text, at, size, size)
             is_closed = unclosed < size and text.points[unclosed] == _QUOTE
@@ -84,9 +84,9 @@ def split_into_words(
 def _section(splitter: Splitter, text: Characters, at: int, stop: int) -> int:
     """Return the end of the stretch that earlier pre-tokenizers hand to the last one."""
     flags = text.flags[at]
-    if splitter.kind == Split.GPT_2 and splitter.digits:
+    if splitter.kind == Rule.GPT_2 and splitter.digits:
         return at + 1 if flags & ALONE else _until(text, at, stop, ALONE)
-    if splitter.kind != Split.DEEPSEEK:
+    if splitter.kind != Rule.DEEPSEEK:
         return stop
     if flags & NUMBER:
         return _run(text, at, min(at + splitter.digits, stop), NUMBER)
@@ -98,25 +98,25 @@ def _section(splitter: Splitter, text: Characters, at: int, stop: int) -> int:
 @inlined
 def _word(splitter: Splitter, text: Characters, at: int, stop: int) -> int:
     kind = splitter.kind
-    if kind == Split.GPT_2:
+    if kind == Rule.GPT_2:
         return _gpt_2(text, at, stop)
-    if kind == Split.LLAMA_3:
+    if kind == Rule.LLAMA_3:
         end = _llama_3_letters(text, at, stop)
         return end if end > at else _no_letters(text, at, stop, splitter.digits, False)
-    if kind == Split.O200K:
+    if kind == Rule.O200K:
         end = _o200k_letters(text, at, stop)
         if end == at:
             return _no_letters(text, at, stop, splitter.digits, True)
         return _contraction(text, end, stop, True) if splitter.contractions else end
-    if kind == Split.DEEPSEEK:
+    if kind == Rule.DEEPSEEK:
         end = _deepseek(text, at, stop)
         if end == at:  # what lies between matches is a word too
             while end < stop and _deepseek(text, end, stop) == end:
                 end += 1
         return end
-    if kind == Split.BERT:
+    if kind == Rule.BERT:
         return _bert(text, at, stop)
-    end = _code(text, at, stop) if kind == Split.CODE else at
+    end = _code(text, at, stop) if kind == Rule.CODE else at
     return end if end > at else longest(splitter.listed, ROOT, text.points, at, stop)[0]
 
 
