@@ -30,6 +30,8 @@ _SOURCES = (
     "tokenization/sieve.py",
 )
 """The files whose code may end up in a kernel."""
+_KNOWN_NUMBA = (0, 68)
+"""The last release whose cache `_load_without_compiler` was tried on. Later ones load as usual."""
 
 
 def kernel(function: F) -> F:
@@ -105,4 +107,20 @@ def _dispatcher(function: Callable[..., Any], folder: Path | None) -> Any:
             compiled.enable_caching()
         finally:
             config.CACHE_DIR = usual
+        if numba.version_info.short <= _KNOWN_NUMBA:
+            _load_without_compiler(compiled._cache)
     return compiled
+
+
+def _load_without_compiler(cache: Any) -> None:
+    """Keep numba from importing its whole compiler to load machine code, which takes 0.7 s.
+
+    Kernels need nothing from it, since they do not allocate. A real compilation imports it anyway.
+    """
+
+    def load_overload(signature: object, context: object) -> Any:
+        with suppress(OSError):
+            return cache._load_overload(signature, context)
+        return None
+
+    cache.load_overload = load_overload

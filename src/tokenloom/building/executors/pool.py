@@ -6,6 +6,7 @@ thread, so a dead worker is simply the end of its socket.
 """
 
 import copy
+import gc
 import os
 import pickle
 import queue
@@ -30,8 +31,8 @@ T = TypeVar("T")
 
 # Ctrl-C reaches the whole process group, but only the parent should handle it.
 _START = (
-    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[2:];"
-    f"from {__name__} import serve; serve(int(sys.argv[1]))"
+    "import gc, signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); gc.disable();"
+    f"sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 )
 _FEWER = either("a lower workers=", "fewer --workers")
 _ONE_THREAD = {
@@ -190,6 +191,8 @@ def serve(descriptor: int) -> None:
     try:
         if prepare := connection.recv():
             prepare()
+        gc.freeze()  # all that is imported stays, so the collector was off and need never see it
+        gc.enable()
         packed, context = connection.recv_bytes(), None
         while True:
             task = connection.recv_bytes()

@@ -21,8 +21,7 @@ class Reference(Engine):
     def __init__(self, tokenizer: Tokenizer, loaded: tokenizers.Tokenizer | None = None) -> None:
         """It loads the definition when it is first used, unless it is given as `loaded`."""
         self._tokenizer, self._name, self._dtype = tokenizer, tokenizer.name, tokenizer.dtype
-        # Unigram's scores can change in their last digit when they are written and read again.
-        self._loaded = None if tokenizer.kind == "unigram" else loaded
+        self._loaded = loaded
 
     @cached_property
     def _engine(self) -> tokenizers.Tokenizer:

@@ -5,13 +5,14 @@
 
 from importlib import import_module
 
+from tokenloom.core.garbage import without_collecting
 from tokenloom.core.records import Texts
 from tokenloom.io.machine_code import is_compiled
 from tokenloom.tokenization.engines.base import Documents, Engine, Frame
 from tokenloom.tokenization.engines.native.shape import Unsupported, check_model, shape_of
 from tokenloom.tokenization.tokenizer import Tokenizer
 
-_LOADING = 0.7
+_LOADING = 0.3
 _COMPILING = 10.0
 """Seconds. It takes about twice as long, but all later builds gain by it."""
 
@@ -32,7 +33,8 @@ class Native(Engine):
     def __init__(self, tokenizer: Tokenizer) -> None:
         from tokenloom.tokenization.engines.native.pipeline import Pipeline  # it loads numba
 
-        self._pipeline = Pipeline(tokenizer)
+        with without_collecting():
+            self._pipeline = Pipeline(tokenizer)
 
     @staticmethod
     def describe(tokenizer: Tokenizer) -> str:
@@ -41,7 +43,8 @@ class Native(Engine):
     @staticmethod
     def obstacle(tokenizer: Tokenizer) -> str | None:
         try:
-            check_model(shape_of(tokenizer), tokenizer.vocab_size)
+            with without_collecting():
+                check_model(shape_of(tokenizer), tokenizer.vocab_size)
         except Unsupported as reason:
             return str(reason)
         return None

@@ -219,21 +219,28 @@ def _unigram(model: Model, scratch: Scratch, size: int, out: Out, to: int) -> in
 
 @inlined
 def _best_paths(model: Model, scratch: Scratch, size: int) -> None:
-    """For each end, find the best path's score, its last id, and where that token starts."""
-    scratch.best[0] = 0
-    for end in range(1, size + 1):
-        scratch.preceding[end] = ABSENT
-    for start in range(size):
-        node, is_known = ROOT, False
-        for at in range(start, size):
-            node, id_ = child(model.tokens, node, scratch.letters[at])
-            if node == ABSENT:
-                break
+    """For each end, find the best path's score, its last id, and where that token starts.
+
+    The walks through the trie from all starts advance together, so that they wait for memory at
+    the same time.
+    """
+    letters, starts, nodes, count = scratch.letters, scratch.merged, scratch.following, 0
+    scratch.best[0] = letters[size] = 0
+    for at in range(size):
+        starts[count], nodes[count], scratch.preceding[at + 1] = at, ROOT, ABSENT
+        open_before, count, is_known = count + 1, 0, False
+        for walk in range(open_before):
+            start = starts[walk]
+            node, id_ = child(model.tokens, nodes[walk], letters[at])
+            if node != ABSENT:
+                expect(model.tokens, node, letters[at + 1])
+                starts[count], nodes[count] = start, node
+                count += 1
             if id_ != ABSENT:
                 _offer(scratch, start, at + 1, id_, model.scores[id_])
-                is_known |= at == start
+                is_known = start == at
         if not is_known:
-            _offer(scratch, start, start + 1, model.unknown, model.scores[-1])
+            _offer(scratch, at, at + 1, model.unknown, model.scores[-1])
 
 
 @inlined
