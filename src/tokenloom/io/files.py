@@ -11,6 +11,7 @@ from tokenloom.core.errors import wrap_os_errors
 
 MARKER = ".tokenloom"
 """An empty file that claims a folder for tokenloom, and is locked while something writes there."""
+_LARGE = 4 << 20
 
 
 def scratch_name(folder: Path) -> Path:
@@ -19,11 +20,17 @@ def scratch_name(folder: Path) -> Path:
 
 
 def flush_to_disk(path: Path) -> None:
-    """Make a file's bytes, or a folder's entries, survive a power cut."""
+    """Make a file's bytes, or a folder's entries, survive a power cut.
+
+    A large file then leaves the page cache. Nothing reads it soon, and its memory is quicker to
+    fill again than fresh memory is, above all in a virtual machine.
+    """
     with wrap_os_errors(path, "write"):
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+            if hasattr(os, "posix_fadvise") and os.fstat(descriptor).st_size > _LARGE:
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
         finally:
             os.close(descriptor)
 
