@@ -10,10 +10,19 @@ from tokenloom.core.hashing import checksum, digest
 from tokenloom.core.records import Place
 from tokenloom.io.page_cache import PAGE
 from tokenloom.io.remote_file import page_sums
+from tokenloom.store.attributes import role_of
 from tokenloom.store.folder import Folder
 from tokenloom.store.lock import lock_folder
-from tokenloom.store.manifest import ORIGIN, Manifest, Shard, Split, UnitInfo, shard_file
-from tokenloom.store.writer import HashedFile, ShardWriter
+from tokenloom.store.manifest import (
+    ORIGIN,
+    AttributeInfo,
+    Manifest,
+    Shard,
+    Split,
+    UnitInfo,
+    shard_file,
+)
+from tokenloom.store.writer import HashedFile, ShardWriter, publish_values
 
 MEAN_DOCUMENT_TOKENS = 1000
 DISTINCT_SHARDS = 4096
@@ -36,16 +45,23 @@ def write_many_shards(path: Path, flat: Path, *, shards: int) -> None:
         _commit(folder, written)
 
 
-def write_lengths(path: Path, lengths: np.ndarray) -> None:
-    """Documents of these lengths, whose tokens are sparse zeros."""
+def write_lengths(path: Path, lengths: np.ndarray, scores: np.ndarray | None = None) -> None:
+    """Documents of these lengths, whose tokens are sparse zeros, perhaps with a "score" each."""
+    role = role_of("score")
     with lock_folder(path) as folder:
         folder, shards = folder.for_dataset(), []
-        for index, part in enumerate(np.array_split(lengths, -(-len(lengths) // 500_000))):
+        for index, own in enumerate(
+            np.array_split(np.arange(len(lengths)), -(-len(lengths) // 500_000))
+        ):
+            part = lengths[own]
             files = _documents(folder, np.cumsum(part)) | _zeros(
                 folder, "tokens", index, part.sum() * 2
             )
+            if scores is not None:
+                files[role] = publish_values(folder, role, [scores[own].tolist()].copy)
             shards.append(Shard(len(part), int(part.sum()), files))
-        _commit(folder, shards)
+        attributes = {"score": AttributeInfo("float64", role, ["float"])}
+        _commit(folder, shards, attributes=msgspec.UNSET if scores is None else attributes)
 
 
 def write_sparse(path: Path, *, shards: int, tokens_each: int) -> None:
@@ -66,9 +82,13 @@ def write_sparse(path: Path, *, shards: int, tokens_each: int) -> None:
         _commit(folder, made, [UnitInfo([f"crawl/{i:09}.parquet"]) for i in range(shards)])
 
 
-def _commit(folder: Folder, shards: list[Shard], units: list[UnitInfo] | None = None) -> None:
+def _commit(
+    folder: Folder, shards: list[Shard], units: list[UnitInfo] | None = None, **fields: object
+) -> None:
     listed = msgspec.Raw(msgspec.json.encode(units or []))
-    folder.commit(Manifest(dtype="uint16", splits={"train": Split.of(shards)}, units=listed), None)
+    folder.commit(
+        Manifest(dtype="uint16", splits={"train": Split.of(shards)}, units=listed, **fields), None
+    )
 
 
 def _documents(folder: Folder, ends: np.ndarray) -> dict[str, str]:

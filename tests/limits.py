@@ -46,6 +46,10 @@ CONSTANTS = {
     "ends_in_memory": ["store.ends.MAX_LOADED"],
     "reads_before_mapping": ["store.column.MAP_AFTER"],
     "tokens_read_at_once": ["store.storage._PIECE"],
+    "tokens_in_a_run": ["store.storage._RUN"],
+    "view_lot": ["store.views.selection.LOT"],
+    "annotated_documents": ["building.annotating.PIECE_DOCUMENTS"],
+    "exported_tokens": ["formats.export.FILE_TOKENS"],
     "converted_tokens": [
         f"formats.{module}.BLOCK" for module in ("conversion", "loader_rows", "arrow", "mds")
     ],

@@ -46,6 +46,9 @@ def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
     texts = [text[at : at + 3000] for text in real_texts()[:6] for at in range(0, 9000, 3000)]
     put(folder / "corpus/a.jsonl", jsonl(texts * 2))
+    pages = ({"text": t, "id": n, "url": "a", "score": n % 6} for n, t in enumerate(texts * 4))
+    put(folder / "pages/a.jsonl", "\n".join(map(json.dumps, pages)))
+    put(folder / "blocked.txt", "spam")
     put(folder / "extra/b.jsonl.zst", zstd.compress(jsonl(["more"])))
     put(folder / "chats.jsonl", json.dumps({"prompt": "Hello", "completion": "Hello to you."}))
     put(folder / "dialogues.tsv", "0.0 hello EOS 0.0 hi\t1.0 how are you\n")

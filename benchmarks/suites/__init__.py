@@ -17,6 +17,7 @@ from benchmarks.suites import (
     scale,
     shapes,
     verifying,
+    views,
 )
 
 SUITES = {
@@ -28,6 +29,7 @@ SUITES = {
     "loader": loader.measure,
     "verify": verifying.measure,
     "packing": packing.measure,
+    "views": views.measure,
     "tfrecord": records.measure,
     "chat": chat.measure,
     "objectives": objectives.measure,

@@ -16,9 +16,11 @@ __version__ = "0.1.0"
 # anything slow is imported. Even `typing` is slow enough to avoid.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from tokenloom.api.attributes import annotate, export
     from tokenloom.api.building import build, clean, train_tokenizer
     from tokenloom.api.examining import check, report
     from tokenloom.api.tokens import convert, open, write
+    from tokenloom.cleaning.functions import Step
     from tokenloom.core.errors import Error
     from tokenloom.core.records import Origin, Reject
     from tokenloom.loading.features import FeatureTokens
@@ -44,9 +46,11 @@ else:
 
 
 _EXPORTS = {
+    "api.attributes": "annotate export",
     "api.building": "build clean train_tokenizer",
     "api.examining": "check report",
     "api.tokens": "convert open write",
+    "cleaning.functions": "Step",
     "core.errors": "Error",
     "core.records": "Origin Reject",
     "loading.order.blocks": "BlockShuffle",
@@ -78,10 +82,13 @@ __all__ = [
     "RandomWindows",
     "Reject",
     "Span",
+    "Step",
+    "annotate",
     "build",
     "check",
     "clean",
     "convert",
+    "export",
     "open",
     "report",
     "train_tokenizer",

@@ -43,6 +43,8 @@ CHANGES = {
     "eos": ("a.txt", {}, 1),
     "allow_special": ("a.txt", {}, True),
     "val_fraction": ("a.txt", {}, 1e-9),
+    "val_key": ("a.jsonl", {"val_fraction": 1e-9}, "other"),
+    "where": ("a.jsonl", {}, "other == 'b'"),
     "min_tokens": ("a.txt", {}, 1),
     "max_tokens": ("a.txt", {}, 100),
     "features": ("a.jsonl", {"language": "c"}, "grewe"),
@@ -137,10 +139,11 @@ def test_an_error_spells_an_option_as_its_caller_does(workers, tmp_path):
     with pytest.raises(tl.Error) as raised:
         build("in", "d", workers=workers)
     assert raised.value.args[0].endswith(
-        '(it has "--format"). Pass text_field="NAME". Or pass on_error="skip".'
+        'Pass text_field="NAME", with the one that holds the text. Or pass on_error="skip".'
     )
     told = cli("build", "in", "--out=d", "--tokenizer=bytes", f"--workers={workers}").stderr
-    assert told.endswith('(it has "--format"). Pass --text-field NAME. Or pass --on-error skip.\n')
+    assert '(it has "--format"). Pass --text-field NAME, with' in told
+    assert told.endswith("Or pass --on-error skip.\n")
 
 
 def test_stored_messages_do_not_depend_on_the_caller(tmp_path):

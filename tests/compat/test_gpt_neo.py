@@ -55,3 +55,15 @@ def test_records_of_the_original_script_are_left_alone(tmp_path):
 def test_an_error_spells_a_flag_with_its_underscore(tmp_path):
     done = cli("create-tfrecords", "--input_dir", tmp_path, "--chunk_size", 0)
     assert done.returncode == 2 and "error: --chunk_size must be a whole number" in done.stderr
+
+
+def test_the_advice_in_a_reading_error_can_be_followed(tmp_path):
+    put(tmp_path / "in/train.txt", "café".encode("cp1252"))
+    put(tmp_path / "in/valid.txt", "held out")
+    flags = "--input_dir=in", "--encoder_path=bytes", "--minimum_size=1", "--mode=documents"
+    told = cli("create-tfrecords", *flags, cwd=tmp_path).stderr
+    assert "--encoding" in told and "--on-error skip" in told
+    done = cli("create-tfrecords", *flags, "--encoding=cp1252", "--on-error=skip", cwd=tmp_path)
+    assert "The validation part of in is left out" in done.stderr and "--split." not in done.stderr
+    data = tl.open(tmp_path / "tfrecords/openwebtext.index")
+    assert [ids.tolist() for ids in data] == [[*"café".encode(), 256]]

@@ -65,3 +65,29 @@ def test_the_originals_states_resume_at_the_right_record(fixtures):
 def test_wit_rows_are_the_originals(fixtures):
     (batch,) = TFRecordWIT(fixtures / "wit/wit.index", (2, 4)).sample_once()
     assert batch.tolist() == np.load(fixtures / "wit/rows.npy").reshape(2, 4, 1280).tolist()
+
+
+def test_records_of_unequal_length_reach_map_fn_as_tensorflow_gives_them(tmp_path):
+    tfrecord.write(tmp_path / "a", [{"text": list(range(n))} for n in (1, 3, 2, 2)])
+    index, features = put(tmp_path / "a.index", "a"), {"text": tf.io.VarLenFeature(tf.int64)}
+
+    def parse(record):
+        return tf.sparse.to_dense(tf.io.parse_single_example(record, features)["text"])
+
+    def pad(rows):
+        return np.array([np.pad(row, (0, 3 - len(row)), constant_values=9) for row in rows])
+
+    theirs = tf.data.TFRecordDataset(str(tmp_path / "a")).map(parse).ragged_batch(2)
+    ours = TFRecordLoader(index, (2,), parse, pad).sample_once()
+    assert [batch.tolist() for batch in ours] == [pad(batch.numpy()).tolist() for batch in theirs]
+    with pytest.raises(tl.Error, match="a map_fn that pads them"):
+        TFRecordLoader(index, (2,), parse).get_samples()
+
+
+def test_used_and_file_idx_follow_the_batches(index):
+    loader, places = TFRecordNewInputs(index, (2,), 1), []
+    for _ in range(6):
+        loader.get_samples()
+        places.append((loader.used, loader.file_idx))
+    assert places[:3] == [([], 0), ([], 1), ([], 2)]
+    assert places[4:] == [(["a", "b", "c"], 0), (["a", "b", "c"], 1)]

@@ -4,6 +4,7 @@ import pickle
 import sqlite3
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
@@ -227,3 +228,34 @@ def test_a_bad_option_is_named_as_its_caller_spelled_it(tmp_path):
         tl.open(path, eos_id=-1)
     done = cli("info", path, "--eos-id", -1)
     assert done.returncode == 2 and "error: --eos-id must be a whole number" in done.stderr
+
+
+GREWE = "file,kernel,comp,rational,mem,localmem,coalesced,atomic,F2:coalesced/mem,F4:comp/mem\n"
+VECTORS = [
+    f"GreweFeatures:\n{GREWE}/tmp/a.cl,A,3,1,4,0,2,0,0.5,0.75\n\n"
+    "InstCountFeatures:\nRet : 1\nAdd : 600\n",
+    f"GreweFeatures:\n{GREWE}/tmp/b.cl,B,1,0,1,0,1,0,1,1\n\nInstCountFeatures:\n",
+]
+
+
+def test_encoded_db_has_its_features_and_states_from_before_them_resume(tmp_path):
+    rows = [(1, "5.6.7"), (2, "8.9")]
+    plain = tl.Loader(tl.open(encoded_db(tmp_path / "a.db", rows)), seq_len=2, global_batch_size=1)
+    with closing(sqlite3.connect(encoded_db(tmp_path / "encoded.db", rows))) as database, database:
+        database.execute("ALTER TABLE encoded_contentfiles ADD feature_vector")
+        update = "UPDATE encoded_contentfiles SET feature_vector = ?2 WHERE id = ?1"
+        database.executemany(update, enumerate(VECTORS, 1))
+    data = tl.open(tmp_path / "encoded.db")
+    assert data.feature_names[::4] == ["grewe.comp", "grewe.coalesced", "instcount.Ret"]
+    options = {"seq_len": 2, "global_batch_size": 2, "packing": "padded", "shuffle": "none"}
+    wanted = [[3, 1, 4, 0, 2, 0, 0.5, 0.75, 1, 600], [1, 0, 1, 0, 1, 0, 1, 1, np.nan, np.nan]]
+    np.testing.assert_equal(tl.Loader(data, **options).batch(0)["features"], wanted)
+    loader = tl.Loader(data, features=tl.FeatureTokens(), **options)
+    assert [loader.batch(step)["features"][1, 62:64].tolist() for step in (0, 1)] == [
+        [512, 1],
+        [528, 528],
+    ]
+    with pytest.warns(UserWarning, match='need packing="padded"'):
+        resumed = tl.Loader(data, seq_len=2, global_batch_size=1)
+    resumed.load_state_dict(plain.state_dict(step=1))
+    assert repr(next(iter(resumed))) == repr(plain.batch(1))

@@ -53,3 +53,18 @@ def test_one_of_its_receipts_under_another_key_is_not_trusted(folder, workers):
     shutil.copy(*sorted(folder.glob("out/receipts/*"))[:2])
     assert units_built(folder, workers=workers) == 1
     assert texts_of(tl.open(folder / "out")) == TEXTS
+
+
+def test_attributes_and_views_can_be_added_to_it(folder):
+    old = tl.open(folder / "out")
+    state = tl.Loader(old, seq_len=4, global_batch_size=2).state_dict(step=3)
+    old[1:].save(folder / "rest")
+    tl.annotate(old, "word", lambda texts: [text[:4] for text in texts], quiet=True)
+    assert units_built(folder, keep="text", prune=True) == 0
+    data = tl.open(folder / "out")
+    assert data.attributes("text", "word").to_pydict() == {
+        "text": TEXTS,
+        "word": ["reed", "warp", "weft"],
+    }
+    tl.Loader(data, seq_len=4, global_batch_size=2).load_state_dict(state)
+    assert texts_of(tl.open(folder / "rest")) == TEXTS[1:]

@@ -24,3 +24,16 @@ def test_a_state_resumes_on_the_earlier_version():
     loader.load_state_dict(saved["state"])
     assert texts_of(data) == TEXTS[:4]
     assert [batch["targets"].tolist() for batch in loader] == saved["targets"]
+
+
+def test_attributes_and_a_saved_view_open_and_resume():
+    saved = json.loads((HERE / "view.json").read_text())
+    view = tl.open(HERE / "view")
+    assert texts_of(view) == [text for number, text in enumerate(TEXTS) if number % 3]
+    assert view.attributes("n", "size").to_pydict() == {
+        "n": [1, 2, 4, 5, 7, 8],
+        "size": list(map(len, texts_of(view))),
+    }
+    loader = tl.Loader(view, seq_len=12, global_batch_size=2, seed=7, steps=5)
+    loader.load_state_dict(saved["state"])
+    assert [batch["targets"].tolist() for batch in loader] == saved["targets"]

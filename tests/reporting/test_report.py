@@ -102,3 +102,19 @@ def test_a_report_writes_no_plan_and_agrees_with_loaders_that_do(
         summary = tl.Loader(data, seq_len=32, global_batch_size=32, packing=packing).summary()
         assert row["rows"] == summary["sources"]["default"]["rows_per_epoch"]
         assert row["padding_share"] == summary["padding_share"]
+
+
+def test_attributes_are_described_and_their_text_stays_text(tmp_path):
+    rows = [{"text": "a", "score": n / 4, "stars": n % 3, MARKUP[:60]: MARKUP} for n in range(41)]
+    source = put(tmp_path / "a.jsonl", "\n".join(map(json.dumps, [*rows, {"text": "b"}])))
+    data = build(source, tmp_path / "d", keep=["score", "stars", MARKUP[:60]])
+    score, stars, odd = tl.report(data, tmp_path / "a.html")["attributes"].values()
+    assert (score["missing"], score["mean"], score["histogram"]["documents"]) == (
+        1,
+        5,
+        [1] * 39 + [2],
+    )
+    assert [tuple(row.values()) for row in stars["common"]] == [(0, 14), (1, 14), (2, 13)]
+    assert odd["common"] == [{"value": MARKUP, "documents": 41}]
+    page = (tmp_path / "a.html").read_text()
+    assert "&lt;script&gt;" in page and "<script" not in page and "<img" not in page

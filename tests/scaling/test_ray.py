@@ -63,3 +63,24 @@ def test_a_local_cluster_is_started_and_a_bad_record_is_named(tmp_path):
     done = cli(*command, "--workers", 1, **options)
     assert done.returncode == 1 and "a.jsonl, line 2: broken JSON" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+ANNOTATING = """
+import functools, tokenloom as tl
+from tokenloom.building import annotating
+annotating.PIECE_DOCUMENTS = 2
+
+@functools.cache
+def model():
+    return {"a": 1, "b": 2}
+
+data = tl.write([[97], [98], [98], [97], [97]], "d", tokenizer="bytes")
+score = lambda texts: [model()[text] for text in texts]
+data = tl.annotate(data, "n", score, executor="ray", workers=2, quiet=True)
+print(data.attributes("n")["n"].to_pylist())
+"""
+
+
+def test_annotating_runs_on_a_local_cluster(tmp_path):
+    done = python(ANNOTATING, cwd=tmp_path, env=os.environ | ON_LOOPBACK | {"RAY_ADDRESS": ""})
+    assert done.stdout.endswith("[1, 2, 2, 1, 1]\n"), done.stderr

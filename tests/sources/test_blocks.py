@@ -45,7 +45,8 @@ def test_a_block_has_one_buffer_and_the_fields_asked_for(tmp_path, extension, fi
     (file,) = find_files([str(path)], options, avoid="out").files
     block = Block.join(list(Reader(options).read(file, 0, 0, file.size)))
     assert (block.texts.data, block.texts.offsets.tolist()) == ("é中two".encode(), [0, 5, 5, 8])
-    assert [record["url"] for record in block.fields] == (["a", "b", "c"] if fields else [])
+    urls = [b"a", b"b", b"c"] if extension == "csv" else ["a", "b", "c"]  # a cell has no type yet
+    assert [record["url"] for record in block.fields] == (urls if fields else [])
 
 
 @pytest.mark.parametrize("tokenizer", ["bytes", "gpt2"])

@@ -288,7 +288,8 @@ def test_a_folder_saved_by_datasets_gives_its_rows(tmp_path):
     put(tmp_path / "in" / "data-00000-of-00001.arrow", FILES["a.arrow"])
     for name in ("dataset_info.json", "state.json"):
         put(tmp_path / "in" / name, "{}")
-    assert texts_of(build(tmp_path / "in", tmp_path / "d")) == TEXTS
+    with pytest.warns(UserWarning, match="does not list"):
+        assert texts_of(build(tmp_path / "in", tmp_path / "d")) == TEXTS
 
 
 def test_a_large_parquet_file_is_cut_at_row_groups_and_keeps_its_row_numbers(tmp_path, limits):

@@ -67,7 +67,10 @@ def by_python(lines):
 def test_plain_records_are_all_taken():
     rng = random.Random(0)
     lines = b"".join(line(rng) for _ in range(3000))
-    assert field_of_lines(lines, "text").utf8() == by_python(lines)
+    texts, rest = field_of_lines(lines, "text", rest=True)
+    assert texts.utf8() == by_python(lines)
+    emptied = [json.loads(own) | {"text": ""} for own in lines.split(b"\n")[:-1]]
+    assert list(map(json.loads, rest.split(b"\n")[:-1])) == emptied
 
 
 def test_a_damaged_line_is_given_up_or_read_as_python_reads_it():
@@ -77,8 +80,8 @@ def test_a_damaged_line_is_given_up_or_read_as_python_reads_it():
         at = rng.randrange(len(whole))
         damaged = whole[:at] + rng.choice(DAMAGE) + whole[at + rng.choice([0, 0, 1, 2, 999]) :]
         damaged = damaged.removesuffix(b"\n") + b"\n"
-        if (texts := field_of_lines(damaged, "text")) is not None:
-            assert texts.utf8() == by_python(damaged), damaged
+        if (found := field_of_lines(damaged, "text", rest=True)) is not None:
+            assert found[0].utf8() == by_python(damaged), damaged
             taken += 1
     assert 1000 < taken < 20_000
 
@@ -101,4 +104,4 @@ def test_other_lines_are_left_to_the_usual_parser(lines):
 
 
 def test_the_shortest_records_fit():
-    assert field_of_lines(b'{"":""}\n' * 1000, "").utf8() == [b""] * 1000
+    assert field_of_lines(b'{"":""}\n' * 1000, "")[0].utf8() == [b""] * 1000

@@ -18,7 +18,8 @@ def build(options: BuildOptions) -> Dataset | None:
     changed. The caller needs no `__main__` guard. A `part` that is not the last returns None.
 
     `tokenizer` may also be an object of `tokenizers` or `transformers`. A step in `clean` may also
-    be a function from a text to a text, a list of texts, or `tl.Reject(reason)`.
+    be a function from a text to a text, a list of texts, or `tl.Reject(reason)`. `sources` may
+    also be a `Dataset` or `DatasetDict` of Hugging Face's `datasets`.
 
     >>> _ = open("a.jsonl", "w").write('{"text": "hi"}')
     >>> tl.build("a.jsonl", "data", tokenizer="bytes", clean=str.upper, quiet=True).text(0)

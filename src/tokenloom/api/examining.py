@@ -4,11 +4,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tokenloom.api.tokens import open, open_dataset
-from tokenloom.core.errors import NoSplit, UsageError, whole_number
+from tokenloom.api.tokens import open, open_splits
+from tokenloom.core.errors import UsageError, whole_number
 from tokenloom.core.options import PathLike, option_field, set_field, takes_options
 from tokenloom.core.spelling import option
-from tokenloom.formats.options import DATA_HELP, DType, OpenOptions, TokenOptions
+from tokenloom.formats.options import DATA_HELP, DType, TokenOptions
 from tokenloom.io.files import atomic_write
 from tokenloom.io.paths import local_path
 from tokenloom.loading.objectives.masked import MaskingObjective
@@ -62,29 +62,7 @@ def _open_for_comparison(
 
 
 def _open_splits(data: Dataset | PathLike, options: TokenOptions) -> list[Storage]:
-    given = options.given()
-    if isinstance(data, Dataset):
-        if given:
-            raise UsageError(f"The dataset is open already. Pass {next(iter(given))}= to tl.open.")
-        return [storage_of(data)]
-    splits: list[Storage] = []
-    for name in ("train", "val", "test"):
-        try:
-            found = storage_of(
-                open_dataset(data, OpenOptions(split=name, **given), check_ids=False)
-            )
-        except NoSplit:
-            if splits or name != "test":
-                continue
-            raise
-        # A lone file of validation data also opens as "train", and must not count twice.
-        if name in found.manifest.splits or _files_key(found) not in map(_files_key, splits):
-            splits.append(found)
-    return splits
-
-
-def _files_key(storage: Storage) -> tuple[str, str | None]:
-    return storage.identity, storage.origin(0).file if storage.documents else None
+    return list(map(storage_of, open_splits(data, options, check_ids=False)))
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tokenloom.core.errors import UsageError, quoted, warn
+from tokenloom.core.errors import NoSplit, UsageError, quoted, warn
 from tokenloom.core.options import PathLike, as_list, takes_options
 from tokenloom.core.spelling import either, option
 from tokenloom.core.wording import count
-from tokenloom.formats.options import ConvertOptions, DType, OpenOptions
+from tokenloom.formats.options import ConvertOptions, DType, OpenOptions, TokenOptions
 from tokenloom.formats.table import FORMATS, WRITERS, module_of
 from tokenloom.io.inputs import stat_file
 from tokenloom.io.paths import local_path, location_of
@@ -16,6 +16,7 @@ from tokenloom.loading.mix import Mix
 from tokenloom.store.dataset import Dataset, Decode, storage_of
 from tokenloom.store.manifest import MANIFEST
 from tokenloom.store.native import NativeStorage
+from tokenloom.store.versions import read_manifest
 
 
 def open(
@@ -55,11 +56,39 @@ def open_dataset(data: object, options: OpenOptions, *, check_ids: bool = True) 
         len(paths) == 1
         and options.given().keys() <= {"version"}
         and stat_file(f"{paths[0]}/{MANIFEST}")
+        and not (manifest := read_manifest(paths[0], options.version)).view
     ):
-        return Dataset(NativeStorage.open(paths[0], options.split, options.version), _decoder)
+        return Dataset(NativeStorage.checked(paths[0], options.split, manifest), _decoder)
     from tokenloom.formats.opening import open_storage
 
     return Dataset(open_storage(paths, options, check_ids=check_ids), _decoder)
+
+
+def open_splits(
+    data: Dataset | PathLike, options: TokenOptions, *, check_ids: bool = True
+) -> list[Dataset]:
+    """Open every split of a path. A dataset that is open already stands for itself alone."""
+    given = options.given()
+    if isinstance(data, Dataset):
+        if given:
+            raise UsageError(f"The dataset is open already. Pass {next(iter(given))}= to tl.open.")
+        return [data]
+    splits: list[Dataset] = []
+    for name in ("train", "val", "test"):
+        try:
+            found = open_dataset(data, OpenOptions(split=name, **given), check_ids=check_ids)
+        except NoSplit:
+            if splits or name != "test":
+                continue
+            raise
+        # A lone file of validation data also opens as "train", and must not count twice.
+        if name in storage_of(found).manifest.splits or _key(found) not in map(_key, splits):
+            splits.append(found)
+    return splits
+
+
+def _key(data: Dataset) -> tuple[str, str | None]:
+    return storage_of(data).identity, data.origin(0).file if len(data) else None
 
 
 @takes_options(ConvertOptions)
@@ -93,6 +122,9 @@ def convert(options: ConvertOptions) -> dict[str, Any]:
         conversion = DatasetConversion(storage, options, out)
     if left_out := [name for name in conversion.columns if name not in FORMATS[WRITERS[to]].keeps]:
         warn(f"{option('to', to)} has no place for {quoted(left_out)}: left out.", stacklevel=3)
+    if isinstance(conversion, DatasetConversion) and (kept := conversion.storage.attribute_infos):
+        remedy = either("tl.export", "`tokenloom export`")
+        warn(f"The attributes {quoted(kept)} are left out. {remedy} writes them.", stacklevel=3)
     files = module_of(WRITERS[to]).write(conversion)
     if conversion.flattens_weights:
         warn(f"{option('to', to)} has only a mask: weights above 0 count as 1.", stacklevel=3)

@@ -2,25 +2,33 @@
 
 import os
 import time
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 
 from tokenloom.building.commit import commit
 from tokenloom.building.downloads import resolve_source
-from tokenloom.building.executors import local, ray
+from tokenloom.building.executors import local
+from tokenloom.building.executors.choice import start_executor
 from tokenloom.building.executors.pool import Pool
+from tokenloom.building.executors.work import Executor
+from tokenloom.building.in_memory import as_files
+from tokenloom.building.keeping import FieldSurvey
 from tokenloom.building.keys import later_settings
 from tokenloom.building.options import BuildOptions, InputOptions, RunOptions
 from tokenloom.building.outputs.select import select_output
 from tokenloom.building.parts import Bundles, Part
 from tokenloom.building.plan import Unit, numbered, plan
 from tokenloom.building.receipts import bind_old_receipts, receipt_file, valid_receipt
+from tokenloom.building.records import RecordSteps
 from tokenloom.building.rejects import REJECTS
 from tokenloom.building.summary import BuildSummary, Unused
 from tokenloom.building.worker import Job, Outcome
 from tokenloom.cleaning.cleaner import Cleaner, language_of
+from tokenloom.cleaning.functions import UserFunction
 from tokenloom.core.errors import Error, UsageError
+from tokenloom.core.expressions import Expression
 from tokenloom.core.progress import Progress, notify, reserve_standard_descriptors
 from tokenloom.core.spelling import option
 from tokenloom.io.cache import ChecksumCache
@@ -30,12 +38,10 @@ from tokenloom.io.urls import is_url
 from tokenloom.sources.discovery import Discovery, find_files
 from tokenloom.sources.ranges import version_checksum
 from tokenloom.sources.readers.cleaned import LISTING
+from tokenloom.store.folder import Folder
 from tokenloom.store.lock import lock_folder
 from tokenloom.store.manifest import MANIFEST
 from tokenloom.tokenization.engines import native
-
-Executor = Callable[[Job, Sequence[Unit], Progress], Generator[tuple[int, Outcome], None, None]]
-"""Runs units, and yields each one's index and outcome."""
 
 _SAVE_CACHE_EVERY = 60.0
 
@@ -45,6 +51,11 @@ def run_build(options: RunOptions) -> BuildSummary:
 
     Until the commit, readers of the folder see what was there before, or nothing.
     """
+    with as_files(options) as with_files:
+        return _build(with_files)
+
+
+def _build(options: RunOptions) -> BuildSummary:
     started, out, tokenizes = (
         time.monotonic(),
         options.out_location,
@@ -56,9 +67,10 @@ def run_build(options: RunOptions) -> BuildSummary:
         os.path.abspath(local_path(options.scratch, option("scratch"))) if options.scratch else None
     )
     cleaner = Cleaner(options.clean, language_of(options.language, options.include))
-    if part and not cleaner.is_fingerprinted:
+    steps = _record_steps(options)
+    if part and not (cleaner.is_fingerprinted and (not steps.map or steps.map.fingerprint)):
         raise UsageError(
-            "Parts cannot tell whether they run the same cleaning step, since it holds "
+            "Parts cannot tell whether they run the same step, since it holds "
             "something that cannot be looked into. Make that inside the step."
         )
     if stat_file(f"{out}/{LISTING if tokenizes else MANIFEST}"):
@@ -67,21 +79,22 @@ def run_build(options: RunOptions) -> BuildSummary:
             f"Give {option('out')} another folder."
         )
     found = discover(options)
+    steps = replace(steps, keep=steps.keep or tuple(found.kept))
     units = plan(found.files, options) if tokenizes else numbered(plan(found.files, options))
     share = part.share(units) if part else range(len(units))
     with ExitStack() as stack:
         own = [units[i] for i in share]
-        executor = _start_executor(options, own, stack)
-        output, reading = select_output(options, found.files, sum(unit.weight for unit in own))
+        executor = start_executor(options, stack, partial(_warm_up, options, own))
+        output, reading = select_output(options, steps, found.files, sum(u.weight for u in own))
+        steps = replace(steps, needs_text=reading.needs_text)
         lock = lock_folder(out, shared=bool(part), scratch=scratch, notify=notify)
         folder, settings = stack.enter_context(lock).for_dataset(), later_settings(options)
-        job = Job(folder, reading, cleaner, output, options.skip_bad, settings)
+        job = Job(folder, reading, cleaner, output, options.skip_bad, settings, steps)
         bundles = Bundles(job, units)
         outcomes = bundles.read(part)
         todo = {i: units[i] for i in share if i not in outcomes}
         made, tokens = run_units(job, todo, executor, quiet=options.quiet)
-        receipts = {i: (outcome.key, outcome.receipt) for i, outcome in made.items()}
-        if misfiled := bind_old_receipts(folder, units, receipts):
+        if misfiled := _misfiled(folder, units, made):
             in_process = partial(local.run_locally, Pool(), 1)
             again, more = run_units(job, {i: units[i] for i in misfiled}, in_process, quiet=True)
             made, tokens = made | again, tokens + more
@@ -122,14 +135,19 @@ def discover(options: InputOptions) -> Discovery:
     return find_files(sources, options, avoid=options.out_location)
 
 
-def _start_executor(options: RunOptions, units: Sequence[Unit], stack: ExitStack) -> Executor:
-    if options.executor == "ray":
-        ray.import_ray(options.ray_address)
-        return partial(ray.run_on_ray, options.ray_address, options.workers)
-    pool = stack.enter_context(Pool())
+def _record_steps(options: RunOptions) -> RecordSteps:
+    return RecordSteps(
+        text_field=options.text_field,
+        map=None if options.map is None else UserFunction.of(options.map, option("map")),
+        where=None if options.where is None else Expression(options.where),
+        keep=tuple(options.keep),
+        val_key=options.val_key if isinstance(options, BuildOptions) else None,
+    )
+
+
+def _warm_up(options: RunOptions, units: Sequence[Unit], pool: Pool) -> None:
     if not os.path.exists(f"{options.out_location}/receipts"):
         local.warm_up(pool, units, options.workers, _preparation(options))
-    return partial(local.run_locally, pool, options.workers)
 
 
 def _preparation(options: RunOptions) -> Callable[[], None] | None:
@@ -148,7 +166,7 @@ def run_units(
     outcomes = {i: outcome for i, outcome in cached if outcome}
     todo = [i for i in units if i not in outcomes]
     written: list[tuple[str, Stamp, str]] = []
-    saved_at = time.monotonic()
+    saved_at, survey = time.monotonic(), FieldSurvey(job.records)
 
     def save_cache() -> None:
         for entry in written:  # the cache would have refused them while they were brand new
@@ -169,6 +187,7 @@ def run_units(
                 for name, checksum in outcome.receipt.files() if on_disk else ():
                     job.folder.flush(name)  # this process is idle, so it waits and no worker does
                     written.append((name, job.folder.stamp(name) or (0, 0, 0), checksum))
+                survey.add(units[todo[number]], outcome.receipt.traits or {})
                 if time.monotonic() - saved_at > _SAVE_CACHE_EVERY:
                     save_cache()
                     saved_at = time.monotonic()
@@ -178,11 +197,21 @@ def run_units(
     return outcomes, progress.tokens
 
 
+def _misfiled(folder: Folder, units: Sequence[Unit], made: Mapping[int, Outcome]) -> list[int]:
+    """List the units that were taken as done by another unit's receipt of format 1."""
+    receipts = {i: (outcome.key, outcome.receipt) for i, outcome in made.items()}
+    receipts |= {i: outcome.added_to for i, outcome in made.items() if outcome.added_to}
+    wrong = bind_old_receipts(folder, units, receipts)
+    folder.remove(receipt_file(made[i].key) for i in wrong if made[i].added_to)
+    return wrong
+
+
 def _compare_samples(job: Job, outcome: Outcome) -> None:
     try:
         job.output.compare(outcome.samples)
     except Error:
-        job.folder.remove([receipt_file(outcome.key)])  # or a rerun would take the unit as done
+        keys = {outcome.key, outcome.receipt.tokens_key or outcome.key}
+        job.folder.remove(map(receipt_file, keys))  # or a rerun would take the unit as done
         raise
 
 

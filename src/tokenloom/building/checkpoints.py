@@ -13,6 +13,7 @@ from msgspec import Struct
 from tokenloom.building.rejects import RejectsWriter
 from tokenloom.core.errors import wrap_os_errors
 from tokenloom.core.hashing import checksum
+from tokenloom.core.records import Traits
 from tokenloom.io.remote import Missing
 from tokenloom.store.checksummed import parse_checksummed, write_checksummed
 from tokenloom.store.folder import Folder
@@ -41,6 +42,7 @@ class Checkpoint(Struct):
     """How many pieces have been numbered so far."""
     versions: dict[str, int]
     """In a bucket: the version of each file of the finished shards, by name."""
+    traits: Traits = {}
 
 
 class Checkpoints:
@@ -60,7 +62,7 @@ class Checkpoints:
         """Whether a shard has ended since the last checkpoint."""
         return self._finished_shards() > self._shards
 
-    def save(self, position: int, ledger: Ledger) -> None:
+    def save(self, position: int, ledger: Ledger, traits: Traits) -> None:
         """Save the writers' state after `position` records, in place of the last checkpoint."""
         before, self._saved = self._saved, {}
 
@@ -78,7 +80,15 @@ class Checkpoints:
         new = [name for name, _ in _shard_files(states) if name not in self._versions]
         self._versions |= self._folder.versions(new)
         checkpoint = Checkpoint(
-            self._key, position, ledger, states, unfinished, rejects, self._pieces, self._versions
+            self._key,
+            position,
+            ledger,
+            states,
+            unfinished,
+            rejects,
+            self._pieces,
+            self._versions,
+            traits,
         )
         write_checksummed(self._folder, _checkpoint_file(self._key), checkpoint)
         self._shards = self._finished_shards()

@@ -5,17 +5,21 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import msgspec
 
+from tokenloom.building.keeping import FieldSurvey
 from tokenloom.building.keys import settings_of
 from tokenloom.building.outputs.base import Committed, Contents
+from tokenloom.building.outputs.select import first_fields
 from tokenloom.building.parts import Bundles
 from tokenloom.building.plan import Unit
 from tokenloom.building.receipts import Receipt, receipt_file
 from tokenloom.building.rejects import list_rejects
 from tokenloom.building.summary import Unused
-from tokenloom.building.worker import Outcome
+from tokenloom.building.worker import Job, Outcome
 from tokenloom.core.errors import Error, warn
 from tokenloom.core.spelling import option
 from tokenloom.core.wording import by_reason
@@ -23,6 +27,7 @@ from tokenloom.sources.discovery import Discovery
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import (
     MANIFEST,
+    AttributeInfo,
     FileLedger,
     Ledger,
     Manifest,
@@ -35,6 +40,7 @@ from tokenloom.store.manifest import (
 )
 from tokenloom.store.native import NativeStorage
 from tokenloom.store.versions import earlier_versions, read_manifest
+from tokenloom.store.views.saving import versions_in_use
 
 _SKIPPED_EXAMPLES = 100
 _SUBFOLDERS = ("parts", "receipts", "shards", "tokenizer")
@@ -47,7 +53,13 @@ def commit(
     """Switch readers to the new files. Also return what earlier builds left."""
     job, folder = bundles.job, bundles.job.folder
     receipts = [outcomes[i].receipt for i in range(len(bundles.units))]
-    contents, rejects = _join(found, bundles.units, receipts), [r.rejects for r in receipts]
+    survey = FieldSurvey(job.records)
+    for unit, receipt in zip(bundles.units, receipts, strict=True):
+        survey.add(unit, receipt.traits or {})
+    contents = _join(found, bundles.units, receipts, survey.attributes())
+    rejects = [receipt.rejects for receipt in receipts]
+    if contents.ledger.kept or "where" in contents.ledger.dropped:
+        survey.report_absent(partial(first_fields, found.files, job.reading, job.records))
     if not (ledger := contents.ledger).kept:
         advice = f", or leave out {option('on_error', 'skip')} to see the first fault"
         raise Error(
@@ -58,22 +70,38 @@ def commit(
     if (marker := job.reading.split_on) and ledger.read - ledger.added == contents.files.read:
         warn(f"{option('split_on', marker)} cut no file: each is one document.")
     list_rejects(folder, zip(contents.units, rejects, strict=True))
-    steps = [step.label for step in job.cleaner.steps]
-    settings = {**settings_of(job.reading), "clean": steps, **job.later_settings}
-    committed = job.output.commit(folder, contents, settings, job.cleaner.libraries)
+    committed = job.output.commit(folder, contents, _settings(job), job.cleaner.libraries)
 
     needed = {name for receipt in receipts for name, _ in receipt.files()}
+    needed.update(receipt_file(r.tokens_key) for r in receipts if r.tokens_key)
     needed.update(
         committed.files, bundles.names(), (receipt_file(o.key) for o in outcomes.values())
     )
     return committed, _find_unused(folder, needed, prune=prune)
 
 
+def _settings(job: Job) -> dict[str, Any]:
+    """Describe the options. A label says all about a step of ours, but not about a user's."""
+    steps, mapping = job.cleaner.steps, job.records.map
+    settings = {**settings_of(job.reading), "clean": [s.label for s in steps], **job.later_settings}
+    if mapping:
+        settings["map"] = mapping.label
+    if functions := list(filter(None, [mapping, *(step.function for step in steps)])):
+        settings["fingerprints"] = [f"{f.label} {f.fingerprint or 'unknown'}" for f in functions]
+    return settings
+
+
 def _find_unused(folder: Folder, needed: set[str], *, prune: bool) -> Unused:
     """Find what only earlier builds need, and perhaps remove it. Only pruning lists the shards."""
     latest, earlier = read_manifest(folder.location) if folder.stamp(MANIFEST) else None, {}
+    in_views: set[str] = set()
+    for_views: dict[str, str] = {}
     if latest:
         earlier = earlier_versions(folder.location, latest.data_version)
+        in_use = versions_in_use(folder, tidy=prune) if earlier else {}
+        for_views = {version: view for version, view in in_use.items() if version in earlier}
+        kept = filter(None, map(earlier.pop, for_views))
+        in_views = {name for old in kept for name in _stored_names(folder, old, strict=prune)}
         tables = (split.table for split in latest.splits.values() if split.table)
         needed.update(shard_file(sum_, role) for t in tables for role, sum_ in t.files.items())
     if latest and not prune:
@@ -82,27 +110,32 @@ def _find_unused(folder: Folder, needed: set[str], *, prune: bool) -> Unused:
         names = {
             name for sub in _SUBFOLDERS for name in folder.walk(sub) if _OUR_FILE.fullmatch(name)
         }
-    unused = sorted(names.difference(map(folder.stored_name, needed))) if names else []
+    unused = sorted(names.difference(map(folder.stored_name, needed), in_views)) if names else []
     as_stored = replace(folder, nested=False)
     size = sum(stamp[0] for stamp in as_stored.stamps(unused).values())
     if prune:
         folder.remove(map(version_file, earlier))  # first, so that no version lacks its files
         as_stored.remove(unused)
-    return Unused(size, tuple(earlier))
+    return Unused(size, tuple(earlier), for_views)
 
 
-def _stored_names(folder: Folder, manifest: Manifest) -> Iterator[str]:
-    """Yield the files of an earlier version. One that is damaged must not stop the build."""
+def _stored_names(folder: Folder, manifest: Manifest, *, strict: bool = False) -> Iterator[str]:
+    """Yield the files of an earlier version. One that is damaged stops only a `strict` caller."""
     layout = replace(folder, nested=manifest.nested)
-    with suppress(Error):
+    with suppress(*(() if strict else (Error,))):
         for split in manifest.splits:
             yield from map(
                 layout.stored_name, NativeStorage(folder.location, split, manifest).file_names()
             )
 
 
-def _join(found: Discovery, units: Sequence[Unit], receipts: Sequence[Receipt]) -> Contents:
-    shards: dict[str, list[Shard]] = {}
+def _join(
+    found: Discovery,
+    units: Sequence[Unit],
+    receipts: Sequence[Receipt],
+    attributes: dict[str, AttributeInfo],
+) -> Contents:
+    shards: dict[str, list[Shard]] = {"train": []}
     infos: list[UnitInfo] = []
     ledger = Ledger()
     skipped = Counter(reason for _, reason in found.skipped)
@@ -121,7 +154,9 @@ def _join(found: Discovery, units: Sequence[Unit], receipts: Sequence[Receipt]) 
     files = FileLedger(
         len(found.files), dict(sorted(skipped.items())), examples[:_SKIPPED_EXAMPLES]
     )
-    return Contents({name: Split.of(made) for name, made in shards.items()}, infos, ledger, files)
+    return Contents(
+        {name: Split.of(made) for name, made in shards.items()}, infos, ledger, files, attributes
+    )
 
 
 def _with_file_names(ledger: Ledger, unit: UnitInfo) -> Ledger:

@@ -1,4 +1,4 @@
-"""The options of `build`, `clean` and `train_tokenizer`.
+"""The options of `build`, `clean`, `train_tokenizer` and `annotate`.
 
 A field here is all that a new option needs: it becomes a keyword, a flag, and a part of each unit's
 key. Those about reading files are in `sources.options`.
@@ -8,8 +8,10 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from tokenloom.core.errors import UsageError, one_of, quoted
+from tokenloom.core.errors import UsageError, one_of, quoted, whole_number
+from tokenloom.core.expressions import Expression
 from tokenloom.core.options import Options, PathLike, as_list, check_whole_number, set_field
 from tokenloom.core.options import option_field as field
 from tokenloom.core.spelling import option
@@ -17,8 +19,10 @@ from tokenloom.io.file_systems import refuse_writing
 from tokenloom.io.paths import location_of
 from tokenloom.io.urls import is_web, strip_credentials
 from tokenloom.sources.options import SourceOptions
+from tokenloom.store.attributes import check_name
+from tokenloom.store.dataset import Dataset
 
-StepChoice = str | Callable[[str], object]
+StepChoice = str | Callable[[Any], object]
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class InputOptions(SourceOptions, _Positional):
         "collapse-blank-lines, collapse-spaces, min-lines=N, min-chars=N, wikitext, "
         "reject-secrets. For code: strip-comments, strip-includes[=local], "
         "split-functions[=context], split-kernels[=context], normalize-identifiers, "
-        "require-statement, preprocess, compile, format.",
+        "require-statement, preprocess, compile, format. Or your own module:function.",
     )
     language: str | None = field(
         None, "c|c++|opencl", help="The language of code. Default: by the globs to include."
@@ -89,18 +93,42 @@ class InputOptions(SourceOptions, _Positional):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(InputOptions):
-    """The options of `clean`, which `build` has too."""
+class RecordOptions(Options):
+    """What is done with whole records, in this order, before their texts are cleaned."""
 
+    map: StepChoice | None = field(
+        None,
+        "MODULE:FUNCTION",
+        help="Turns a record, as a dict, into a dict, several, or a tl.Reject.",
+        changes_output=False,  # its fingerprint enters the key
+    )
+    where: str | None = field(
+        None, "CONDITION", help="Take only records that meet this, as in \"language == 'en'\"."
+    )
+    keep: str | Iterable[str] = field(
+        (),
+        "FIELD",
+        help="Store this field of each record as an attribute; a.b is b inside a.",
+        changes_output=False,  # it changes no token, so it has a key of its own
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.keep, set | frozenset):
+            set_field(self, "keep", sorted(self.keep))
+        names = [check_name(name) for name in as_list(self.keep)]
+        names = [check_name(part.strip()) for name in names for part in name.split(",")]
+        set_field(self, "keep", tuple(dict.fromkeys(names)))
+        if self.where is not None:
+            set_field(self, "where", Expression(self.where).text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExecutorOptions(Options):
     workers: int | None = field(
         None,
         "N",
         help="Processes. Default: all cores, or fewer for small input.",
-        changes_output=False,
-    )
-    prune: bool = field(
-        False,
-        help="End earlier versions, and remove their shards. Jobs that read them will fail.",
         changes_output=False,
     )
     executor: str = field("local", "local|ray", help="Where units run.", changes_output=False)
@@ -108,6 +136,25 @@ class RunOptions(InputOptions):
         None,
         "ADDRESS",
         help="The address of a Ray cluster. Default: start a local one.",
+        changes_output=False,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_whole_number(self, "workers", minimum=1)
+        executor = one_of(option("executor"), self.executor, ("local", "ray"))
+        if self.ray_address and executor != "ray":
+            raise UsageError(f"{option('ray_address')} needs {option('executor', 'ray')}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(ExecutorOptions, RecordOptions, InputOptions):
+    """The options of `clean`, which `build` has too."""
+
+    prune: bool = field(
+        False,
+        help="End earlier versions that no saved view needs, and remove their shards. Jobs that "
+        "read them will fail.",
         changes_output=False,
     )
     part: str | tuple[int, int] | None = field(
@@ -125,10 +172,6 @@ class RunOptions(InputOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_whole_number(self, "workers", minimum=1)
-        executor = one_of(option("executor"), self.executor, ("local", "ray"))
-        if self.ray_address and executor != "ray":
-            raise UsageError(f"{option('ray_address')} needs {option('executor', 'ray')}.")
         if self.part is not None and self.prune:
             raise UsageError(
                 f"Other parts may be running. Pass {option('prune', True)} to a plain rerun."
@@ -167,6 +210,9 @@ class DocumentOptions(Options):
     val_fraction: float = field(
         0.0, "X", help="The share of documents for the val split, chosen by a hash of their text."
     )
+    val_key: str | None = field(
+        None, "FIELD", help="Hash this field instead, so that cleaning moves no document."
+    )
     min_tokens: int | None = field(None, "N", help="Drop shorter documents, counting BOS and EOS.")
     max_tokens: int | None = field(None, "N", help="Drop longer documents, counting BOS and EOS.")
 
@@ -180,6 +226,10 @@ class DocumentOptions(Options):
                 f"{self.val_fraction!r}. For 1% of the documents, pass 0.01."
             )
         set_field(self, "val_fraction", float(self.val_fraction))
+        if self.val_key is not None and not (isinstance(self.val_key, str) and self.val_key):
+            raise UsageError(f"{option('val_key')} must be a field's name, not {self.val_key!r}.")
+        if self.val_key and not self.val_fraction:
+            raise UsageError(f"{option('val_key')} needs {option('val_fraction')}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -247,3 +297,27 @@ class TrainingOptions(InputOptions):
     )
     sample_chars: int = field(100_000_000, "N", help="How many characters to train on.")
     seed: int = field(0, "N", help="Chooses the sample.")
+
+
+@dataclass(frozen=True)
+class _Annotated:
+    data: Dataset | PathLike = field(metavar="DATA", help="A tokenloom dataset.", kw_only=False)
+    name: str = field(metavar="NAME", help="The attribute's name.", kw_only=False)
+    function: StepChoice | None = field(
+        metavar="MODULE:FUNCTION",
+        help="From a list of texts to a value for each. None removes the attribute.",
+        kw_only=False,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnnotateOptions(ExecutorOptions, _Annotated):
+    batch_size: int = field(256, "N", help="The most texts that the function gets at once.")
+    quiet: bool = field(False, help="Print no progress and no summary.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_name(self.name)
+        set_field(
+            self, "batch_size", whole_number(option("batch_size"), self.batch_size, minimum=1)
+        )

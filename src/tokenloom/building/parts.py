@@ -144,4 +144,5 @@ class Bundles:
 def _described(file: SourceFile) -> object:
     """Describe a source for the plan's name. A remote one without a version never matches."""
     where = file.path if is_url(file.path) else None
-    return file.name, file.format, file.stamp, where and (file.stamp[1] or time.time_ns(), where)
+    version = where and (file.stamp[1] or time.time_ns(), where)
+    return file.name, file.format, file.stamp, version, *(["val"] if file.is_val else [])

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import xxhash
 
-from tokenloom.io.inputs import map_files
+from tokenloom.io.inputs import absolute, map_files
 from tokenloom.sources import ranges
 from tokenloom.sources.discovery import SourceFile
 from tokenloom.sources.formats import FORMATS, without_compression
@@ -45,6 +45,13 @@ class Unit:
         """A guess at its bytes of text."""
         return sum((stop - start) * _expansion(file) for file, start, stop in self.parts())
 
+    @property
+    def is_val(self) -> bool:
+        return self.files[0].is_val
+
+    def for_cluster(self) -> "Unit":
+        return replace(self, files=tuple(f._replace(path=absolute(f.path)) for f in self.files))
+
     def __str__(self) -> str:
         others = len(self.files) - 1
         return self.files[0].path + (f" and {others:,} more files" if others else "")
@@ -66,6 +73,8 @@ def plan(files: Sequence[SourceFile], options: SourceOptions) -> list[Unit]:
     large = [file for file in files if file.size > RANGE_BYTES // 4]
     cuts = dict(zip(large, map_files(spans_of, large), strict=True))
     for file in files:
+        if group and group[0].is_val != file.is_val:
+            end_group()
         weight = file.size * _expansion(file)
         if weight >= GROUP_BYTES // 2:
             end_group()

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from tokenloom.building.plan import Unit
 from tokenloom.core.hashing import digest
+from tokenloom.core.records import Traits
 from tokenloom.store.checksummed import parse_checksummed, write_checksummed
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import (
@@ -36,6 +37,10 @@ class Receipt(Struct):
     """The first few of them, each with its file's slot."""
     versions: dict[str, int] = {}
     """In a bucket: the version of each of the unit's files, by name."""
+    traits: Traits | UnsetType = UNSET
+    """What the unit saw of the fields that options name."""
+    tokens_key: str | UnsetType = UNSET
+    """With `keep`: the key of the unit's receipt without it, which spares tokenizing it again."""
     key: str = ""
     """The key that it was written under. Receipts of format 1 do not say."""
 

@@ -1,5 +1,6 @@
 """The closing summary of a build."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ class Unused(NamedTuple):
 
     size: int = 0
     versions: tuple[str, ...] = ()
+    for_views: Mapping[str, str] = {}
+    """The earlier versions that stay in any case, each with the view that needs it."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class BuildSummary:
             "engine": engine,
             "pruned_bytes" if self.pruned else "unused_bytes": self.unused.size,
             "ended_versions" if self.pruned else "earlier_versions": list(self.unused.versions),
+            "versions_kept_for_views": dict(self.unused.for_views),
             "rejects": self.rejects,
         }
 
@@ -89,6 +93,8 @@ class BuildSummary:
             rows["ended" if self.pruned else "earlier"] = (
                 f"{noun} {', '.join(self.unused.versions)}"
             )
+        if kept_for := self.unused.for_views.items():
+            rows["still needed"] = "; ".join(f"version {v}, by {view}" for v, view in kept_for)
         if self.unused.size:
             kept = f"stay for running jobs; {option('prune', True)} removes them"
             fate = "were removed" if self.pruned else kept

@@ -9,18 +9,28 @@ from pathlib import Path
 import xxhash
 
 from tokenloom.building.build import discover
+from tokenloom.building.in_memory import as_files
 from tokenloom.building.options import TrainingOptions
 from tokenloom.building.plan import Unit
 from tokenloom.building.rejects import error_for
 from tokenloom.cleaning.cleaner import Cleaner, language_of
-from tokenloom.core.errors import Error, UsageError, one_of, quoted, whole_number, wrap_os_errors
+from tokenloom.core.errors import (
+    Error,
+    UsageError,
+    one_of,
+    quoted,
+    warn,
+    whole_number,
+    wrap_os_errors,
+)
 from tokenloom.core.hashing import key_of
-from tokenloom.core.options import subset
+from tokenloom.core.options import as_list, subset
 from tokenloom.core.progress import notify
 from tokenloom.core.records import Counts, Place
 from tokenloom.core.spelling import option
 from tokenloom.io.files import atomic_write
 from tokenloom.io.paths import local_path
+from tokenloom.sources.hub_layout import TEST_PART
 from tokenloom.sources.options import ReadOptions
 from tokenloom.sources.reading import Reader
 from tokenloom.tokenization import training
@@ -37,7 +47,7 @@ def train_and_save(options: TrainingOptions) -> Path:
     _refuse_foreign(out := local_path(options.out, option("out")))
     cleaner = Cleaner(options.clean, language_of(options.language, options.include))
     if options.base is not None:
-        if options.source_locations:
+        if as_list(options.sources):
             raise UsageError(
                 f"{option('base')} only adds the meta tokens to a tokenizer. Give no sources."
             )
@@ -96,8 +106,12 @@ def _sample(options: TrainingOptions, cleaner: Cleaner) -> list[str]:
 
 def _texts(options: TrainingOptions) -> Iterator[str]:
     reader = Reader(subset(options, ReadOptions))
-    for file in discover(options).files:
-        for block in reader.read(file, 0, 0, file.size):
-            if block.counts.bad and not options.skip_bad:
-                raise error_for(block.counts.bad[0], Unit((file,)))
-            yield from block.texts.strings()
+    with as_files(options) as with_files:
+        found = discover(with_files)
+        if tests := [name for name, reason in found.skipped if reason == TEST_PART]:
+            warn(f"The test data in {quoted(tests, limit=3)} is left out.")
+        for file in found.files:
+            for block in reader.read(file, 0, 0, file.size):
+                if block.counts.bad and not options.skip_bad:
+                    raise error_for(block.counts.bad[0], Unit((file,)))
+                yield from block.texts.strings()

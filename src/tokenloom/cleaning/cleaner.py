@@ -1,12 +1,10 @@
 """Run cleaning steps in order, and account for every document."""
 
-import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from secrets import token_hex
 
-from tokenloom.cleaning.fingerprint import CapturedState, fingerprint
+from tokenloom.cleaning.functions import UserFunction, is_function_name, what_was_raised
 from tokenloom.cleaning.steps import STEPS, BatchFunction, library_version
 from tokenloom.core.errors import UsageError, one_of
 from tokenloom.core.options import as_list
@@ -17,7 +15,7 @@ _EXTENSIONS = {"c": ["c"], "c++": ["cc", "cpp", "cxx", "hpp"], "opencl": ["cl"]}
 
 
 @dataclass(frozen=True)
-class Step:
+class CleaningStep:
     label: str
     """Its name in the manifest and in messages."""
     identity: str
@@ -25,6 +23,7 @@ class Step:
     make: Callable[[], BatchFunction]
     speed: float = 2e6
     libraries: tuple[str, ...] = ()
+    function: UserFunction | None = None
 
 
 @dataclass
@@ -42,7 +41,7 @@ class _Failure:
 
 
 class Cleaner:
-    """Runs `steps`: callables, or names that may end in `=argument`."""
+    """Runs `steps`: callables, "module:function", or names that may end in `=argument`."""
 
     def __init__(self, steps: object, language: str | None = None) -> None:
         if isinstance(steps, set | frozenset):
@@ -98,13 +97,10 @@ def _without_empty(cleaned: Cleaned, counts: Counts) -> Cleaned:
     return Cleaned(list(filter(None, cleaned.texts)), parents)
 
 
-def _step(step: object, language: str | None) -> Step:
-    if callable(step):
-        inner = getattr(step, "func", step)
-        label = getattr(inner, "__name__", type(inner).__name__)
-        # A step that cannot be fingerprinted counts as changed on every run.
-        identity = fingerprint(step, reached := CapturedState()) or f"?{token_hex(16)}"
-        return Step(label, identity, partial(_user_step, reached, step))
+def _step(step: object, language: str | None) -> CleaningStep:
+    if callable(step) or (isinstance(step, str) and is_function_name(step)):
+        own = UserFunction.of(step, option("clean"))
+        return CleaningStep(own.label, own.identity, partial(_user_step, own), function=own)
     if not isinstance(step, str):
         raise UsageError(f"A cleaning step is a name or a callable, not {step!r}.")
     name, equals, value = (part.strip() for part in step.partition("="))
@@ -117,7 +113,9 @@ def _step(step: object, language: str | None) -> Step:
     if kind.code:
         arguments.insert(0, require_language(language, option("clean", name)))
     identity = "=".join(map(str, [name, *arguments]))
-    return Step(label, identity, partial(_built_in, name, *arguments), kind.speed, kind.libraries)
+    return CleaningStep(
+        label, identity, partial(_built_in, name, *arguments), kind.speed, kind.libraries
+    )
 
 
 def language_of(chosen: str | None, include: Iterable[str]) -> str | None:
@@ -140,15 +138,12 @@ def _built_in(name: str, *arguments: object) -> BatchFunction:
     return STEPS[name].make(*arguments)
 
 
-def _user_step(_: CapturedState, function: Callable[[str], object]) -> BatchFunction:
-    """Wrap a user's function, so that a wrong result or an exception becomes a bad record.
-
-    The unused argument is pickled with the step, and restores the function's globals in a worker.
-    """
+def _user_step(function: UserFunction) -> BatchFunction:
+    """Wrap a user's function, so that a wrong result or an exception becomes a bad record."""
 
     def call(text: str) -> list[str] | Reject | _Failure:
         try:
-            result = function(text)
+            result = function.call(text)
             if isinstance(result, Reject):
                 return result
             items = list(result) if isinstance(result, Iterator | tuple | list) else [result]
@@ -157,8 +152,7 @@ def _user_step(_: CapturedState, function: Callable[[str], object]) -> BatchFunc
         except (MemoryError, OSError):
             raise  # the document is not at fault, so it must not be recorded as bad
         except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            return _Failure(f"raised {repr(error)[:300]} in {frame.name}, line {frame.lineno}")
+            return _Failure(what_was_raised(error))
         return _checked_texts(items)
 
     return lambda texts: list(map(call, texts))

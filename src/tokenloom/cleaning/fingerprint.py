@@ -2,7 +2,7 @@
 
 The user's own functions and classes are followed through their code, defaults, closures and the
 globals that they name. An installed library is hashed by its version, and any other object by what
-it would pickle. Files and environment variables that the callable reads are not covered.
+it would pickle. Environment variables are not covered, nor files unless a `tl.Step` names them.
 """
 
 import copyreg
@@ -14,12 +14,14 @@ import site
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from typing import Any
 
+from tokenloom.core.errors import UsageError
 from tokenloom.core.hashing import checksum, digest, file_checksum
 
 _ATOMS = (type(None), bool, int, float, complex, str, range, type(...), type(NotImplemented))
@@ -30,6 +32,15 @@ _BOOKKEEPING = {
 }
 
 
+class DependsOnFiles(ABC):
+    """A callable that names the files which it reads, so that they count too."""
+
+    function: Callable[..., Any]
+
+    @abstractmethod
+    def _checksums(self) -> list[object]: ...
+
+
 class CapturedState:
     """The module and class attributes that a callable uses, which a script may have changed.
 
@@ -38,6 +49,10 @@ class CapturedState:
 
     def __init__(self) -> None:
         self.values: dict[tuple[object, str], object] = {}
+        self.checksums: dict[int, list[object]] = {}
+        """Those of the files that it depends on, by the id of the step that names them."""
+        self.caches: list[Any] = []
+        """The functions under `functools.cache` that it reaches."""
 
     def __reduce__(self) -> tuple[object, ...]:
         return _restore, (self.values,)
@@ -63,6 +78,8 @@ def fingerprint(function: object, reached: CapturedState | None = None) -> str |
             if hasher.names <= names:
                 return None if hasher.opaque else digest(sys.version_info[:2], result)
             names |= hasher.names
+    except UsageError:
+        raise
     except Exception:
         return None
 
@@ -121,7 +138,12 @@ class _Hasher:
             return self._hash_all(thing.fget)
         if isinstance(thing, types.MethodType):
             return self._hash_all(thing.__func__, thing.__self__)
-        if hasattr(type(thing), "cache_info") or isinstance(thing, staticmethod | classmethod):
+        if isinstance(thing, DependsOnFiles):
+            return self._checksums_of(thing), self.hash(thing.function)
+        if hasattr(type(thing), "cache_info"):
+            self._reached.caches.append(thing)
+            return self._hash_all(thing.__wrapped__)
+        if isinstance(thing, staticmethod | classmethod):
             return self._hash_all(thing.__wrapped__)
         if isinstance(thing, logging.Logger) or thing is sys.stdout or thing is sys.stderr:
             return None
@@ -132,6 +154,12 @@ class _Hasher:
         return self._hash_all(
             *(list(part) if isinstance(part, Iterator) else part for part in parts)
         )
+
+    def _checksums_of(self, step: DependsOnFiles) -> list[object]:
+        """Hash a step's files in the first pass only, since a model may be large."""
+        if id(step) not in self._reached.checksums:
+            self._reached.checksums[id(step)] = step._checksums()
+        return self._reached.checksums[id(step)]
 
     def _function(self, function: types.FunctionType) -> object:
         codes, scope = list(_nested_code(function.__code__)), function.__globals__

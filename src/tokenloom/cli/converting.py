@@ -18,19 +18,19 @@ def convert(options: ConvertOptions, opening: OpenOptions, as_json: AsJson = Fal
     arguments = asdict(options)
     arguments["data"] = open_dataset(options.data, opening)
     written = tokens_api.convert(**arguments)
-    print_json(written) if as_json else _print_summary(written)
+    print_json(written) if as_json else print_written(written)
 
 
 @with_flags
 def create_tfrecords(options: gpt_neo.CreateTFRecordsOptions) -> None:
     """Turn text into TFRecords, with the flags of GPT-Neo's script. Run it again to resume."""
-    _print_summary(gpt_neo.create_tfrecords(**asdict(options)))
+    print_written(gpt_neo.create_tfrecords(**asdict(options)))
 
 
-def _print_summary(written: dict[str, Any]) -> None:
+def print_written(written: dict[str, Any]) -> None:
     noun, files = "row" if "rows" in written else "document", written["files"]
     line = f"Wrote {count(written[f'{noun}s'], noun)}, {count(written['tokens'], 'token')}"
-    if written["padding"]:
+    if written.get("padding"):
         line += f"; the last row is filled with {written['padding']:,} more"
     shown = files if len(files) < 8 else [*files[:3], "...", *files[-3:]]
     print(printable("\n  ".join([line, *shown])))

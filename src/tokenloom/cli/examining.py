@@ -12,7 +12,7 @@ from tokenloom.api import tokens as tokens_api
 from tokenloom.api.examining import CheckOptions, PageOptions
 from tokenloom.api.tokens import open_dataset
 from tokenloom.cli.options import AsJson, Limit, print_json, with_flags
-from tokenloom.cli.terminal import excerpt
+from tokenloom.cli.terminal import attribute_line, excerpt
 from tokenloom.core.errors import UsageError, one_line, one_of, quoted, warn, whole_number
 from tokenloom.core.options import option_field
 from tokenloom.core.records import Origin
@@ -120,7 +120,7 @@ def trace(
         return
     if (step or 0) >= saved.step:
         warn(f"The state was saved before step {saved.step:,}: this was yet to come.")
-    for span in replay.seen(loader, step or 0, row):
+    for span in replay.seen(loader, sources, step or 0, row):
         dataset = sources[span["source"]]
         decode = decoder_of(dataset, keep_ends=True) if dataset.vocab_size else None
         if as_json:
@@ -136,4 +136,6 @@ def trace(
             f"{span['source']} document {span['document']}, tokens {span['start']}:{span['stop']}"
         )
         print(one_line(f"--- row {span['row']}: {where} ({origin})"))
+        if "attributes" in span:
+            print(attribute_line(span["attributes"]))
         print(excerpt(decode, np.array(span["input_ids"]), supervised, limit))

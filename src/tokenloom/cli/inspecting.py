@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from tokenloom.api.tokens import open_dataset
 from tokenloom.cli.options import AsJson, Data, Limit, print_json, with_flags
-from tokenloom.cli.terminal import excerpt
+from tokenloom.cli.terminal import attribute_line, excerpt
 from tokenloom.core.errors import printable, whole_number
 from tokenloom.core.wording import count, table
 from tokenloom.formats.options import OpenOptions, TokenOptions
@@ -49,7 +49,7 @@ def show(
     limit: Limit = 2000,
     as_json: AsJson = False,
 ) -> None:
-    """Print documents, with the file and record that each came from.
+    """Print documents, with their attributes and the file and record that each came from.
 
     Supervised tokens are green, or in ⟦ ⟧ when piped. With --json each is one line, whole.
     """
@@ -58,6 +58,7 @@ def show(
     storage, has_text = storage_of(dataset), dataset.vocab_size is not None
     for number in index or range(min(3, len(dataset))):
         origin = dataset.origin(number)
+        (attributes,) = storage.attributes_of([storage.checked_index(number)])
         start, stop = storage.ends.offsets(at := storage.checked_index(number), at + 1).tolist()
         head = start, stop if as_json or not limit else min(stop, start + 4 * limit + 1)
         tokens, weights = storage.tokens.read(*head), storage.columns.get("weights")
@@ -67,11 +68,14 @@ def show(
             entry = {
                 "index": number,
                 "origin": asdict(origin),
+                **({"attributes": attributes} if attributes else {}),
                 "text": text,
                 "ids": tokens.tolist(),
             }
             print_json(entry | {"supervised": supervised.tolist()} if weights else entry)
             continue
         print(f"--- document {number}: {origin}, {count(stop - start, 'token')}")
+        if attributes:
+            print(attribute_line(attributes))
         decode = decoder_of(dataset, keep_ends=bool(weights)) if has_text and not ids else None
         print(excerpt(decode, tokens, supervised, limit))

@@ -1,18 +1,28 @@
 """Printing a corpus's text, escaped so that it cannot control the terminal."""
 
+import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.core.errors import printable
+from tokenloom.core.errors import one_line, printable
 from tokenloom.store.dataset import Decode
 
 Ids = NDArray[np.integer]
 Mask = NDArray[np.bool_]
+
+
+def attribute_line(values: Mapping[str, object]) -> str:
+    """Show a document's attributes as `name=value`, with long texts cut short."""
+    shown = {name: json.dumps(value, ensure_ascii=False) for name, value in values.items()}
+    pairs = (
+        f"{name}={text if len(text) <= 300 else text[:300] + '…'}" for name, text in shown.items()
+    )
+    return one_line(f"    {' '.join(pairs)}")
 
 
 def excerpt(decode: Decode | None, ids: Ids, supervised: Mask, limit: int) -> str:

@@ -3,7 +3,7 @@
 import glob
 import json
 import threading
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +11,21 @@ import numpy as np
 
 from tokenloom.api import building as building_api
 from tokenloom.api import tokens as tokens_api
-from tokenloom.core.errors import UsageError, one_of, whole_number
-from tokenloom.core.options import option_field, takes_options
+from tokenloom.core.errors import UsageError, one_of, warn, whole_number
+from tokenloom.core.options import option_field, subset, takes_options
 from tokenloom.core.spelling import option
 from tokenloom.formats.listings import replaceable_files
 from tokenloom.io.files import atomic_write
+from tokenloom.sources.options import SourceOptions
 from tokenloom.store.dataset import storage_of
 
 __all__ = ["create_tfrecords"]
 
 
 @dataclass(frozen=True)
-class CreateTFRecordsOptions:
+class CreateTFRecordsOptions(SourceOptions):
+    """The script's own flags, and those for reading that a message may advise."""
+
     input_dir: str = option_field(metavar="DIR", help="Text and archives.", flag="--input_dir")
     output_dir: str = option_field(
         "./tfrecords", "DIR", help="Where the TFRecords go.", flag="--output_dir"
@@ -48,8 +51,10 @@ class CreateTFRecordsOptions:
         False, help="Write configs/dataset_configs/NAME.json.", flag="--write_dataset_config"
     )
     processes: int = option_field(0, "N", help="0 means all cores.")
+    on_error: str = option_field("stop", "stop|skip", help="Stop at a bad record, or skip it.")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         one_of(option("mode"), self.mode, ("chunks", "documents"))
         for name, least in {
             "files_per": 1,
@@ -81,6 +86,8 @@ def create_tfrecords(options: CreateTFRecordsOptions) -> dict[str, Any]:
     building_api.build(
         options.input_dir,
         work,
+        **asdict(subset(options, SourceOptions)),
+        on_error=options.on_error,
         kind="text",
         tokenizer=encoder or "gpt2",
         workers=options.processes or None,
@@ -93,6 +100,12 @@ def create_tfrecords(options: CreateTFRecordsOptions) -> dict[str, Any]:
     )
     data = tokens_api.open(work)
     warm_up.join()
+    if "val" in storage_of(data).manifest.splits:
+        warn(
+            f"The validation part of {options.input_dir} is left out. Write its records from its "
+            f"own folder, or pass {option('splits', 'validation=train')}."
+        )
+        data = data[:]  # a view has one split, so `convert` gives no advice of its own
     written = tokens_api.convert(
         data,
         out,

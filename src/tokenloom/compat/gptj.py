@@ -32,6 +32,7 @@ class TFRecordLoader:
 
     `parse_fn` gets each serialized record, as bytes, and returns an array or tensor, or a dict or
     tuple of them. `map_fn` gets each batch in NumPy, before it is reshaped to `batch_size`.
+    Records of unequal length reach it as an array of arrays, as a ragged tensor's `numpy()` gives.
 
     >>> _ = tl.convert(tl.write([[1, 2], [3, 4]], "data"), "web", to="tfrecord")
     >>> TFRecordLoader("web/web.index", (2,), parse_fn=len).get_samples().tolist()
@@ -53,6 +54,7 @@ class TFRecordLoader:
         sizes: Any = np.atleast_1d(batch_size)
         self.bs = tuple(whole_number("batch_size", size, minimum=1) for size in sizes)
         self.parse_fn, self.map_fn = parse_fn, map_fn or (lambda batch: batch)
+        self._may_be_ragged = map_fn is not None
         self._order = self.index
         self._samples: Iterator[Any] | None = None
         self._start_at((0, 0) if restore_state is None else self._restore(restore_state))
@@ -75,11 +77,19 @@ class TFRecordLoader:
             self._samples = None  # the next call tries the same batch again
             raise
 
+    @property
+    def used(self) -> list[str]:
+        """The index's lines whose files are finished in this epoch."""
+        return self._order[: self._position[0]]
+
+    @property
+    def file_idx(self) -> int:
+        """The number of the last whole batch from the current file, or -1."""
+        return self._position[1] // math.prod(self.bs) - 1
+
     def get_state(self) -> dict[str, Any]:
         """Return GPT-J's two keys, and `record`, which resumes exactly with any batch size."""
-        line, record = self._position
-        batch = record // math.prod(self.bs) - 1
-        return {"used": self._order[:line], "file_idx": batch, "record": record}
+        return {"used": self.used, "file_idx": self.file_idx, "record": self._position[1]}
 
     def _start_at(self, position: Position) -> None:
         self._start = self._position = position
@@ -140,7 +150,12 @@ class TFRecordLoader:
     def _stack(self, *rows: Any) -> Any:
         values = [row.numpy() if hasattr(row, "numpy") else row for row in rows]
         if len(shapes := set(map(np.shape, values))) > 1:
-            raise Error(f"{self._listing.path}: records differ in shape: {sorted(shapes)[:4]}.")
+            if self._may_be_ragged:
+                return np.fromiter(map(np.asarray, values), object, len(values))
+            raise Error(
+                f"{self._listing.path}: records differ in shape: {sorted(shapes)[:4]}. Give "
+                "TFRecordLoader a map_fn that pads them."
+            )
         return np.array(values, object if isinstance(values[0], bytes) else None)
 
 

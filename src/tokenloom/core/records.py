@@ -48,6 +48,24 @@ class Place(NamedTuple):
         return self._replace(member=f"{self.member}/{name}" if self.member else name)
 
 
+class Sighting(NamedTuple):
+    """A `Place` and a record's number: where a value was seen."""
+
+    slot: int
+    member: str | None
+    file: str | None
+    record: int
+
+
+Traits = dict[str, dict[str, Sighting]]
+"""For each field that an option names: where each trait of its values was first seen."""
+
+
+def add_traits(earlier: Traits, later: Traits) -> None:
+    for name, own in later.items():
+        earlier[name] = dict(sorted((own | earlier.get(name, {})).items()))
+
+
 class Reject(Exception):
     """A cleaning step returns or raises this to drop a document. The ledger counts each `reason`.
 
@@ -144,11 +162,13 @@ class Counts:
     """Documents, by reason."""
     added: int = 0
     """Documents that were made by cutting others up."""
+    traits: Traits = field(default_factory=dict)
 
     def add(self, other: "Counts") -> None:
         self.bad += other.bad
         self.dropped.update(other.dropped)
         self.added += other.added
+        add_traits(self.traits, other.traits)
 
 
 _NO_TEXTS = Texts.from_utf8([])
@@ -164,10 +184,16 @@ class Block:
     places: list[Place] = field(default_factory=list)
     fields: list[Any] = field(default_factory=list)
     """If a later step asked for fields: each record as a dict that has at least those, where the
-    record has them. A JSON record that is no object is given as it is."""
+    record has them. A JSON record that is no object is given as it is. A cell of CSV is bytes."""
     counts: Counts = field(default_factory=Counts)
     skipped: list[tuple[Place, str]] = field(default_factory=list)
     """Members of archives that were not read, each with the reason."""
+    kept: list[tuple[Any, ...]] = field(default_factory=list)
+    """Each record's values of the fields that become attributes, once those are picked out."""
+    split_keys: list[bytes] = field(default_factory=list)
+    """What decides each record's split, if its text does not."""
+    is_val: bool = False
+    """Whether all records go to the val split."""
 
     @classmethod
     def of(cls, records: Sequence[Record], counts: Counts) -> "Block":
@@ -203,6 +229,8 @@ class Block:
             numbers=[self.numbers[i] for i in indices],
             places=[self.places[i] for i in indices],
             fields=[self.fields[i] for i in indices] if self.fields else [],
+            kept=[self.kept[i] for i in indices] if self.kept else [],
+            split_keys=[self.split_keys[i] for i in indices] if self.split_keys else [],
         )
 
     def __getstate__(self) -> dict[str, Any]:

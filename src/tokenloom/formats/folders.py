@@ -13,17 +13,10 @@ from tokenloom.formats.table import MDS_SHARD
 from tokenloom.io import inputs, remote
 from tokenloom.io.inputs import InputFile
 from tokenloom.io.urls import is_url, is_web
+from tokenloom.sources.hub_layout import SavedDataset
 
 T = TypeVar("T")
 _SPLIT_WORD = re.compile(r"(?i)(?<![a-z])(train|val|valid|validation|eval|dev|test)(?![a-z])")
-
-
-class _SavedFile(msgspec.Struct):
-    filename: str
-
-
-class _SavedDataset(msgspec.Struct):
-    files: list[_SavedFile] = msgspec.field(name="_data_files")
 
 
 class _SavedSplits(msgspec.Struct):
@@ -40,7 +33,7 @@ def listed_files(folder: str, files: Sequence[InputFile]) -> list[InputFile] | N
     """Return the Arrow files that a saved dataset lists, or the index of MDS, or None."""
     named = {file.name: file for file in files}
     if "state.json" in named and "dataset_info.json" in named:
-        listed = _parse(named["state.json"], _SavedDataset).files
+        listed = _parse(named["state.json"], SavedDataset).files
         if missing := [file.filename for file in listed if file.filename not in named]:
             raise Error(f"{folder}: lacks {quoted(missing)}. Copy the whole folder.")
         if not listed:

@@ -21,6 +21,7 @@ from tokenloom.store.column import Column, Extent
 from tokenloom.store.derived import Derived, checksums_by_path, derive, extent_of, file_versions
 from tokenloom.store.ends import Ends
 from tokenloom.store.folder import Folder
+from tokenloom.store.items import Items
 from tokenloom.store.manifest import COLUMNS, Shard, Split
 from tokenloom.store.storage import Storage, synthetic_manifest
 from tokenloom.store.writer import HashedFile
@@ -118,7 +119,7 @@ class InPlaceStorage(Storage):
         return Ends(column, [part.tokens.items for part in self._parts])
 
     @cached_property
-    def columns(self) -> dict[str, Column]:
+    def columns(self) -> dict[str, Items]:
         ones = partial(Extent, None, dtype=np.dtype("u1"), fill=1)
         weights = Column(part.weights or ones(part.tokens.items) for part in self._parts)
         return dict.fromkeys(self.manifest.columns, weights)
@@ -140,7 +141,7 @@ class InPlaceStorage(Storage):
         return Origin(self._names[number], document - int(self._firsts[number]) + 1)
 
 
-def sample(column: Column) -> NDArray[Any]:
+def sample(column: Items) -> NDArray[Any]:
     sizes = np.diff(column.starts)[:, None]
     lengths = np.minimum(sizes, _SAMPLE).repeat(3, axis=1)
     starts = column.starts[:-1, None] + (sizes - lengths) * np.arange(3) // 2
@@ -183,7 +184,7 @@ class EosSplitStorage(Storage):
             )
 
     @property
-    def tokens(self) -> Column:
+    def tokens(self) -> Items:
         return self._base.tokens
 
     @property
@@ -191,7 +192,7 @@ class EosSplitStorage(Storage):
         return self._ends
 
     @property
-    def columns(self) -> dict[str, Column]:
+    def columns(self) -> dict[str, Items]:
         return self._base.columns
 
     @property

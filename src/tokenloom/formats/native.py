@@ -2,10 +2,12 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.core.spelling import option
 from tokenloom.formats.conversion import Conversion, DatasetConversion
+from tokenloom.formats.opening import open_storage
 from tokenloom.formats.options import OpenOptions
 from tokenloom.io.inputs import InputFile
 from tokenloom.store.id_writer import IdWriter
@@ -13,13 +15,22 @@ from tokenloom.store.lock import lock_folder
 from tokenloom.store.manifest import COLUMNS, MANIFEST, MAX_ID
 from tokenloom.store.native import NativeStorage
 from tokenloom.store.storage import Storage
+from tokenloom.store.versions import read_manifest
+from tokenloom.store.views.saving import SavedView
 
 
 def open_files(location: str, files: list[InputFile], options: OpenOptions) -> list[Storage]:
-    return [
-        NativeStorage.open(os.path.dirname(file.path), options.split, options.version)
-        for file in files
-    ]
+    return [_open_folder(os.path.dirname(file.path), options) for file in files]
+
+
+def _open_folder(folder: str, options: OpenOptions) -> Storage:
+    if (manifest := read_manifest(folder, options.version)).view:
+        return SavedView(folder, options.split, manifest, _open_base)
+    return NativeStorage.checked(folder, options.split, manifest)
+
+
+def _open_base(paths: list[str], arguments: dict[str, Any]) -> Storage:
+    return open_storage(paths, OpenOptions(**arguments), check_ids=False)
 
 
 def write(conversion: Conversion) -> list[str]:

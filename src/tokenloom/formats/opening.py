@@ -95,8 +95,8 @@ def _arguments_to_reopen(paths: Sequence[str], options: OpenOptions) -> dict[str
     if isinstance(tokenizer, str | os.PathLike):
         is_file = tokenizer != "bytes" and os.path.exists(tokenizer)
         given["tokenizer"] = os.path.abspath(tokenizer) if is_file else os.fspath(tokenizer)
-    if 1 < len(paths) <= _MAX_SAVED_PATHS:
-        given["paths"] = paths
+    if len(paths) > 1:
+        given["paths"] = paths if len(paths) <= _MAX_SAVED_PATHS else []
     return {name: value for name, value in given.items() if isinstance(value, str | int | list)}
 
 

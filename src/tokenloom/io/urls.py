@@ -17,7 +17,12 @@ def is_web(url: str) -> bool:
 
 
 def strip_credentials(path: str) -> str:
-    """Return a user's path or URL without credentials. A `file://` URL becomes a local path."""
+    """Return a user's path or URL without credentials. A `file://` URL becomes a local path.
+
+    So does SQLAlchemy's `sqlite:///relative.db` or `sqlite:////absolute.db`.
+    """
+    if path[:10].lower() == "sqlite:///":
+        return path[10:]
     return unquote(path[7:]) if path[:7].lower() == "file://" else take_credentials(path)
 
 

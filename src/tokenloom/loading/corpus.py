@@ -7,8 +7,9 @@ import numpy as np
 from tokenloom.core.arrays import to_offsets
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.loading.vocabulary import VocabularyCheck
-from tokenloom.store.column import Column, Extent
-from tokenloom.store.ends import Ends
+from tokenloom.store.column import Column, Extent, join_items
+from tokenloom.store.ends import join_ends
+from tokenloom.store.items import Items
 from tokenloom.store.manifest import COLUMNS
 from tokenloom.store.storage import Storage
 
@@ -22,15 +23,15 @@ class Corpus:
         stores = list(self.present.values())
         self.token_bases = to_offsets([s.num_tokens if s else 0 for s in self.sources])
         self.document_bases = to_offsets([s.documents if s else 0 for s in self.sources])
-        self.tokens = Column.join([storage.tokens for storage in stores])
-        self.ends = Ends.join([storage.ends for storage in stores])
+        self.tokens = join_items([storage.tokens for storage in stores])
+        self.ends = join_ends([storage.ends for storage in stores])
         self.tokenizer = next((s.manifest.tokenizer for s in stores if s.manifest.tokenizer), None)
         self.check_ids: VocabularyCheck | None = None
         unknown = [name for name, s in self.present.items() if not s.manifest.tokenizer]
         if unknown and (known := self.tokenizer):
             self.check_ids = VocabularyCheck(unknown, known.name, known.vocab_size)
         self.widths = {name: width for name in columns if (width := self._width(name))}
-        joined = {n: Column.join([self._column(s, n) for s in stores]) for n in self.widths}
+        joined = {n: join_items([self._column(s, n) for s in stores]) for n in self.widths}
         self.per_token = {n: column for n, column in joined.items() if COLUMNS[n].per == "token"}
         self.per_document = {n: column for n, column in joined.items() if n not in self.per_token}
 
@@ -45,7 +46,7 @@ class Corpus:
             raise UsageError(f"The sources' {column} differ in width ({found}). Give them one.")
         return next(iter(widths.values()), 0)
 
-    def _column(self, storage: Storage, name: str) -> Column:
+    def _column(self, storage: Storage, name: str) -> Items:
         """Return a source's column. If it has none, its weights are 1 and other values are 0."""
         if name in storage.columns:
             return storage.columns[name]

@@ -73,7 +73,8 @@ def values_by_name(data: Dataset, documents: Indices) -> dict[str, NDArray[np.fl
     width = storage.manifest.columns["features"].width
     flat = storage.columns["features"].read_runs(documents * width, np.full_like(documents, width))
     names = data.feature_names or list(map(str, range(width)))
-    return dict(zip(names, flat.reshape(-1, width).T.astype(float), strict=True))
+    pairs = zip(names, flat.reshape(-1, width).T.astype(float), strict=True)
+    return {name: known for name, values in pairs if len(known := values[~np.isnan(values)])}
 
 
 class _RowsPerSpace(Rows, BatchTransform):
@@ -112,7 +113,11 @@ class _RowsPerSpace(Rows, BatchTransform):
 
     def apply(self, batch: Batch, keys: Words) -> Batch:
         slots, ids = self._slots[keys], self._options
-        counts = np.take_along_axis(batch["features"], np.maximum(slots, 0), 1).astype(np.int64)
+        values = np.take_along_axis(batch["features"], np.maximum(slots, 0), 1)
+        slots, counts = (
+            np.where(np.isnan(values), -1, slots),
+            np.nan_to_num(values).astype(np.int64),
+        )
         bucket = np.minimum(ids.threshold + (counts - ids.threshold) // ids.width, ids.pad_id - 1)
         tokens = np.where(counts < ids.threshold, counts, bucket)
         return batch | {"features": np.where(slots < 0, ids.pad_id, tokens).astype(np.int32)}

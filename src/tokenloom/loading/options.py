@@ -1,9 +1,9 @@
 """The options of `Loader` that decide the global batches. All ranks share them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from tokenloom.core.errors import whole_number
+from tokenloom.core.errors import warn, whole_number
 from tokenloom.core.options import set_field
 from tokenloom.loading.batch import BatchTransform
 from tokenloom.loading.corpus import Corpus
@@ -14,6 +14,7 @@ from tokenloom.loading.order.shuffle import Shuffle
 from tokenloom.loading.packing import PACKINGS
 from tokenloom.loading.packing.base import Packing, Rows
 from tokenloom.loading.setting import LoaderSetting
+from tokenloom.store.storage import Storage
 
 SETTINGS: dict[str, Mapping[str, type[LoaderSetting]]] = {
     "packing": PACKINGS,
@@ -47,8 +48,24 @@ class LoaderOptions:
                 set_field(self, name, whole_number(name, value, minimum=minimum))
         set_field(self, "drop_last", bool(self.drop_last))
 
-    def columns(self) -> list[str]:
-        """Name the optional columns to deliver, if the data has them."""
+    def columns(self, sources: Iterable[Storage | None]) -> list[str]:
+        """Name the optional columns to deliver, if the data has them.
+
+        Features that the data does not require come only where a row is one document anyway.
+        """
+        infos = [
+            s.manifest.columns["features"]
+            for s in sources
+            if s and "features" in s.manifest.columns
+        ]
+        is_per_document = self.packing and self.packing._one_document
+        if (
+            infos
+            and self.features is True
+            and not (is_per_document or any(i.required for i in infos))
+        ):
+            warn('The features are left out. They need packing="padded".', stacklevel=4)
+            return columns_to_read(False)
         return columns_to_read(self.features)
 
     def expand(self, rows: Rows, corpus: Corpus) -> tuple[Rows, list[BatchTransform]]:

@@ -34,7 +34,8 @@ class BatchStream:
 
     def __init__(self, mix: Mix, options: LoaderOptions) -> None:
         self.seq_len, seed, objective = options.seq_len, options.seed, options.objective
-        self.corpus = corpus = Corpus(mix._storages(), options.columns())
+        sources = mix._storages()
+        self.corpus = corpus = Corpus(sources, options.columns(sources.values()))
         self.packing = packing = packing_for(corpus, options.packing)
         self.pad_id = corpus.pad_id(options.pad_id)
         # A packing without epochs gets its randomness from the full shuffle.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from tokenloom.core.errors import UsageError, one_of, quoted
 from tokenloom.core.spelling import option
 from tokenloom.loading.ranks import Share
 from tokenloom.loading.stream import BatchStream
+from tokenloom.store.storage import Storage
 
 _CHUNK = 1 << 18
 
@@ -33,6 +35,12 @@ class Span:
     record: int
     member: str | None = None
 
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The document's stored attributes. They are read when they are asked for."""
+        storage: Storage | None = vars(self).get("_storage")
+        return storage.attributes_of([self.document])[0] if storage else {}
+
 
 def trace(stream: BatchStream, share: Share, step: int) -> list[list[Span]]:
     corpus, (_, spans) = stream.corpus, stream.locate(step, 1, share)
@@ -44,7 +52,9 @@ def trace(stream: BatchStream, share: Share, step: int) -> list[list[Span]]:
         start -= int(corpus.ends.offsets(document, document)[0])
         name, document = corpus.names[source], document - int(corpus.document_bases[source])
         origin = corpus.present[name].origin(document)
-        rows[row].append(Span(name, document, start, start + length, **vars(origin)))
+        rows[row].append(span := Span(name, document, start, start + length, **vars(origin)))
+        if corpus.present[name].attribute_infos:
+            vars(span)["_storage"] = corpus.present[name]
     return rows
 
 

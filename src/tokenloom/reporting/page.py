@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +51,9 @@ def _charts(numbers: Numbers) -> Iterator[tuple[str, Draw, tuple[float, float]]]
     yield "frequencies", _frequencies, usual
     if nonzero := _nonzero_features(numbers):
         yield "features", _features, (10.4, 0.8 + 0.22 * len(nonzero))
+    for name, attribute in numbers["attributes"].items():
+        if "histogram" in attribute:
+            yield f"attribute {name}", partial(_histogram, attribute["histogram"]), (5.2, 2.0)
     if numbers["hiding"]:
         yield from (("holes", _holes, usual), ("positions", _positions, usual))
 
@@ -107,6 +111,11 @@ def _features(axes: "Axes", numbers: Numbers) -> None:
     ]
     axes.bxp(boxes, orientation="horizontal", flierprops={"markersize": 3})
     axes.set_xscale("symlog", linthresh=1)
+
+
+def _histogram(histogram: Numbers, axes: "Axes", _: Numbers) -> None:
+    axes.stairs(histogram["documents"], histogram["edges"], fill=True, color=_BLUE)
+    axes.set_ylabel("documents")
 
 
 def _holes(axes: "Axes", numbers: Numbers) -> None:

@@ -3,19 +3,21 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tokenloom.core.errors import Error, OutOfRange, one_of, wrap_os_errors
+from tokenloom.core.errors import Error, OutOfRange, UsageError, one_of, wrap_os_errors
 from tokenloom.io import remote
 from tokenloom.io.urls import is_url, strip_credentials
 from tokenloom.loading import state as states
 from tokenloom.loading.loader import Loader
 from tokenloom.loading.mix import Mix
 from tokenloom.loading.state import State
-from tokenloom.store.dataset import Dataset, storage_of
+from tokenloom.store.dataset import Dataset, storage_of, with_storage
+from tokenloom.store.views.choosing import choose_again
 
 
 def read_state(path: str) -> State:
@@ -62,7 +64,10 @@ def open_sources(
         remedy = f"If it has moved, pass --data {name}=PATH, once for each path or glob."
         try:
             paths = moved.get(name) or was.opened_with.get("paths") or was.path
+            view = was.opened_with.get("view")
             sources[name] = open_(paths, split=was.split, **options)
+            if view and storage_of(sources[name]).fingerprint != was.fingerprint:
+                sources[name] = _view_again(partial(open_, paths, split=was.split, **options), view)
             now = storage_of(sources[name])
             if now.fingerprint != was.fingerprint and (
                 version := now.version_with(was.fingerprint)
@@ -73,6 +78,15 @@ def open_sources(
         if (now := storage_of(sources[name])).fingerprint != was.fingerprint:
             raise Error(f'{now.location} has other tokens than "{name}" had in this run. {remedy}')
     return sources
+
+
+def _view_again(open_: Callable[..., Dataset], view: Mapping[str, Any]) -> Dataset:
+    """Make a view that was not saved once more, from the version that it had if that is there."""
+    try:
+        data = open_(version=view["version"])
+    except UsageError:
+        data = open_()
+    return with_storage(data, reduce(choose_again, view["choices"], storage_of(data)))
 
 
 def loader_of(state: State, sources: Mapping[str, Dataset]) -> Loader:
@@ -93,13 +107,22 @@ def loader_of(state: State, sources: Mapping[str, Dataset]) -> Loader:
     )
 
 
-def seen(loader: Loader, step: int, row: int | None) -> Iterator[dict[str, Any]]:
+def seen(
+    loader: Loader, sources: Mapping[str, Dataset], step: int, row: int | None
+) -> Iterator[dict[str, Any]]:
     """Yield each span of a step, with its inputs and targets as they were delivered."""
     batch, rows = loader.batch(step), loader.trace(step)
     if row is not None and not 0 <= row < len(rows):
         raise OutOfRange(f"There is no row {row}: step {step:,} has {len(rows):,}, counted from 0.")
-    for number in range(len(rows)) if row is None else [row]:
+    numbers, attributes = range(len(rows)) if row is None else [row], {}
+    for name, data in sources.items():  # all at once, so that each shard's files are read once
+        documents = [span.document for n in numbers for span in rows[n] if span.source == name]
+        attributes[name] = dict(
+            zip(documents, storage_of(data).attributes_of(documents), strict=True)
+        )
+    for number in numbers:
         for segment, span in enumerate(rows[number], 1):
             mine = np.flatnonzero(batch["segment_ids"][number] == segment)
             columns = {key: batch[key][number, mine].tolist() for key in ("input_ids", "targets")}
-            yield {"row": number, **asdict(span), **columns}
+            own = attributes[span.source][span.document]
+            yield {"row": number, **asdict(span), **({"attributes": own} if own else {}), **columns}

@@ -24,6 +24,7 @@ from tokenloom.store.storage import Storage
 
 SAMPLE = 4000
 _SHOWN, _SHOWN_TOKENS, _DECODED_TOKENS = 6, 300, 4096
+_COMMON = 10
 _MAX_ID = 1 << 24
 _LENGTHS = np.unique(np.append(0, np.ceil(2 ** (np.arange(4 * 56) / 4)).astype(np.int64)))
 _ONE_RANK: dict[str, Any] = {"rank": 0, "world_size": 1, "features": False}
@@ -47,6 +48,7 @@ def statistics(data: Dataset, seq_len: int, objective: Objective | None) -> dict
         "sampled": len(sample),
         "by_file": _by_file(data, np.sort(sample)) if decode else [],
         "features": {name: _spread(v) for name, v in values_by_name(data, sample).items()},
+        "attributes": _attributes(storage, np.sort(sample)),
         "seq_len": seq_len,
         "packings": list(_packings(data, seq_len)),
         "samples": [_excerpt(storage, int(number), decode) for number in sample[:_SHOWN]],
@@ -123,6 +125,29 @@ def _by_file(data: Dataset, sample: Indices) -> list[dict[str, Any]]:
     ]
 
 
+def _attributes(storage: Storage, sample: Indices) -> dict[str, dict[str, Any]]:
+    """Describe each attribute's distribution: a histogram of numbers, or the most common values."""
+    found: dict[str, dict[str, Any]] = {}
+    for name, info in storage.attribute_infos.items():
+        values = [v for v in storage.attribute(name, sample).to_pylist() if v is not None]
+        counts, missing = Counter(values), len(sample) - len(values)
+        entry: dict[str, Any] = {"type": info.type, "missing": missing, "distinct": len(counts)}
+        found[name] = entry
+        finite = np.array(values if info.type.endswith("64") else [], np.float64)
+        if len(finite := finite[np.abs(finite) < 1e300]):
+            entry |= _spread(finite)
+        if len(finite) and len(counts) > _COMMON and np.ptp(finite) > np.abs(finite).max() * 1e-9:
+            heights, edges = np.histogram(finite, 40)
+            entry["histogram"] = {"edges": edges.tolist(), "documents": heights.tolist()}
+        else:
+            common = counts.most_common(_COMMON)
+            entry["common"] = [
+                {"value": value[:200] if isinstance(value, str) else value, "documents": documents}
+                for value, documents in (sorted(common) if len(finite) else common)
+            ]
+    return found
+
+
 def _spread(values: NDArray[np.float64]) -> dict[str, Any]:
     quantiles = np.quantile(values, [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1]).tolist()
     return {"mean": float(values.mean()), "quantiles": quantiles}
@@ -181,4 +206,5 @@ def _excerpt(storage: Storage, document: int, decode: Decode | None) -> dict[str
             first, done = stop, len(text)
     length = int(np.diff(storage.ends.offsets(document, document + 1))[0])
     origin = str(storage.origin(document))
-    return {"document": document, "origin": origin, "tokens": length, "pieces": pieces}
+    about = {"origin": origin, "attributes": storage.attributes_of([document])[0], "tokens": length}
+    return {"document": document, **about, "pieces": pieces}

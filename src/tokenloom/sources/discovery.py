@@ -6,16 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from tokenloom.core.errors import Error, UsageError, one_of, quoted, wrap_os_errors
+from tokenloom.core.errors import Error, UsageError, one_of, quoted, warn, wrap_os_errors
 from tokenloom.core.spelling import option
 from tokenloom.io import inputs, remote
 from tokenloom.io.files import MARKER
 from tokenloom.io.inputs import InputFile, Stamp, is_glob, stamp_of
 from tokenloom.io.urls import is_url, is_web
-from tokenloom.sources import selection
-from tokenloom.sources.formats import CHOICES, format_of
+from tokenloom.sources import hub_layout, selection
+from tokenloom.sources.formats import CHOICES, UNKNOWN, format_by_name, format_of
+from tokenloom.sources.hub_layout import Found
 from tokenloom.sources.options import SourceOptions
 from tokenloom.sources.readers import cleaned
+from tokenloom.sources.sniffing import format_of_file
 
 
 class SourceFile(NamedTuple):
@@ -25,6 +27,8 @@ class SourceFile(NamedTuple):
     """The path from the folder that holds all sources, for the manifest."""
     format: str
     stamp: Stamp
+    is_val: bool = False
+    """Whether all its documents go to the val split."""
 
     @property
     def input(self) -> InputFile:
@@ -40,36 +44,46 @@ class Discovery:
     files: list[SourceFile] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)
     """The names of the files that are not read, each with the reason."""
+    kept: list[str] = field(default_factory=list)
+    """The fields that `clean` kept in these files."""
 
 
 def find_files(sources: Sequence[str], options: SourceOptions, *, avoid: str) -> Discovery:
     """List every file once, in the order of its path's bytes, whatever the order of `sources`.
 
     A file that is named, or matched by a glob, is taken whatever its name, unless it is
-    excluded. `avoid` is the output folder.
+    excluded, or a glob matches the test part of a dataset. `avoid` is the output folder.
     """
     if not sources:
         raise UsageError("No sources were given. Name some files, folders or globs.")
     if options.format is not None:
         one_of(option("format"), options.format, CHOICES)
     found, urls = Discovery(), [source for source in sources if is_url(source)]
-    entries: dict[str, tuple[InputFile | str, str | None]] = {}
+    entries: dict[str, Found] = {}
     if len(urls) < len(sources):
         entries |= _local_files(
             [source for source in sources if not is_url(source)], options, avoid
         )
-    for name, file, reason in _remote_files(urls, options, avoid) if urls else ():
-        entries[file.path if name in entries else name] = file, reason
+    for name, url, entry in _remote_files(urls, options, avoid) if urls else ():
+        entries[url if name in entries else name] = entry
+    hub_layout.skip_strangers(entries, options)
+    for name, entry in entries.items():
+        if selection.is_excluded(_printable(name), options):
+            entry.reason = "excluded"
+        if name.endswith(cleaned.VAL_SUFFIX):
+            entry.part = "validation"
+    hub_layout.assign_parts(entries, options)
     for name in sorted(entries, key=lambda name: os.fsencode(name).replace(b"/", b"\0")):
-        path, reason = entries[name]
-        if not name.isascii():
-            name = os.fsencode(name).decode(errors="backslashreplace")
-        if selection.is_excluded(name, options):
-            reason = "excluded"
-        if reason:
-            found.skipped.append((name, reason))
+        if (entry := entries[name]).reason:
+            found.skipped.append((_printable(name), entry.reason))
         else:
-            found.files.append(_source_file(path, name, format_of(name, options.format)))
+            file = _source_file(entry.path, _printable(name), format_of(name, options.format))
+            is_val = entry.part and options.use_of(entry.part) == "val"
+            found.files.append(file._replace(is_val=True) if is_val else file)
+    found.skipped.sort(key=lambda pair: pair[1] != hub_layout.TEST_PART)  # the first are shown
+    found.files = _with_known_formats(found.files, options)
+    folders = {os.path.dirname(file.path) for file in found.files if file.format == "cleaned"}
+    found.kept = list(dict.fromkeys(n for folder in sorted(folders) for n in cleaned.kept(folder)))
     if not found.files:
         passed = f" Skipped: {quoted(name for name, _ in found.skipped)}." if found.skipped else ""
         raise Error(
@@ -80,11 +94,27 @@ def find_files(sources: Sequence[str], options: SourceOptions, *, avoid: str) ->
     return found
 
 
-def _local_files(
-    sources: Sequence[str], options: SourceOptions, avoid: str
-) -> dict[str, tuple[str, str | None]]:
-    """Map each file's name to its path and any reason to skip it."""
+def _printable(name: str) -> str:
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _with_known_formats(files: list[SourceFile], options: SourceOptions) -> list[SourceFile]:
+    """Look into each file with an unknown extension, and into the first that is named as text."""
+    unknown = [file for file in files if file.format == UNKNOWN]
+    formats = iter(inputs.map_files(lambda file: format_of_file(file.input, options), unknown))
+    is_free = not (options.format or options.split_on)
+    for file in [file for file in files if is_free and format_by_name(file.name) == "text"][:1]:
+        if (found := format_of_file(file.input, options)) != "text":
+            warn(
+                f"{file.path} is read as one plain document, but looks like {found}. Choose with "
+                f"{option('format', found)} or {option('format', 'text')}."
+            )
+    return [f._replace(format=next(formats)) if f.format == UNKNOWN else f for f in files]
+
+
+def _local_files(sources: Sequence[str], options: SourceOptions, avoid: str) -> dict[str, Found]:
     named = {os.path.abspath(path): path for source in sources for path in _expand(source)}
+    written_out = {os.path.abspath(os.path.expanduser(source)) for source in sources}
     avoid = os.path.realpath(avoid)
     for full, path in list(named.items()):
         if (os.path.realpath(full) + os.sep).startswith(avoid + os.sep):
@@ -96,17 +126,23 @@ def _local_files(
     parents = [full if full in folders else os.path.dirname(full) for full in named]
     root = os.path.join(os.path.commonpath(parents or ["/"]), "")
 
-    entries: dict[str, tuple[str, str | None]] = {}
+    entries: dict[str, Found] = {}
     for full in sorted(folders):
         if _is_other_output(full):
             raise Error(
                 f"{named[full]} is a dataset, or the output of a run that has not finished. "
                 "Name the text that it came from, or finish that run."
             )
-        walk = _walk(named[full], os.path.join(full, "").removeprefix(root), {avoid})
-        for name, path, reason in walk:
-            entries[name] = path, reason or selection.reason_to_skip_file(name, options)
-    entries |= {f.removeprefix(root): (p, None) for f, p in named.items() if f not in folders}
+        prefix = os.path.join(full, "").removeprefix(root)
+        spelled = prefix.count("/") if full in written_out else 0
+        for name, path, reason in _walk(named[full], prefix, {avoid}):
+            entries[name] = Found(
+                path, reason or selection.reason_to_skip_file(name, options), spelled
+            )
+    for full in named.keys() - folders:
+        name = full.removeprefix(root)
+        spelled = name.count("/") + 1 if full in written_out else 0
+        entries[name] = Found(named[full], None, spelled, in_folder=False)
     return entries
 
 
@@ -132,7 +168,6 @@ def _walk(folder: str, prefix: str, barred: set[str]) -> Iterator[tuple[str, str
         others = names - {*parts, *cleaned.BOOKKEEPING}
         yield from ((prefix + name, name, "not cleaned") for name in others if name[0] != ".")
         return
-    saved_by_datasets = "dataset_info.json" in names or "dataset_dict.json" in names
     for entry in entries:
         name = prefix + entry.name
         with wrap_os_errors(entry.path, "read"):
@@ -142,8 +177,7 @@ def _walk(folder: str, prefix: str, barred: set[str]) -> Iterator[tuple[str, str
         if selection.is_hidden(entry.name):
             yield f"{name}/" if is_folder else name, entry.path, "hidden"
         elif not is_folder:
-            about_data = saved_by_datasets and entry.name in selection.DATASETS_METADATA
-            yield name, entry.path, "metadata" if about_data else None
+            yield name, entry.path, None
         elif _is_other_output(entry.path):
             yield name + "/", entry.path, "tokenloom's output"
         else:
@@ -174,10 +208,10 @@ def _source_file(path: InputFile | str, name: str, kind: str) -> SourceFile:
 
 def _remote_files(
     sources: Sequence[str], options: SourceOptions, avoid: str
-) -> Iterator[tuple[str, InputFile, str | None]]:
-    """Yield each object with its name and any reason to skip it. Across hosts, names are URLs."""
+) -> Iterator[tuple[str, str, Found]]:
+    """Yield each object's name and URL with what was found. Across hosts, names are URLs."""
     found: dict[str, tuple[InputFile, str | None]] = {}
-    named, parents = set(), set()
+    named, parents, written_out = set(), set(), {source.rstrip("/") for source in sources}
     for source, file in zip(sources, remote.threads().map(inputs.stat_file, sources), strict=True):
         if file or inputs.is_glob(source):
             matches = [file] if file else _listed(source, "glob", avoid)
@@ -194,11 +228,12 @@ def _remote_files(
     root = inputs.common_root([f"{parent}/" for parent in parents]) if len(hosts) == 1 else ""
     for url, (file, reason) in found.items():
         name = url.removeprefix(root)
-        yield (
-            name,
-            file,
-            reason or (None if url in named else selection.reason_to_skip_file(name, options)),
-        )
+        reason = reason or (None if url in named else selection.reason_to_skip_file(name, options))
+        written = url
+        while written.startswith(root) and "/" in written and written not in written_out:
+            written = written.rpartition("/")[0]
+        spelled = written.removeprefix(root).count("/") + 1 if written.startswith(root) else 0
+        yield name, url, Found(file, reason, spelled, in_folder=url not in named)
 
 
 def _listed(url: str, method: Literal["find", "glob"], avoid: str) -> list[InputFile]:
@@ -229,6 +264,4 @@ def _in_folder(
                 reason = "not cleaned"
         if any(map(selection.is_hidden, file.path[len(folder) :].split("/"))):
             reason = reason or "hidden"
-        elif file.name in selection.DATASETS_METADATA and f"{parent}/dataset_info.json" in paths:
-            reason = "metadata"
         yield file.path, (file, reason)

@@ -1,7 +1,8 @@
 """Find a document's text in a record."""
 
-from collections.abc import Iterable
-from itertools import chain
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from tokenloom.core.errors import quoted
@@ -17,6 +18,12 @@ _KINDS = {
     dict: "an object",
 }
 _LIKELY = ("content", "body", "contents", "document", "article", "code", "message")
+_LABEL = re.compile(
+    r"(?i)(.*[._ ])?(u?u?id|idx|index|key|ur[il]|path|date|time|timestamp|version|lang(uage)?)"
+)
+"""Names of fields that are about a text, and so are never advised as one."""
+EACH = "*"
+"""In a field's name, it stands for each item of a list, or each value of an object."""
 
 
 class NoText(Exception):
@@ -25,7 +32,7 @@ class NoText(Exception):
 
 def match_name(wanted: str, names: Iterable[str]) -> str | None:
     """Find `wanted`, or else the only name that differs from it in case or outer spaces."""
-    names = list(names)
+    names = names if isinstance(names, dict) else list(names)
     if wanted in names:
         return wanted
     alike = [name for name in names if name.strip().casefold() == wanted.casefold()]
@@ -37,21 +44,61 @@ def missing(
 ) -> tuple[str, str]:
     """Return the reason and the message for a record that has `names`, but not `field`.
 
-    The advice names one of `texts`: those of `names` that may hold text, the likeliest first.
+    `texts` are those of `names` that may hold text. The advice names one only if it is clearly
+    the right one, since a build from the wrong field would succeed.
     """
     names = list(names)
     if not names:
         return "missing field", f'no "{field}" {noun}, nor any other. Remove or mend the record.'
-    likely = [name for name in names if name.lower() in _LIKELY]
-    guess = next(chain(likely, names if texts is None else texts), "NAME")
-    remedy = option("text_field", guess if guess.replace(".", "_").isidentifier() else "NAME")
+    texts = [name for name in (names if texts is None else texts) if not _LABEL.fullmatch(name)]
+    likely = [name for name in texts if name.lower().rpartition(".")[2] in ("text", *_LIKELY)]
+    remedy = f"{option('text_field', 'NAME')}, with the one that holds the text"
+    if len(guesses := likely or texts) == 1 and re.fullmatch(r"[\w.*]+", guesses[0]):
+        remedy = option("text_field", guesses[0])
     return "missing field", f'no "{field}" {noun} (it has {quoted(names)}). Pass {remedy}.'
 
 
-def text_of(record: object, field: str) -> bytes:
-    """Return a parsed record's `field` as UTF-8. A record that is a string is its own text."""
+def text_fields(values: Iterable[tuple[str, str]]) -> list[str]:
+    """List the fields that have several words in these samples, or else those that have letters."""
+    with_letters = [(name, value) for name, value in values if re.search(r"[^\W\d_]", value)]
+    prose = [name for name, value in with_letters if " " in value.strip() or not value.isascii()]
+    return list(dict.fromkeys(prose or [name for name, _ in with_letters]))
+
+
+def field_of(record: object, name: str) -> Any:
+    """Look up `a.b` as the field `b` of the object `a`, or else as a name with a dot in it.
+
+    Return `...` if the record has no such field.
+    """
+    value: Any = record
+    for part in name.split("."):
+        if not isinstance(value, dict) or (own := match_name(part, value)) is None:
+            own = match_name(name, record) if isinstance(record, dict) else None
+            return ... if own is None else record[own]  # type: ignore[index]
+        value = value[own]
+    return value
+
+
+def field_names(record: object) -> list[str]:
+    """List a record's fields, and those that lie one level inside them."""
+    flat = _candidates(record, is_alone=False) if isinstance(record, dict) else ()
+    return list(dict.fromkeys(name for name, _ in flat))
+
+
+def text_of(record: object, field: str, *, is_alone: bool = False) -> bytes:
+    """Return a parsed record's `field` as UTF-8. A record that is a string is its own text.
+
+    If it `is_alone` in its file, the advice allows for records that lie inside it.
+    """
     if isinstance(record, dict):
-        return as_utf8(_look_up(record, field), field)
+        value = field_of(record, field)
+        if value is ... or (isinstance(value, dict) and is_alone):
+            found = list(_candidates(record, is_alone=is_alone))
+            texts = text_fields((n, v[:1000]) for n, v in found if isinstance(v, str))
+            if value is not ...:
+                texts = [name for name in texts if name.startswith(f"{field}.")]
+            raise NoText(*missing(field, dict(found), texts=texts))
+        return as_utf8(value, field)
     if isinstance(record, str):
         return as_utf8(record, field)
     raise NoText(
@@ -89,29 +136,33 @@ def as_utf8(value: object, field: str) -> bytes:
         ) from None
 
 
-def _look_up(record: dict[str, Any], field: str) -> object:
-    """Look up `a.b` as the field `b` of the object `a`, or else as a name with a dot in it."""
-    value: Any = record
-    for part in field.split("."):
-        name = match_name(part, value) if isinstance(value, dict) else None
-        if name is None:
-            if (name := match_name(field, record)) is None:
-                found = _candidates(record)
-                texts = (name for name in found if isinstance(found[name], str | list))
-                raise NoText(*missing(field, found, texts=texts))
-            return record[name]
-        value = value[name]
-    return value
-
-
-def _candidates(record: dict[str, Any]) -> dict[str, Any]:
-    """Return the record's fields, one level deep, with the longest text first."""
-    flat: dict[str, Any] = {}
+def _candidates(record: dict[str, Any], *, is_alone: bool) -> Iterator[tuple[str, Any]]:
+    """Yield names that could be the text's field, each with a value that it leads to."""
+    if is_alone and len(record) > 1 and _is_keyed_records(record):
+        record = {EACH: next(iter(record.values()))}
     for name, value in record.items():
-        nested = isinstance(value, dict) and value
-        flat |= {f"{name}.{key}": item for key, item in value.items()} if nested else {name: value}
-    names = sorted(flat, key=lambda name: -len(flat[name]) if isinstance(flat[name], str) else 0)
-    return {name: flat[name] for name in names}
+        first = value[0] if isinstance(value, list) and value else None
+        if isinstance(value, dict) and value:
+            is_keyed = is_alone and (_is_keyed_records(value) or all(map(str.isdigit, value)))
+            inner = next(iter(value.values()))
+            if is_keyed and name != EACH and len(value) > 1:
+                yield from _candidates({f"{name}.{EACH}": inner}, is_alone=False)
+            else:
+                yield from ((f"{name}.{key}", item) for key, item in value.items())
+        elif isinstance(first, dict) and is_alone:
+            yield from ((f"{name}.{key}", item) for key, item in first.items())
+        elif isinstance(first, str):
+            yield f"{name}.{EACH}" if is_alone and name not in _LIKELY else name, first
+        else:
+            yield name, value
+
+
+def _is_keyed_records(value: dict[str, Any]) -> bool:
+    """Tell whether an object's first values are objects with the same fields, under their ids."""
+    firsts = list(islice(value.items(), 3))
+    shapes = {frozenset(v) if isinstance(v, dict) else None for _, v in firsts}
+    is_columns = all(isinstance(v, dict) and all(map(str.isdigit, v)) for _, v in firsts)
+    return len(shapes) == 1 and None not in shapes and not is_columns
 
 
 def _kind(value: object) -> str:

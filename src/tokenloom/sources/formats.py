@@ -1,4 +1,4 @@
-"""The table of formats, and how a file's name and first bytes choose among them."""
+"""The table of formats, and how a file's name chooses among them."""
 
 import importlib
 import re
@@ -38,6 +38,7 @@ FORMATS = {
     "arrow": Format("arrow", ("arrow", "arrows", "feather"), ("text_field", "whole")),
     "sqlite": Format("sqlite", ("db", "sqlite", "sqlite3"), ("text_field",)),
     "dat": Format("dat", ("dat",), ()),
+    "wet": Format("wet", ("wet",), ("text_field",)),
     "dialogpt": Format("dialogpt", (), ("encoding", "turn_weights")),
     "tar": Format("", ("tar", "tgz", "tbz", "tbz2", "txz", "tzst"), _ALL, 2),
     "zip": Format("", ("zip",), _ALL, 3),
@@ -45,20 +46,22 @@ FORMATS = {
     "auto": Format("", (), _ALL),
 }
 ARCHIVES = ("tar", "zip")
+UNKNOWN = "unknown"
+"""Stands for the format of a name with an unknown extension, until the content has decided."""
 CHOICES = [name for name in FORMATS if name not in ("auto", "cleaned")]
 CLEANED_SUFFIX = ".cleaned.jsonl.zst"
 
 _BY_EXTENSION = {ext: name for name, entry in FORMATS.items() for ext in entry.extensions}
 _COMPRESSED = re.compile(r"(\.(gz|gzip|zst|zstd|bz2|xz))+\Z", re.IGNORECASE)
 _EXTENSION = re.compile(r"\.([a-z][a-z0-9+]{0,9})\Z", re.IGNORECASE)
-_MAGIC = {
-    "tar": re.compile(rb"(?s).{257}ustar[\0 ]|.{148}[0-7]{6}\0 "),
-    "zip": re.compile(rb"PK(\x03\x04|\x05\x06)"),
-    "parquet": re.compile(rb"PAR1\x15"),
-    "arrow": re.compile(rb"ARROW1\0\0|\xff\xff\xff\xff"),
-    "sqlite": re.compile(rb"SQLite format 3\0"),
-    "json": re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"[^"\n]*"\s*:'),
-}
+_CODE = frozenset(
+    """asm bash bat c cc cl clj cmake cpp cs css cu cuh cxx d dart el erl ex f f90 go groovy h hh
+    hpp hs htm html ipynb java jl js jsx kt lisp lua m mk ml mm php pl pm ps1 py pyi pyx r rb rs s
+    scala scm scss sh sql swift tcl ts tsx v vb vue zig zsh""".split()  # noqa: SIM905
+)
+_PLAIN = _CODE | set("adoc bib cfg ini md org rst tex toml xml yaml yml".split())  # noqa: SIM905
+"""Extensions of files that are one document each, whatever their content looks like."""
+_INNER_EXTENSION = re.compile(r"\.(jsonl|ndjson|json|csv|tsv)[-._][^./]*\Z", re.IGNORECASE)
 
 
 def without_compression(name: str) -> str:
@@ -82,9 +85,18 @@ def format_of(name: str, chosen: str | None, *, member: bool = False) -> str:
         chosen = None if member else chosen
     elif named in (*ARCHIVES, "auto"):
         return str(named)
-    return chosen or named or ("text" if _EXTENSION.search(without_compression(name)) else "auto")
+    if chosen or named:
+        return str(chosen or named)
+    if (extension := _extension(name)) in _PLAIN:
+        return "text"
+    if inner := _INNER_EXTENSION.search(without_compression(name)):  # a piece, as in a.jsonl.ab
+        return _BY_EXTENSION[inner[1].lower()]
+    return UNKNOWN if extension else "auto"
 
 
-def format_by_content(head: bytes, chosen: str | None) -> str:
-    found = next((name for name, magic in _MAGIC.items() if magic.match(head)), "text")
-    return found if found in ARCHIVES or chosen in (None, *ARCHIVES) else str(chosen)
+def is_code(name: str) -> bool:
+    return _extension(name) in _CODE
+
+
+def _extension(name: str) -> str | None:
+    return found[1].lower() if (found := _EXTENSION.search(without_compression(name))) else None

@@ -3,10 +3,11 @@
 import codecs
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
-from tokenloom.core.errors import UsageError
+from tokenloom.core.errors import UsageError, one_of
 from tokenloom.core.options import Options, as_list, option_field, set_field
 from tokenloom.core.spelling import option
 
@@ -32,6 +33,7 @@ _SPLIT_SPELLINGS = {
     LINE: re.compile(r"(new)?lines?|\n", re.IGNORECASE),
     BLANK_LINE: re.compile(r"blank([-_ ]?lines?)?|paragraphs?|\n\n", re.IGNORECASE),
 }
+_USES = {"train": "train", "validation": "val", "test": "skip"}
 _ENDS_IN_ESCAPE = re.compile(r".*\\[nft]")
 
 
@@ -43,10 +45,12 @@ class SourceOptions(Options):
         None,
         "NAME",
         help="Read all as text, jsonl, json, csv, tsv, unquoted-tsv, parquet, arrow, sqlite, dat, "
-        "dialogpt, tar or zip. Default: by name.",
+        "wet, dialogpt, tar or zip. Default: by name.",
     )
     text_field: str = option_field(
-        "text", "F", help="The field or column with the text; a.b is b inside a."
+        "text",
+        "F",
+        help="The field or column with the text; a.b is b inside a, or in each item of a.",
     )
     encoding: str | None = option_field(
         None, "NAME", help="For text that is not UTF-8 and has no byte order mark, such as cp1252."
@@ -58,6 +62,13 @@ class SourceOptions(Options):
         (), "GLOB", help="Take only these from folders and archives."
     )
     exclude: Iterable[str] = option_field((), "GLOB", help="Leave out these files or folders.")
+    splits: Iterable[str] | Mapping[str, str] = option_field(
+        (),
+        "PART=train|val|skip",
+        help="What becomes of a source's train, validation or test part. Default: validation=val "
+        "and test=skip.",
+        changes_output=False,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,6 +81,11 @@ class SourceOptions(Options):
         set_field(self, "exclude", _globs("exclude", self.exclude))
         if self.encoding is not None:
             set_field(self, "encoding", _codec_name(self.encoding))
+        set_field(self, "splits", _uses(self.splits))
+
+    def use_of(self, part: str) -> str:
+        """Return "train", "val" or "skip" for a part of a source."""
+        return dict(pair.split("=") for pair in self.splits).get(part, _USES[part])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +94,13 @@ class ReadOptions(SourceOptions):
 
     turn_weights: bool | None = None
     fields: tuple[str, ...] = option_field(
-        (), help="The top-level fields to give for each record.", changes_output=False
+        (), help="The top-level fields that the output needs.", changes_output=False
+    )
+    named_fields: tuple[str, ...] = option_field(
+        (), help="The fields that options name, perhaps as a.b.", changes_output=False
+    )
+    all_fields: bool = option_field(
+        False, help="If true, records come whole, and need no text yet.", changes_output=False
     )
     needs_text: bool = option_field(
         True, help="If false, records need no text, and texts are left empty.", changes_output=False
@@ -91,6 +113,42 @@ class ReadOptions(SourceOptions):
         help="If true, a huge field may come as a small value of the same type.",
         changes_output=False,
     )
+
+    @property
+    def gives_fields(self) -> bool:
+        return bool(self.fields or self.named_fields or self.all_fields)
+
+    @property
+    def gives_columns(self) -> bool:
+        """Whether the fields are a row's columns. Those of a conversation are JSON in its text."""
+        return self.all_fields or (self.gives_fields and self.needs_text)
+
+    @property
+    def finds_text(self) -> bool:
+        return self.needs_text and not self.all_fields
+
+    def wants(self, name: str) -> bool:
+        """Tell whether a top-level field is needed."""
+        return self.all_fields or name in self.fields or name.strip().casefold() in self._tops
+
+    def text_as_field(self, text: bytes) -> dict[str, str]:
+        """Return what a whole record has of its text, in a format where that is no field."""
+        return {self.text_field: text.decode()} if self.all_fields else {}
+
+    @cached_property
+    def _tops(self) -> frozenset[str]:
+        names = [name.casefold() for name in self.named_fields]
+        return frozenset([*names, *(name.partition(".")[0] for name in names)])
+
+
+def _uses(given: Iterable[str] | Mapping[str, str]) -> tuple[str, ...]:
+    pairs = [f"{a}={b}" for a, b in given.items()] if isinstance(given, Mapping) else as_list(given)
+    uses = {}
+    for pair in pairs:
+        part, _, use = (word.strip() for word in str(pair).partition("="))
+        part = one_of(f"A part in {option('splits')}", {"val": "validation"}.get(part, part), _USES)
+        uses[part] = one_of(f"What follows {part}= in {option('splits')}", use, _USES.values())
+    return tuple(f"{part}={use}" for part, use in sorted(uses.items()))
 
 
 def _is_text(value: object) -> bool:

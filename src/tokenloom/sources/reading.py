@@ -10,13 +10,14 @@ from tokenloom.sources.discovery import SourceFile
 from tokenloom.sources.formats import (
     ARCHIVES,
     FORMATS,
-    format_by_content,
+    UNKNOWN,
     format_of,
     without_compression,
 )
 from tokenloom.sources.options import BLOCK, ReadOptions
 from tokenloom.sources.readers.json import parse_texts
 from tokenloom.sources.selection import reason_to_skip_member
+from tokenloom.sources.sniffing import HEAD, format_by_content
 from tokenloom.sources.streams import ByteStream, FileRange, Unreadable, damaged, decompressed
 
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\s+oid sha256:\w+\s+size \d+\s*")
@@ -83,16 +84,15 @@ class Reader:
                 raise Unreadable("damaged file", "a Git LFS pointer. Run `git lfs pull`.")
             stream = decompressed(stream)
             stream.member_number = number
-            if kind == "auto":
-                kind = format_by_content(stream.peek(512), self._options.format)
+            if kind in ("auto", UNKNOWN):
+                kind = format_by_content(stream.peek(HEAD), self._options)
             if kind in ARCHIVES:
                 yield from self._read_members(stream, kind, place)
             elif skip_reason:
                 yield Block(skipped=[(place, skip_reason)])
             else:
                 for block in FORMATS[kind].read(stream, place, self._options):
-                    is_unparsed = not self._options.needs_text and len(block) and not block.fields
-                    yield parse_texts(block, self._options) if is_unparsed else block
+                    yield self._with_fields(block)
                     del block  # or a large record would stay alive while the next is read
         except Unreadable as fault:
             if fault.args != self._fault:  # a cut archive fails in a member, and again after it
@@ -101,6 +101,17 @@ class Reader:
                 bad = BadRecord(place, stream.records + 1, fault.reason, fault.message, noun)
                 yield Block(counts=Counts([bad]))
         self.records = stream.records
+
+    def _with_fields(self, block: Block) -> Block:
+        """Give fields to the records of a format that has only text, if fields are wanted."""
+        options = self._options
+        if block.fields or not len(block) or not options.gives_fields:
+            return block
+        if options.all_fields:
+            block.fields = list(map(options.text_as_field, block.texts.utf8()))
+        elif options.needs_text:
+            block.fields = [{}] * len(block)
+        return block if block.fields else parse_texts(block, options)
 
     def _read_members(self, stream: ByteStream, kind: str, place: Place) -> Iterator[Block]:
         from tokenloom.sources import archives

@@ -9,8 +9,6 @@ from tokenloom.sources.formats import ARCHIVES, format_by_name, without_compress
 from tokenloom.sources.options import SourceOptions
 
 _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
-DATASETS_METADATA = {"dataset_info.json", "dataset_dict.json", "state.json"}
-"""What `datasets` saves beside its Arrow files."""
 
 
 def is_hidden(part: str) -> bool:

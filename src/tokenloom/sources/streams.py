@@ -57,6 +57,8 @@ class ByteStream:
         """Which member of its archive this is, counted from 1."""
         self.midway = False
         """Whether it starts inside a file, at the start of a line."""
+        self.in_array = False
+        """Whether its records are the items of a JSON array."""
         self.encoding = "UTF-8"
         """The file's own encoding, for messages."""
         self.records = 0

@@ -14,6 +14,7 @@ from tokenloom.io import local_file, pages
 from tokenloom.io.local_file import LocalFile
 from tokenloom.io.mapped import MAX_FILES, MappedFiles, can_map
 from tokenloom.io.remote_file import RemoteFile
+from tokenloom.store.items import Items, ItemsInMemory, JoinedItems, cut_runs
 from tokenloom.store.verified import VerifiedPages
 
 MAP_AFTER = 1 << 15  # a column that has served this many reads is worth mapping
@@ -60,7 +61,7 @@ class FileSeries:
         return [self._kept.get(number) or made[number] for number in numbers]
 
 
-class Column:
+class Column(Items):
     """Extents joined end to end. If their dtypes differ, reads return the widest."""
 
     def __init__(self, parts: Iterable[Extent | FileSeries]) -> None:
@@ -86,19 +87,20 @@ class Column:
         self._mapped: MappedFiles | None = None
         self._reads = 0
         self._announced: Container[object] = ()
-        self._loaded: NDArray[Any] | None = None
+        self._loaded: ItemsInMemory | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_verified": None, "_mapped": None, "_reads": 0}
-
-    def __len__(self) -> int:
-        return int(self.starts[-1])
 
     @classmethod
     def join(cls, columns: Sequence["Column"]) -> "Column":
         if len(columns) == 1:
             return columns[0]
         return cls(part for column in columns for part in column._parts)
+
+    def path_of(self, part: int) -> str | None:
+        file = self.files(np.array([part]))[part]
+        return str(file.path) if file else None
 
     def files(self, extents: Indices) -> dict[int, Any]:
         """Return the file of each of these extents, or None if it has none."""
@@ -123,32 +125,21 @@ class Column:
 
     def load(self) -> None:
         """Keep the whole column in memory from now on."""
-        self._loaded = self.read(0, len(self))
-
-    def read(self, start: int, stop: int) -> NDArray[Any]:
-        return self.read_runs(np.array([start]), np.array([stop - start]))
+        self._loaded = ItemsInMemory(self.read(0, len(self)))
 
     def read_runs(self, starts: Indices, lengths: Indices) -> NDArray[Any]:
-        """Return the runs, concatenated."""
-        places = to_offsets(lengths)
         if self._loaded is not None:
-            shifts = np.repeat(starts - places[:-1], lengths)
-            return self._loaded.take(shifts + np.arange(places[-1]))
-        out = np.empty(places[-1], self.dtype)
-        self.gather(starts, lengths, out, places[:-1])
-        return out
+            return self._loaded.read_runs(starts, lengths)
+        return super().read_runs(starts, lengths)
 
     def gather(self, starts: Indices, lengths: Indices, out: NDArray[Any], places: Indices) -> None:
-        """Copy `lengths[i]` items at `starts[i]` to `out[places[i]:]`, with one read per run."""
+        """Make one read for each run."""
         if self._loaded is not None:
-            runs, within = expand_runs(lengths)
-            out[places[runs] + within] = self._loaded[starts[runs] + within]
+            self._loaded.gather(starts, lengths, out, places)
             return
-        if not lengths.all():
-            starts, lengths, places = (a[lengths > 0] for a in (starts, lengths, places))
+        extents, starts, lengths, places = cut_runs(self.starts, starts, lengths, places)
         if not len(starts):
             return
-        extents, starts, lengths, places = self._cut_at_extents(starts, lengths, places)
         if self._kinds == [(out.dtype, LocalFile)]:
             self._read(extents, starts, lengths, out, places, may_map=True)
             return
@@ -172,7 +163,7 @@ class Column:
 
     def read_ahead(self, starts: Indices, lengths: Indices) -> None:
         """Start loading these runs: remote ones into our page cache, local ones into the OS's."""
-        extents, starts, lengths, _ = self._cut_at_extents(starts, lengths, starts)
+        extents, starts, lengths, _ = cut_runs(self.starts, starts, lengths, starts)
         parts, files = self._part_of(extents), self.files(extents)
         widths = np.array([dtype.itemsize for dtype, _ in self._kinds])[self._kind[parts]]
         offsets, sizes = self._offsets[parts] + starts * widths, lengths * widths
@@ -184,22 +175,6 @@ class Column:
             if files[extent] and (extent, offset, size) not in self._announced:
                 files[extent].read_ahead(offset, size)
         self._announced = local
-
-    def _cut_at_extents(
-        self, starts: Indices, lengths: Indices, places: Indices
-    ) -> tuple[Indices, Indices, Indices, Indices]:
-        """Split runs at extent borders. Return extents, starts within them, lengths and places."""
-        stops = starts + lengths
-        if starts.min() < 0 or stops.max() > len(self):
-            raise IndexError("a run lies outside its column")
-        extents = np.searchsorted(self.starts, starts, "right") - 1
-        if (stops > self.starts[extents + 1]).any():
-            runs, further = expand_runs(np.searchsorted(self.starts, stops) - extents)
-            extents = extents[runs] + further
-            cut = np.maximum(starts[runs], self.starts[extents])
-            lengths = np.minimum(stops[runs], self.starts[extents + 1]) - cut
-            starts, places = cut, places[runs] + cut - starts[runs]
-        return extents, starts - self.starts[extents], lengths, places
 
     def _mapping(self, reads: int) -> MappedFiles | None:
         """Count reads, and return the mapped files once enough reads have made them worthwhile."""
@@ -235,6 +210,15 @@ class Column:
                 return
             self._mapped = None  # until another MAP_AFTER reads have passed
         local_file.read_runs(self.files(extents), extents, offsets, sizes, target, places)
+
+
+def join_items(arrays: Sequence[Items]) -> Items:
+    """Join arrays end to end. Neighbouring columns become one, so that they are read at once."""
+    parts: list[Items] = []
+    for are_columns, group in groupby(arrays, lambda array: isinstance(array, Column)):
+        own: list[Any] = list(group)
+        parts += [Column.join(own)] if are_columns else own
+    return parts[0] if len(parts) == 1 else JoinedItems(parts)
 
 
 def _file_type(part: Extent | FileSeries) -> type:

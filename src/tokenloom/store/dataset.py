@@ -2,14 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from tokenloom.core.errors import UsageError
+from tokenloom.core.errors import UsageError, whole_number
+from tokenloom.core.options import PathLike
 from tokenloom.core.records import Origin
 from tokenloom.core.spelling import option
+from tokenloom.io.paths import location_of
+from tokenloom.store.attributes import LENGTH, arrow_type
 from tokenloom.store.storage import Storage
+from tokenloom.store.views import choosing
+from tokenloom.store.views.storage import ViewStorage
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_READ_AT_ONCE = 1 << 22
 
 Decode = Callable[[list[int]], str]
 MakeDecoder = Callable[[str, int | None, int | None], Decode]
@@ -20,6 +31,8 @@ class Dataset:
     """A sequence of tokenized documents on disk. Get one from `tl.open`, `tl.build` or `tl.write`.
 
     It holds no tokens in memory, and can be shared by threads and sent to other processes.
+    `where`, `sample`, `since` and slices give a view: a `Dataset` of some of these documents, in
+    their order, that copies no tokens.
 
     >>> data = tl.write([[1, 2, 3], [4, 5]], "data")
     >>> len(data), data.num_tokens, data[1].tolist()
@@ -37,8 +50,10 @@ class Dataset:
         return Dataset, (self._storage, self._make_decoder)
 
     def __repr__(self) -> str:
+        is_unsaved_view = "view" in self._storage.opened_with
         return (
-            f"<Dataset {self._storage.location} ({self._storage.split}): "
+            f"<Dataset {'view of ' * is_unsaved_view}{self._storage.location} "
+            f"({self._storage.split}): "
             f"{len(self):,} documents, {self.num_tokens:,} tokens>"
         )
 
@@ -55,7 +70,8 @@ class Dataset:
     def version(self) -> str | None:
         """A short hash of the manifest. `tl.open(path, version=...)` opens it after a rebuild.
 
-        It is None for other tools' formats, and for several datasets that were opened as one.
+        It is None for other tools' formats, for several datasets that were opened as one, and
+        for a view that is not saved.
         """
         return self._storage.version
 
@@ -71,8 +87,16 @@ class Dataset:
         spaces = self._storage.manifest.settings.get("features") or {}
         return [f"{space}.{name}" for space, names in spaces.items() for name in names]
 
-    def __getitem__(self, index: int) -> NDArray[np.integer]:
-        """Return a document's token ids, as a new array of the stored dtype."""
+    @overload
+    def __getitem__(self, index: int) -> NDArray[np.integer]: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> "Dataset": ...
+
+    def __getitem__(self, index: int | slice) -> "NDArray[np.integer] | Dataset":
+        """Return a document's token ids, as a new array of the stored dtype. A slice is a view."""
+        if isinstance(index, slice):
+            return self._view(choosing.sliced, index.start, index.stop, index.step)
         index = self._storage.checked_index(index)
         start, stop = self._storage.ends.offsets(index, index + 1).tolist()
         return self._storage.tokens.read(start, stop)
@@ -86,17 +110,116 @@ class Dataset:
 
     def text(self, index: int) -> str:
         """Decode a document, without the BOS and EOS that the build added."""
-        keep_ends = self._storage.manifest.kind == "conversations"
-        return decoder_of(self, keep_ends=keep_ends)(self[index].tolist())
+        return text_decoder(self)(self[index].tolist())
 
     def origin(self, index: int) -> Origin:
         """Return the file and record that a document came from."""
         return self._storage.origin(self._storage.checked_index(index))
 
+    def attributes(self, *names: str) -> "pa.Table":
+        """Return a table with a row for each document. By default it has every attribute.
+
+        "tokens", a document's length, always exists. The table is held in memory, so take a slice
+        or a sample of a huge dataset first.
+
+        >>> tl.write([[1, 2, 3], [4, 5]], "data").attributes("tokens").to_pydict()
+        {'tokens': [3, 2]}
+        """
+        import pyarrow as pa
+
+        storage = self._storage
+        storage.require_attributes(wanted := names or storage.attribute_names)
+        return pa.table(
+            {name: attribute_column(storage, name, range(len(self))) for name in wanted}
+        )
+
+    def where(self, condition: "str | ArrayLike") -> "Dataset":
+        """Return a view of the documents that meet a condition on their attributes.
+
+        `condition` is an expression, which is parsed and never run as code, or one boolean for
+        each document. A missing value meets no comparison but `== None`.
+
+        >>> data = tl.write([[1, 2, 3], [4, 5], [6]], "data")
+        >>> [ids.tolist() for ids in data.where("tokens < 3 and tokens % 2 == 0")]
+        [[4, 5]]
+        """
+        return self._view(
+            choosing.where if isinstance(condition, str) else choosing.masked, condition
+        )
+
+    def sample(
+        self, *, tokens: int | None = None, documents: int | None = None, seed: int = 0
+    ) -> "Dataset":
+        """Return a view of random documents: so many, or the fewest that have so many tokens.
+
+        With one seed, a smaller sample lies inside a larger one.
+
+        >>> tl.write([[1, 2]] * 100, "data").sample(tokens=25).num_tokens
+        26
+        """
+        if (tokens is None) == (documents is None):
+            raise UsageError(f"Pass either {option('tokens')} or {option('documents')}.")
+        noun, amount = ("tokens", tokens) if documents is None else ("documents", documents)
+        amount = int(amount) if isinstance(amount, float) and amount.is_integer() else amount
+        amount = whole_number(option(noun), amount, minimum=1)
+        return self._view(choosing.sample, amount, noun, whole_number(option("seed"), seed))
+
+    def since(self, version: str) -> "Dataset":
+        """Return a view of the documents that an earlier version did not have, by their tokens.
+
+        >>> earlier = tl.write([[1, 2]], "data").version
+        >>> [ids.tolist() for ids in tl.write([[3], [1, 2]], "data").since(earlier)]
+        [[3]]
+        """
+        return self._view(choosing.since, version)
+
+    def save(self, out: PathLike) -> "Dataset":
+        """Save a view as a few small files, and return it as `tl.open(out)` does.
+
+        It finds the dataset by a relative path, and keeps this version of it through any rebuild.
+
+        >>> len(tl.write([[1], [2], [3]], "data")[1:].save("rest"))
+        2
+        """
+        from tokenloom.store.views.saving import save_view
+
+        view = self._storage
+        if not isinstance(view, ViewStorage):
+            view = choosing.sliced(view, None, None, None)
+        return with_storage(self, save_view(view, location_of(out, option("out"))))
+
+    def _view(self, choose: Callable[..., Storage], *arguments: object) -> "Dataset":
+        return with_storage(self, choose(self._storage, *arguments))
+
+
+def with_storage(dataset: Dataset, storage: Storage) -> Dataset:
+    """Make a dataset that decodes as `dataset` does."""
+    return Dataset(storage, dataset._make_decoder)
+
+
+def attribute_column(storage: Storage, name: str, documents: range) -> "pa.ChunkedArray":
+    """Read any attribute of consecutive documents, "tokens" too."""
+    import pyarrow as pa
+
+    kind = arrow_type("int64" if name == LENGTH else storage.attribute_infos[name].type)
+    chunks = []
+    for low in documents[::_READ_AT_ONCE]:
+        own = range(low, min(low + _READ_AT_ONCE, documents.stop))
+        if name == LENGTH:
+            chunks.append(np.diff(storage.ends.offsets(own.start, own.stop)))
+        else:
+            chunks += storage.attribute(name, own).chunks
+    return pa.chunked_array(chunks, kind)
+
 
 def storage_of(dataset: Dataset) -> Storage:
     """Return a dataset's storage. This is a function so that it stays out of the public API."""
     return dataset._storage
+
+
+def text_decoder(dataset: Dataset) -> Decode:
+    """Return what decodes a whole document. A conversation's ends come from its template."""
+    return decoder_of(dataset, keep_ends=dataset._storage.manifest.kind == "conversations")
 
 
 def decoder_of(dataset: Dataset, *, keep_ends: bool = False) -> Decode:

@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from tokenloom.core.errors import quoted
+from tokenloom.core.errors import one_line, quoted
 from tokenloom.core.spelling import option, spell
 from tokenloom.core.wording import by_reason, count
-from tokenloom.store.manifest import FileLedger, Ledger, Manifest
+from tokenloom.store.manifest import AttributeInfo, FileLedger, Ledger, Manifest
 from tokenloom.store.versions import earlier_versions, read_manifest
 
 
@@ -29,6 +29,9 @@ def facts(manifest: Manifest) -> dict[str, Any]:
         "data_version": manifest.data_version or None,
         **{n: msgspec.to_builtins(getattr(manifest, n)) for n in ("ledger", "files", *plain)},
     }
+    found["attributes"] = {name: info.type for name, info in (manifest.attributes or {}).items()}
+    if view := manifest.view:
+        found["view"] = {name: getattr(view, name) for name in ("paths", "version", "choices")}
     (found["tokenizer"] or {}).pop("special", None)
     return found
 
@@ -51,7 +54,26 @@ def rows(manifest: Manifest) -> dict[str, str]:
         lines["version"] = manifest.data_version
     if manifest.columns:
         lines["columns"] = ", ".join(manifest.columns)
+    if manifest.attributes:
+        lines["attributes"] = ", ".join(map(_attribute, manifest.attributes.items()))
+    if view := manifest.view:
+        lines["view of"] = ", ".join(view.paths) + (
+            f", version {view.version}" if view.version else ""
+        )
+        lines["chosen by"] = one_line("; ".join(map(_choice, view.choices)))
     return lines
+
+
+def _attribute(entry: tuple[str, AttributeInfo]) -> str:
+    name, info = entry
+    lacking = f", which {count(info.missing, 'new document')} lack" if info.missing else ""
+    return f"{name} ({info.type}{lacking})"
+
+
+def _choice(choice: list[Any]) -> str:
+    forms = {"slice": "documents {}:{}:{}", "sample": "a sample of {:,} {} with seed {}"}
+    forms |= {"array": "an array", "where": "{}", "since": "new since {}"}
+    return forms.get(choice[0], str(choice[0])).format(*choice[1:])
 
 
 def _tokenizing_rows(manifest: Manifest) -> dict[str, str]:

@@ -4,26 +4,48 @@ A few look-ups are answered from disk, so the first batch costs the same for any
 Once they have cost as much as loading everything would, the ends are loaded, if they are small.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tokenloom.core.arrays import Indices, expand_runs, to_offsets
+from tokenloom.core.arrays import Indices, expand_runs, group_indices, to_offsets
 from tokenloom.core.errors import Error
 from tokenloom.io.local_file import REMEDY
 from tokenloom.store.column import Column
+from tokenloom.store.items import Items, cut_runs, find_parts
 
 MAX_LOADED = 1 << 24  # documents, at 8 bytes each
 _PAGE = 128
 
 
-class Ends:
-    """Document ends. `column` has one extent per shard, and `tokens` is each shard's size."""
+class DocumentEnds(ABC):
+    documents: int
+    tokens: int
 
-    def __init__(self, column: Column, tokens: ArrayLike) -> None:
+    @abstractmethod
+    def offsets(self, first: int, last: int) -> Indices:
+        """Return the starts of documents `first` to `last` inclusive. `last` may be the count."""
+
+    @abstractmethod
+    def ends(self, firsts: Indices, counts: Indices) -> Indices:
+        """Return the ends of runs of consecutive documents, concatenated."""
+
+    @abstractmethod
+    def find(self, positions: Indices) -> Indices:
+        """Return the document that holds each token position."""
+
+
+class Ends(DocumentEnds):
+    """Stored ends. `column` has one part for each shard, and `tokens` is each shard's size."""
+
+    def __init__(self, column: Items, tokens: ArrayLike) -> None:
         self.column = column
         self._bases = to_offsets(tokens)
+        self.documents, self.tokens = len(column), int(self._bases[-1])
         self._loaded: Indices | None = None
         self._look_ups = 0
 
@@ -35,16 +57,15 @@ class Ends:
         if len(parts) == 1:
             return parts[0]
         tokens = np.concatenate([np.diff(part._bases) for part in parts])
-        return cls(Column.join([part.column for part in parts]), tokens)
+        columns: list[Any] = [part.column for part in parts]
+        return cls(Column.join(columns), tokens)
 
     def offsets(self, first: int, last: int) -> Indices:
-        """Return the starts of documents `first` to `last` inclusive. `last` may be the count."""
         if (loaded := self._in_memory(1)) is not None:
             return loaded[first : last + 1]
         return self._read_offsets(first, last)
 
     def ends(self, firsts: Indices, counts: Indices) -> Indices:
-        """Return the ends of runs of consecutive documents, concatenated."""
         runs, within = expand_runs(counts)
         documents = firsts[runs] + within
         if (loaded := self._in_memory(len(firsts))) is not None:
@@ -56,12 +77,8 @@ class Ends:
         return ends
 
     def find(self, positions: Indices) -> Indices:
-        """Return the document that holds each token position."""
         if (loaded := self._in_memory(len(positions))) is not None:
-            order = np.argsort(positions)  # sorted searches make better use of the CPU cache
-            found = np.empty_like(positions)
-            found[order] = np.searchsorted(loaded, positions[order], "right") - 1
-            return found
+            return find_parts(loaded, positions)
         return self._search_on_disk(positions)
 
     def _in_memory(self, look_ups: int) -> Indices | None:
@@ -123,5 +140,48 @@ class Ends:
 
     def _raise_if_damaged(self, damaged_shards: Indices) -> None:
         if len(damaged_shards):
-            (file,) = self.column.files(damaged_shards[:1]).values()
-            raise Error(f"{file and file.path}: damaged: document ends are out of order. {REMEDY}")
+            path = self.column.path_of(int(damaged_shards[0]))
+            raise Error(f"{path}: damaged: document ends are out of order. {REMEDY}")
+
+
+def join_ends(all_ends: Sequence[DocumentEnds]) -> DocumentEnds:
+    """Join the ends of several datasets. Stored ones that are neighbours are searched as one."""
+    parts: list[DocumentEnds] = []
+    for are_stored, group in groupby(all_ends, lambda ends: isinstance(ends, Ends)):
+        own: list[Any] = list(group)
+        parts += [Ends.join(own)] if are_stored else own
+    return parts[0] if len(parts) == 1 else _JoinedEnds(parts)
+
+
+class _JoinedEnds(DocumentEnds):
+    def __init__(self, parts: Sequence[DocumentEnds]) -> None:
+        self._parts = parts = [part for part in parts if part.documents]
+        self._firsts = to_offsets([part.documents for part in parts])
+        self._bases = to_offsets([part.tokens for part in parts])
+        self.documents, self.tokens = int(self._firsts[-1]), int(self._bases[-1])
+
+    def offsets(self, first: int, last: int) -> Indices:
+        return offsets_from_ends(self, first, last)
+
+    def ends(self, firsts: Indices, counts: Indices) -> Indices:
+        found = np.empty((places := to_offsets(counts))[-1], np.int64)
+        parts, firsts, counts, places = cut_runs(self._firsts, firsts, counts, places[:-1])
+        for own in group_indices(parts):
+            runs, within = expand_runs(counts[own])
+            ends = self._parts[part := parts[own[0]]].ends(firsts[own], counts[own])
+            found[places[own][runs] + within] = ends + self._bases[part]
+        return found
+
+    def find(self, positions: Indices) -> Indices:
+        parts, found = find_parts(self._bases, positions), np.empty_like(positions)
+        for own in group_indices(parts):
+            within = positions[own] - self._bases[part := parts[own[0]]]
+            found[own] = self._parts[part].find(within) + self._firsts[part]
+        return found
+
+
+def offsets_from_ends(ends: DocumentEnds, first: int, last: int) -> Indices:
+    """Do what `offsets` does, by calling `ends`."""
+    low = max(first - 1, 0)
+    found = ends.ends(np.array([low]), np.array([last - low]))
+    return found if first else np.append(0, found)

@@ -12,8 +12,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from tokenloom.core.errors import wrap_os_errors
+from tokenloom.core.errors import UsageError, wrap_os_errors
 from tokenloom.core.hashing import checksum_of, file_checksum
+from tokenloom.core.spelling import option
 from tokenloom.core.threads import thread_map
 from tokenloom.io import inputs, remote
 from tokenloom.io.files import flush_to_disk, scratch_name
@@ -42,6 +43,11 @@ class Folder:
 
         Those are from format 1, and their shards stay where they are so that they can be reused.
         """
+        if (there := parse_if_sound(self.read(MANIFEST))) and there.view:
+            raise UsageError(
+                f"{self.location} holds a view and was left as it is. Give {option('out')} another "
+                "folder."
+            )
         return replace(self, nested=not any(map(_NESTABLE.match, self.names("receipts"))))
 
     @property

@@ -11,12 +11,15 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from tokenloom.core.errors import UsageError
 from tokenloom.core.hashing import checksum, digest
+from tokenloom.core.values import AttributeType
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
+VIEW = "view"
+"""What the manifest of a saved view has in `requires`."""
 MAX_ID = 2**31 - 1  # batches are int32
 ORIGIN = np.dtype([("record", "<u8"), ("slot", "<u4"), ("place", "<u4")])
-_AUXILIARY = re.compile("origins|places|.*_sums")
+_AUXILIARY = re.compile("origins|places|attribute_.*|.*_sums")
 
 # A checksum is also a file's name, so the pattern keeps a manifest from pointing anywhere else.
 Checksum = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
@@ -68,6 +71,34 @@ COLUMNS = {
 """The optional columns that this release understands. The width of `features` varies."""
 
 
+class AttributeInfo(Struct, frozen=True, omit_defaults=True):
+    type: AttributeType
+    role: Role
+    """The extension of its files."""
+    traits: list[str]
+    """Those of its values, from which `core.values` derives the type."""
+    function: str | None = None
+    """If `annotate` made it: the function's name."""
+    fingerprint: str | None = None
+    """That function's fingerprint, if it has one."""
+    missing: Count = 0
+    """How many documents a later build added, which that function has not seen."""
+
+
+class ViewInfo(Struct, frozen=True):
+    """What a saved view selects from, and its selection."""
+
+    paths: Annotated[list[str], Meta(min_length=1)]
+    """Relative to the view's folder, or URLs."""
+    options: dict[str, Any]
+    """The arguments of `tl.open` for those paths."""
+    version: str | None
+    fingerprint: str
+    choices: list[list[Any]]
+    blocks: Count
+    files: dict[Role, Checksum]
+
+
 class Shard(Struct):
     documents: Count
     tokens: Count
@@ -76,6 +107,15 @@ class Shard(Struct):
 
     def file(self, role: str) -> str:
         return shard_file(self.files[role], role)
+
+    @property
+    def content(self) -> str:
+        """A hash of the files that can change a batch."""
+        return digest(_content(self))
+
+
+def _content(shard: Shard) -> dict[str, str]:
+    return {role: name for role, name in shard.files.items() if not _AUXILIARY.fullmatch(role)}
 
 
 def checksum_in(name: str) -> str:
@@ -114,11 +154,7 @@ class Split(Struct):
     def of(cls, shards: Iterable[Shard]) -> "Split":
         """Make a split. Its fingerprint leaves out the files that cannot change a batch."""
         shards = list(shards)
-        content = [
-            {role: name for role, name in shard.files.items() if not _AUXILIARY.fullmatch(role)}
-            for shard in shards
-        ]
-        return cls(digest(content), shards)
+        return cls(digest(list(map(_content, shards))), shards)
 
 
 class UnitInfo(Struct):
@@ -193,13 +229,15 @@ class Manifest(Struct, kw_only=True):
     format: Literal["tokenloom"] = "tokenloom"
     version: int = FORMAT_VERSION
     requires: list[str] = []
-    """What a reader must support, such as a later release's views. None is known yet."""
+    """What a reader must support. `VIEW` is the only name so far."""
     nested: bool = False
     """Whether the files of `shards/` lie in subfolders."""
     kind: str = "text"
     dtype: Literal["uint16", "uint32"]
     tokenizer: TokenizerInfo | None = None
     columns: dict[Role, ColumnInfo] = {}
+    attributes: dict[str, AttributeInfo] | UnsetType = UNSET
+    view: ViewInfo | UnsetType = UNSET
     settings: dict[str, Any] = {}
     libraries: dict[str, str] = {}
     ledger: Ledger = field(default_factory=Ledger)

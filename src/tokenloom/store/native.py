@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
-from tokenloom.core.arrays import Indices
+from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.errors import Error, NoSplit, quoted
 from tokenloom.core.hashing import checksum
 from tokenloom.core.records import Origin
@@ -22,23 +22,33 @@ from tokenloom.io.inputs import Stamp, absolute
 from tokenloom.io.local_file import REMEDY, LocalFile, read_checked
 from tokenloom.io.remote_file import RemoteFile
 from tokenloom.io.urls import is_url
+from tokenloom.store.attributes import DocumentNumbers, arrow_type, by_part, read_values
 from tokenloom.store.column import Column, FileSeries, OpenFiles
 from tokenloom.store.ends import Ends
 from tokenloom.store.folder import BucketFolder, Folder
-from tokenloom.store.manifest import MANIFEST, ORIGIN, Manifest, checksum_in, shard_file
+from tokenloom.store.items import Items
+from tokenloom.store.manifest import MANIFEST, ORIGIN, Manifest, Shard, checksum_in, shard_file
 from tokenloom.store.shard_table import InlineShards, Shards, TableShards
 from tokenloom.store.storage import Storage
-from tokenloom.store.versions import earlier_versions, read_manifest
+from tokenloom.store.versions import read_manifest, version_with
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _ROWS_AT_ONCE = 1 << 14
 
 
 @dataclass(frozen=True)
-class _Files:
+class StoredFiles:
     """Opens the files of a dataset."""
 
     folder: Folder
     opened_at: int
+
+    @classmethod
+    def of(cls, folder: str, manifest: Manifest, opened_at: int | None = None) -> "StoredFiles":
+        kind = BucketFolder if is_url(folder) else Folder
+        return cls(kind(absolute(folder), nested=manifest.nested), opened_at or time.time_ns())
 
     def open(self, sums: Mapping[str, str], role: str, size: int) -> LocalFile | RemoteFile:
         """Open the file of one role, given the checksums of a shard's files by role."""
@@ -53,8 +63,13 @@ class _Files:
         return Column([FileSeries(items, dtype, isinstance(self.folder, BucketFolder), open_)])
 
     def as_bytes(self, sums: Mapping[str, str], role: str, size: int) -> Column:
-        opener = partial(_only, self.open(sums, role, size))
-        return self.series(np.array([size]), np.dtype(np.uint8), opener)
+        return self.as_items(sums, role, size, np.dtype(np.uint8))
+
+    def as_items(
+        self, sums: Mapping[str, str], role: str, items: int, dtype: np.dtype[Any]
+    ) -> Column:
+        opener = partial(_only, self.open(sums, role, items * dtype.itemsize))
+        return self.series(np.array([items]), dtype, opener)
 
     def read_whole(self, name: str) -> bytes:
         path, expected = self.folder.where(name), checksum_in(name)
@@ -68,7 +83,12 @@ def _only(file: LocalFile | RemoteFile, _: Sequence[int]) -> list[LocalFile | Re
 
 
 def _open_shards(
-    files: _Files, shards: Shards, role: str, sizes: Indices, width: int, numbers: Sequence[int]
+    files: StoredFiles,
+    shards: Shards,
+    role: str,
+    sizes: Indices,
+    width: int,
+    numbers: Sequence[int],
 ) -> list[LocalFile | RemoteFile]:
     pairs = zip(numbers, shards.take(numbers), strict=True)
     return [files.open(shard.files, role, int(sizes[n]) * width) for n, shard in pairs]
@@ -83,8 +103,7 @@ class NativeStorage(Storage):
             raise NoSplit(
                 f'{folder} has no "{split}" split (it has {quoted(manifest.splits)}).{remedy}'
             )
-        kind = BucketFolder if is_url(folder) else Folder
-        self._files = _Files(kind(absolute(folder), nested=manifest.nested), opened_at)
+        self._files = StoredFiles.of(folder, manifest, opened_at)
         super().__init__(self._files.folder.location, manifest, split)
         self.version = manifest.data_version
         self._own_split = manifest.splits[split]
@@ -92,7 +111,11 @@ class NativeStorage(Storage):
 
     @classmethod
     def open(cls, folder: str, split: str, version: str | None = None) -> "NativeStorage":
-        storage = cls(folder, split, read_manifest(folder, version))
+        return cls.checked(folder, split, read_manifest(folder, version))
+
+    @classmethod
+    def checked(cls, folder: str, split: str, manifest: Manifest) -> "NativeStorage":
+        storage = cls(folder, split, manifest)
         if storage.manifest.version == 1:
             storage._check_token_counts()
         return storage
@@ -122,7 +145,7 @@ class NativeStorage(Storage):
         return self._column("origins", self.shards.documents, ORIGIN)
 
     @cached_property
-    def columns(self) -> dict[str, Column]:
+    def columns(self) -> dict[str, Items]:
         shards = self.shards
         return {
             name: self._column(
@@ -150,29 +173,46 @@ class NativeStorage(Storage):
             raise Error(f"{path}: its units are damaged ({error}). {REMEDY}") from None
         return Origin(file, record, member)
 
+    def attribute(self, name: str, documents: DocumentNumbers) -> "pa.ChunkedArray":
+        """It reads the whole file of each shard that has some of the documents."""
+        import pyarrow as pa
+
+        info, parts = self.attribute_infos[name], dict(by_part(self._firsts, documents))
+
+        def read(pair: tuple[Shard, DocumentNumbers]) -> list["pa.Array"]:
+            shard, rows = pair
+            if info.role not in shard.files:
+                return [pa.nulls(len(rows), arrow_type(info.type))]
+            data = self._files.read_whole(shard.file(info.role))
+            return list(read_values(data, rows, info.type).chunks)
+
+        pairs = zip(self.shards.take(list(parts)), parts.values(), strict=True)
+        found = thread_map(read, pairs, 8) if is_url(self.location) else map(read, pairs)
+        return pa.chunked_array([chunk for own in found for chunk in own], arrow_type(info.type))
+
+    @cached_property
+    def _firsts(self) -> Indices:
+        return to_offsets(self.shards.documents)
+
+    def all_shards(self) -> Iterator[Shard]:
+        count = len(self.shards.tokens)
+        for low in range(0, count, _ROWS_AT_ONCE):
+            yield from self.shards.take(range(low, min(low + _ROWS_AT_ONCE, count)))
+
     def file_names(self) -> Iterator[str]:
         """Yield the name of every file that this split needs, but for the manifest."""
         if (info := self.manifest.tokenizer) and not self._definition:
             yield info.file
         if table := self._own_split.table:
             yield from (shard_file(value, role) for role, value in table.files.items())
-        count = len(self.shards.tokens)
-        for low in range(0, count, _ROWS_AT_ONCE):
-            for shard in self.shards.take(range(low, min(low + _ROWS_AT_ONCE, count))):
-                yield from map(shard.file, shard.files)
+        for shard in self.all_shards():
+            yield from map(shard.file, shard.files)
 
     def checksums(self) -> Iterator[tuple[str, str]]:
         return ((self._files.folder.where(name), checksum_in(name)) for name in self.file_names())
 
     def version_with(self, fingerprint: str) -> str | None:
-        folder = self._files.folder.location
-        latest = read_manifest(folder)
-        others = earlier_versions(folder, latest.data_version)
-        for version, manifest in {latest.data_version: latest, **others}.items():
-            split = manifest and manifest.splits.get(self.split)
-            if split and split.fingerprint == fingerprint:
-                return version
-        return None
+        return version_with(self._files.folder.location, self.split, fingerprint)
 
     def _column(self, role: str, items: Indices, dtype: np.dtype[Any]) -> Column:
         opener = partial(_open_shards, self._files, self.shards, role, items, dtype.itemsize)

@@ -33,6 +33,9 @@ class Shards(Protocol):
 
     def unit_of(self, number: int) -> UnitInfo | None: ...
 
+    def units(self) -> tuple[list[int], msgspec.Raw]:
+        """Return the number of each shard's unit, and the JSON list of all units."""
+
 
 class InlineShards:
     def __init__(self, split: Split, units: msgspec.Raw) -> None:
@@ -45,6 +48,9 @@ class InlineShards:
 
     def unit_of(self, number: int) -> UnitInfo | None:
         return self._units[self._shards[number].unit] if self._units else None
+
+    def units(self) -> tuple[list[int], msgspec.Raw]:
+        return [shard.unit for shard in self._shards], msgspec.Raw(self._units_json)
 
     @cached_property
     def _units(self) -> list[UnitInfo]:
@@ -73,6 +79,12 @@ class TableShards:
         data = self._units.read(start, stop).tobytes()
         return msgspec.json.decode(data, type=UnitInfo) if data else None
 
+    def units(self) -> tuple[list[int], msgspec.Raw]:
+        lines = self._units.read(0, len(self._units)).tobytes().splitlines()
+        starts = self._read(range(len(self.tokens)))["unit"][:, 0]
+        numbers = np.searchsorted(to_offsets([len(line) + 1 for line in lines]), starts)
+        return numbers.tolist(), msgspec.Raw(b"[%b]" % b",".join(lines))
+
     def _read(self, numbers: Sequence[int]) -> np.ndarray:
         starts = np.array(numbers, np.int64) * self._row.itemsize
         return self._rows.read_runs(starts, np.full_like(starts, self._row.itemsize)).view(
@@ -89,6 +101,7 @@ def move_to_tables(manifest: Manifest) -> dict[str, bytes]:
     units = msgspec.json.decode(manifest.units, type=list[msgspec.Raw])
     if max(len(units), sum(len(split.shards) for split in manifest.splits.values())) <= MAX_INLINE:
         return {}
+    units = [msgspec.Raw(msgspec.json.format(unit, indent=-1)) for unit in units]
     unit_lines = b"".join(bytes(unit) + b"\n" for unit in units)
     unit_offsets = to_offsets([len(unit) + 1 for unit in units] or [0])
     written: dict[str, bytes] = {}

@@ -1,23 +1,28 @@
 """`Storage`: how a `Dataset` reads its data, whatever the format of the files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, to_offsets
-from tokenloom.core.errors import OutOfRange, UsageError, whole_number
+from tokenloom.core.errors import Error, OutOfRange, UsageError, one_of, quoted, whole_number
 from tokenloom.core.hashing import digest
 from tokenloom.core.records import Origin
 from tokenloom.core.spelling import option
+from tokenloom.core.values import type_of
+from tokenloom.core.wording import count
 from tokenloom.io import urls
-from tokenloom.store.column import Column
-from tokenloom.store.ends import Ends
+from tokenloom.store.attributes import LENGTH, DocumentNumbers, arrow_type, by_part
+from tokenloom.store.column import join_items
+from tokenloom.store.ends import DocumentEnds, join_ends
+from tokenloom.store.items import Items
 from tokenloom.store.manifest import (
+    AttributeInfo,
     Ledger,
     Manifest,
     Split,
@@ -25,6 +30,9 @@ from tokenloom.store.manifest import (
     TokenizerInfo,
     require_same_tokenizer,
 )
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _RUN = 1 << 21
 _PIECE = 1 << 23
@@ -41,7 +49,7 @@ class Storage(ABC):
 
     def __init__(self, location: str, manifest: Manifest, split: str = "train") -> None:
         self.location, self.manifest, self.split = location, manifest, split
-        _, self.documents, self.num_tokens = manifest.splits[split].totals()
+        self.shard_count, self.documents, self.num_tokens = manifest.splits[split].totals()
         self.opened_with: dict[str, Any] = {}
         """The JSON-safe arguments that `tl.open` needs, besides the location, to open it again."""
         self._definition: str | None = None
@@ -55,15 +63,15 @@ class Storage(ABC):
 
     @property
     @abstractmethod
-    def tokens(self) -> Column: ...
+    def tokens(self) -> Items: ...
 
     @property
     @abstractmethod
-    def ends(self) -> Ends: ...
+    def ends(self) -> DocumentEnds: ...
 
     @property
     @abstractmethod
-    def columns(self) -> dict[str, Column]:
+    def columns(self) -> dict[str, Items]:
         """The optional columns. A per-document one has `width` items for each document."""
 
     @property
@@ -88,6 +96,46 @@ class Storage(ABC):
     def definition(self) -> str | None:
         """Return the text of the dataset's `tokenizer.json`, if it has one."""
         return self._definition
+
+    def given_definition(self) -> str | None:
+        """Return that text if it was given to `tl.open`, and is not stored with the data."""
+        return self._definition
+
+    def paths(self) -> list[str]:
+        """Return the paths with which `tl.open` opens it again, or none if they are too many."""
+        paths: list[str] = self.opened_with.get("paths", [self.location])
+        return paths
+
+    @property
+    def attribute_infos(self) -> dict[str, AttributeInfo]:
+        """The stored attributes."""
+        return self.manifest.attributes or {}
+
+    @property
+    def attribute_names(self) -> list[str]:
+        return [*self.attribute_infos, LENGTH]
+
+    def require_attributes(self, names: Iterable[object]) -> None:
+        """Raise unless each of these attributes exists, and every document has been given it."""
+        for name in names:
+            info = self.attribute_infos.get(one_of("An attribute", name, self.attribute_names))
+            if info and info.missing:
+                raise Error(
+                    f"{self.location}: a build has added {count(info.missing, 'document')} that "
+                    f"lack the attribute {quoted([name])}. Annotate the dataset again; only new "
+                    "shards are scored."
+                )
+
+    def attribute(self, name: str, documents: DocumentNumbers) -> "pa.ChunkedArray":
+        """Return the values of one of `attribute_infos`, for at least one document."""
+        raise KeyError(name)
+
+    def attributes_of(self, documents: Sequence[int]) -> list[dict[str, Any]]:
+        """Return every stored attribute of each document. They may come in any order."""
+        distinct, places = np.unique(np.array(documents, np.int64), return_inverse=True)
+        names = self.attribute_infos if len(distinct) else ()
+        columns = {name: self.attribute(name, distinct).to_pylist() for name in names}
+        return [{name: own[place] for name, own in columns.items()} for place in places.tolist()]
 
     def adopt(self, tokenizer: TokenizerInfo, definition: str) -> None:
         own = self.manifest.tokenizer
@@ -117,20 +165,20 @@ class Storage(ABC):
         for start in range(edges[0], edges[-1], _PIECE):
             yield start, self.tokens.read(start, min(start + _PIECE, edges[-1]))
 
-    def runs(self) -> Iterator[tuple[int, Indices]]:
+    def runs(self, first: int = 0, stop: int | None = None) -> Iterator[tuple[int, Indices]]:
         """Yield runs of a few MB of whole documents, as (first document, token offsets)."""
-        first, stop = 0, self.documents
+        stop = self.documents if stop is None else stop
         while first < stop:
             edges = self.ends.offsets(first, min(first + (1 << 16), stop))
             while len(edges) > 1:
-                count = max(1, int(np.searchsorted(edges, edges[0] + _RUN)) - 1)
-                yield first, edges[: count + 1]
-                first, edges = first + count, edges[count:]
+                size = max(1, int(np.searchsorted(edges, edges[0] + _RUN)) - 1)
+                yield first, edges[: size + 1]
+                first, edges = first + size, edges[size:]
 
 
 def synthetic_manifest(split: Split, **fields: Any) -> Manifest:
-    count = split.totals()[1]
-    fields.setdefault("ledger", Ledger(read=count, kept=count))
+    documents = split.totals()[1]
+    fields.setdefault("ledger", Ledger(read=documents, kept=documents))
     return Manifest(splits={"train": split}, **fields)
 
 
@@ -148,13 +196,14 @@ class JoinedStorage(Storage):
                     f"{parts[0].location} and {part.location} hold different kinds of data, or "
                     "different columns. Open each by itself, and give them to a tl.Mix."
                 )
-        shards = sum(part.manifest.splits[part.split].totals()[0] for part in parts)
+        shards = sum(part.shard_count for part in parts)
         tokens = sum(part.num_tokens for part in parts)
         split = Split("", [], TableInfo(shards, int(self._firsts[-1]), tokens))
         dtype = max(part.manifest.dtype for part in parts)
         manifest = synthetic_manifest(
             split, kind=first.kind, dtype=dtype, columns=first.columns, ledger=ledger
         )
+        manifest.attributes = _joined_attributes(parts) or msgspec.UNSET
         super().__init__(location, manifest)
         known = [(part, info) for part in parts if (info := part.manifest.tokenizer)]
         require_same_tokenizer((part.location, info) for part, info in known)
@@ -162,17 +211,17 @@ class JoinedStorage(Storage):
             self.adopt(known[0][1], known[0][0].definition() or "")
 
     @cached_property
-    def tokens(self) -> Column:
-        return Column.join([part.tokens for part in self._parts])
+    def tokens(self) -> Items:
+        return join_items([part.tokens for part in self._parts])
 
     @cached_property
-    def ends(self) -> Ends:
-        return Ends.join([part.ends for part in self._parts])
+    def ends(self) -> DocumentEnds:
+        return join_ends([part.ends for part in self._parts])
 
     @cached_property
-    def columns(self) -> dict[str, Column]:
+    def columns(self) -> dict[str, Items]:
         names = self.manifest.columns
-        return {name: Column.join([part.columns[name] for part in self._parts]) for name in names}
+        return {name: join_items([part.columns[name] for part in self._parts]) for name in names}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -188,3 +237,24 @@ class JoinedStorage(Storage):
     def origin(self, document: int) -> Origin:
         number = int(np.searchsorted(self._firsts, document, "right")) - 1
         return self._parts[number].origin(document - int(self._firsts[number]))
+
+    def attribute(self, name: str, documents: DocumentNumbers) -> "pa.ChunkedArray":
+        """A part that lacks the attribute gives nulls."""
+        import pyarrow as pa
+
+        kind, chunks = arrow_type(self.attribute_infos[name].type), []
+        for number, own in by_part(self._firsts, documents):
+            if name in (part := self._parts[number]).attribute_infos:
+                chunks += part.attribute(name, own).cast(kind).chunks
+            else:
+                chunks.append(pa.nulls(len(own), kind))
+        return pa.chunked_array(chunks, kind)
+
+
+def _joined_attributes(parts: Sequence[Storage]) -> dict[str, AttributeInfo]:
+    joined: dict[str, AttributeInfo] = {}
+    for name, info in (pair for part in parts for pair in part.attribute_infos.items()):
+        before = joined.get(name, AttributeInfo("null", info.role, []))
+        traits, missing = sorted({*before.traits, *info.traits}), before.missing + info.missing
+        joined[name] = AttributeInfo(type_of(traits), info.role, traits, missing=missing)
+    return joined

@@ -18,6 +18,7 @@ from tokenloom.store.manifest import (
     COLUMNS,
     FORMAT_VERSION,
     MANIFEST,
+    VIEW,
     ColumnInfo,
     Manifest,
     Split,
@@ -79,6 +80,16 @@ def earlier_versions(folder: str, latest: str) -> dict[str, Manifest | None]:
             data = _read_bytes(f"{folder}/{version_file(version)}")
             found[version] = parse_if_sound(data)
     return found
+
+
+def version_with(folder: str, split: str, fingerprint: str) -> str | None:
+    """Find a version whose split has this fingerprint. The latest comes first."""
+    latest = read_manifest(folder)
+    others = earlier_versions(folder, latest.data_version)
+    for version, manifest in {latest.data_version: latest, **others}.items():
+        if manifest and (found := manifest.splits.get(split)) and found.fingerprint == fingerprint:
+            return version
+    return None
 
 
 def parse_if_sound(data: bytes | None) -> Manifest | None:
@@ -146,8 +157,8 @@ def _refuse_unknown(path: str, manifest: Manifest) -> None:
         ours = COLUMNS.get(name)
         return ours is not None and (ours.dtype, ours.per) == (column.dtype, column.per)
 
-    if manifest.requires:
-        raise Error(f"{path}: needs support for {quoted(manifest.requires)}. Upgrade tokenloom.")
+    if needs := [name for name in manifest.requires if not (name == VIEW and manifest.view)]:
+        raise Error(f"{path}: needs support for {quoted(needs)}. Upgrade tokenloom.")
     unknown = {name: c for name, c in manifest.columns.items() if not is_known(name, c)}
     if required := [name for name, column in unknown.items() if column.required]:
         raise Error(f"{path}: needs the unknown column {quoted(required)}. Upgrade tokenloom.")

@@ -1,11 +1,12 @@
 """Writing shards. Each file is named by its checksum, so writing it twice is harmless."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import xxhash
 from msgspec import Struct
@@ -13,10 +14,12 @@ from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.errors import wrap_os_errors
-from tokenloom.core.hashing import checksum
+from tokenloom.core.hashing import checksum, file_checksum
 from tokenloom.core.records import Place
+from tokenloom.core.values import first_with_each_trait
 from tokenloom.io.inputs import require_file
 from tokenloom.io.page_cache import PAGE
+from tokenloom.store.attributes import role_of, write_values
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import ORIGIN, Shard, shard_file
 
@@ -78,6 +81,41 @@ class HashedFile:
         self._path.unlink(missing_ok=True)
 
 
+def append_values(draft: HashedFile, values: Sequence[Any]) -> None:
+    """Add an attribute's values to its draft. Its type is only known when the shard ends."""
+    data = msgspec.msgpack.encode(values)
+    draft.write(len(data).to_bytes(8, "little") + data)
+
+
+def finish_values(folder: Folder, role: str, draft: HashedFile) -> str:
+    """Turn a draft into an attribute's file, and return that file's checksum."""
+
+    def lots() -> Iterator[list[Any]]:
+        with wrap_os_errors(path := draft.contents(), "read"), open(path, "rb") as file:
+            while size := file.read(8):
+                yield msgspec.msgpack.decode(file.read(int.from_bytes(size, "little")))
+
+    made = publish_values(folder, role, lots)
+    draft.abandon()
+    return made
+
+
+def publish_values(folder: Folder, role: str, lots: Callable[[], Iterable[Sequence[Any]]]) -> str:
+    """Write an attribute's file, and return its checksum. `lots` gives the values, twice."""
+    traits, path = (
+        {trait for lot in lots() for trait in first_with_each_trait(lot)},
+        folder.temporary(),
+    )
+    try:
+        with wrap_os_errors(path, "write an attribute of a shard"):
+            write_values(str(path), lots(), traits)
+            own = file_checksum(path)
+        folder.publish(path, shard_file(own, role))
+    finally:
+        path.unlink(missing_ok=True)
+    return own
+
+
 class WriterState(Struct):
     """All that a `ShardWriter` holds, apart from the files of its unfinished shard."""
 
@@ -93,8 +131,8 @@ class ShardWriter:
     A shard ends with the first document that fills it, however documents are batched for `add`.
     """
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, folder: Folder, attributes: Sequence[str] = ()) -> None:
+        self._folder, self._attributes = folder, list(map(role_of, attributes))
         self.shards: list[Shard] = []
         self.unfinished: dict[str, HashedFile] = {}
         """The files of the shard that is being written, by role."""
@@ -109,10 +147,12 @@ class ShardWriter:
         places: Sequence[Place],
         per_token: Mapping[str, NDArray[Any]] = {},
         per_document: Mapping[str, NDArray[Any]] = {},
+        kept: Sequence[Sequence[Any]] = (),
     ) -> None:
         """Append documents. `tokens` and the columns already have their stored dtypes.
 
-        The tokens of a single document may come as an iterator of pieces.
+        The tokens of a single document may come as an iterator of pieces. `kept` has each
+        document's value of each attribute.
         """
         starts = to_offsets(lengths)
         first = 0
@@ -126,6 +166,10 @@ class ShardWriter:
                 self._write(role, values[own])
             for role, values in per_document.items():
                 self._write(role, values[first:last].reshape(-1))
+            for role, column in zip(
+                self._attributes, zip(*kept[first:last], strict=True), strict=True
+            ):
+                append_values(self._file(role), column)
             self._write("ends", starts[first + 1 : last + 1] - starts[first] + self._tokens)
             self._write("origins", self._origins(records[first:last], places[first:last]))
             self._documents += last - first
@@ -170,9 +214,12 @@ class ShardWriter:
         return wide
 
     def _write(self, role: str, data: bytes | NDArray[Any]) -> None:
+        self._file(role).write(data)
+
+    def _file(self, role: str) -> HashedFile:
         if role not in self.unfinished:
             self.unfinished[role] = HashedFile(self._folder, role)
-        self.unfinished[role].write(data)
+        return self.unfinished[role]
 
     def _origins(self, records: Sequence[int], places: Sequence[Place]) -> NDArray[Any]:
         origins = np.zeros(len(records), ORIGIN)
@@ -194,10 +241,13 @@ class ShardWriter:
     def _end_shard(self) -> None:
         if self._places:
             self._write("places", json.dumps(list(self._places), separators=(",", ":")).encode())
-        made = [
-            pair for file in self.unfinished.values() for pair in file.finish_with_sums().items()
-        ]
-        files = dict(sorted(made))
+        made: dict[str, str] = {}
+        for role, file in self.unfinished.items():
+            if role in self._attributes:
+                made[role] = finish_values(self._folder, role, file)
+            else:
+                made |= file.finish_with_sums()
+        files = dict(sorted(made.items()))
         self.shards.append(Shard(self._documents, self._tokens, files))
         self.unfinished, self._places = {}, {}
         self._documents = self._tokens = 0

@@ -1,14 +1,14 @@
-"""The local executor: maps `run_unit` over units on this machine's cores."""
+"""The local executor: maps a job over its tasks on this machine's cores."""
 
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 from tokenloom.building.executors.pool import Pool
-from tokenloom.building.plan import Unit
-from tokenloom.building.worker import Job, Outcome, run_unit
+from tokenloom.building.executors.work import Task, Work, run_task
 from tokenloom.core.cpus import usable_cores
 from tokenloom.core.progress import Progress
 
@@ -19,22 +19,22 @@ _WORTH_A_PROCESS = 1.0
 
 
 def warm_up(
-    pool: Pool, units: Sequence[Unit], workers: int | None, prepare: Callable[[], None] | None
+    pool: Pool, tasks: Sequence[Task], workers: int | None, prepare: Callable[[], None] | None
 ) -> None:
-    """Start the workers that these units will need even at top speed. Each calls `prepare`."""
-    sure = int(2 * sum(unit.weight for unit in units) / _TOP_SPEED / _WORTH_A_PROCESS)
-    if (size := min(workers or usable_cores(), len(units), sure)) > 1:
+    """Start the workers that these tasks will need even at top speed. Each calls `prepare`."""
+    sure = int(2 * sum(task.weight for task in tasks) / _TOP_SPEED / _WORTH_A_PROCESS)
+    if (size := min(workers or usable_cores(), len(tasks), sure)) > 1:
         pool.warm_up(size, prepare)
 
 
 def run_locally(
-    pool: Pool, workers: int | None, job: Job, units: Sequence[Unit], progress: Progress
-) -> Generator[tuple[int, Outcome], None, None]:
-    """Yield each unit's index and outcome as it finishes.
+    pool: Pool, workers: int | None, job: Work, tasks: Sequence[Task], progress: Progress
+) -> Generator[tuple[int, Any], None, None]:
+    """Yield each task's index and outcome as it finishes.
 
-    The largest go first. A unit that would still be running long after the others gets more cores.
+    The largest go first. A task that would still be running long after the others gets more cores.
     """
-    seconds = [unit.weight / job.speed for unit in units]
+    seconds = [task.weight / job.speed for task in tasks]
     if workers is None:
         workers = max(1, min(usable_cores(), int(2 * sum(seconds) / _WORTH_A_PROCESS)))
 
@@ -42,22 +42,22 @@ def run_locally(
         fair = round(workers * seconds[index] / work_left) if work_left else 1
         return max(1, min(fair, workers, int(seconds[index] / _WORTH_A_PROCESS * 2)))
 
-    if workers == 1 or len(units) <= 1:
-        for index, unit in enumerate(units):
+    if workers == 1 or len(tasks) <= 1:
+        for index, task in enumerate(tasks):
             report = partial(progress.advance, index)
             with _one_thread():
-                outcome = run_unit(job, report, unit, cores_for(index, seconds[index]))
+                outcome = run_task(job, report, task, cores_for(index, seconds[index]))
             yield index, outcome
         return
 
-    waiting = sorted(range(len(units)), key=lambda index: (seconds[index], -index))
+    waiting = sorted(range(len(tasks)), key=lambda index: (seconds[index], -index))
     waiting_work = sum(seconds)
-    running: dict[Future[Outcome], tuple[int, int]] = {}
+    running: dict[Future[Any], tuple[int, int]] = {}
 
     def next_takes_all() -> bool:
         return bool(waiting) and cores_for(waiting[-1], waiting_work) == workers
 
-    pool.start(job, workers if next_takes_all() else min(workers, len(units)))
+    pool.start(job, workers if next_takes_all() else min(workers, len(tasks)))
 
     def start_more() -> None:
         nonlocal waiting_work
@@ -66,14 +66,14 @@ def run_locally(
             index = waiting.pop()
             cores = cores_for(index, waiting_work + begun)
             waiting_work -= seconds[index]
-            unit, report = units[index], partial(progress.advance, index)
-            future = pool.submit(run_unit, unit, cores, about=str(unit), report=report)
+            task, report = tasks[index], partial(progress.advance, index)
+            future = pool.submit(run_task, task, cores, about=str(task), report=report)
             running[future] = index, cores
 
     with pool:  # closed here, so that no worker outlives the lock on the folder
         while next_takes_all():  # reading here lets the workers keep their tokenizers
             waiting_work -= seconds[index := waiting.pop()]
-            yield index, run_unit(job, partial(progress.advance, index), units[index], pool)
+            yield index, run_task(job, partial(progress.advance, index), tasks[index], pool)
         start_more()
         while running:
             finished = wait(running, return_when=FIRST_COMPLETED).done

@@ -23,9 +23,9 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
 
-from tokenloom.core.errors import Error, UsageError
+from tokenloom.core.errors import Error
 from tokenloom.core.progress import guard_streams, reserve_standard_descriptors
-from tokenloom.core.spelling import either, option
+from tokenloom.core.spelling import either
 
 T = TypeVar("T")
 
@@ -120,16 +120,10 @@ class Pool:
 
     def start(self, context: object, size: int) -> Self:
         """Start `size` workers that share `context`. Call this once, before any task."""
-        import cloudpickle
+        from tokenloom.building.executors.pickling import pickled
 
         self.warm_up(size)
-        try:
-            self._context, self._size = cloudpickle.dumps(context), size
-        except Exception as error:
-            raise UsageError(
-                f"A cleaning step cannot be sent to worker processes ({error}). Make what it holds "
-                f"inside the step, or pass {option('workers', 1)}."
-            ) from error
+        self._context, self._size = pickled(context), size
         self._threads = ThreadPoolExecutor(size, "tokenloom-pool")
         return self
 

@@ -1,4 +1,4 @@
-"""The Ray executor: maps `run_unit` over units on a cluster."""
+"""The Ray executor: maps a job over its tasks on a cluster."""
 
 import importlib
 import os
@@ -8,23 +8,20 @@ import sys
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tokenloom.building.plan import Unit
-from tokenloom.building.worker import Job, Outcome, run_unit
+from tokenloom.building.executors.work import Task, Work
 from tokenloom.core.errors import Error, UsageError, one_line
 from tokenloom.core.progress import Progress
 from tokenloom.core.redaction import redact
 from tokenloom.core.spelling import option
-from tokenloom.io.inputs import absolute
 
 _REAL_HOME = "TOKENLOOM_OWN_HOME"
 RETRIES = 4
-"""How often a unit is tried again after its worker or node has died."""
+"""How often a task is tried again after its worker or node has died."""
 
 
 def _address(chosen: str | None) -> str:
@@ -90,26 +87,24 @@ def _restore_home() -> None:
 
 
 def run_on_ray(
-    address: str | None, workers: int | None, job: Job, units: Sequence[Unit], progress: Progress
-) -> Generator[tuple[int, Outcome], None, None]:
-    """Yield each unit's index and outcome as it finishes. The largest go first."""
-    import cloudpickle
+    address: str | None, workers: int | None, job: Work, tasks: Sequence[Task], progress: Progress
+) -> Generator[tuple[int, Any], None, None]:
+    """Yield each task's index and outcome as it finishes. The largest go first."""
+    from tokenloom.building.executors.pickling import pickled
 
-    job = replace(job, folder=replace(job.folder, location=absolute(job.folder.location)))
-    waiting = sorted(range(len(units)), key=lambda index: (units[index].weight, -index))
+    waiting = sorted(range(len(tasks)), key=lambda index: (tasks[index].weight, -index))
     running: dict[Any, int] = {}
     with _connected(address, workers) as ray:
-        task = ray.remote(num_cpus=1, max_retries=RETRIES)(_run)
-        packed, versions = ray.put(cloudpickle.dumps(job)), job.versions()
+        remote = ray.remote(num_cpus=1, max_retries=RETRIES)(_run)
+        packed, versions = ray.put(pickled(job.for_cluster())), job.versions()
         try:
             while waiting or running:
                 most = workers or 2 * int(ray.cluster_resources().get("CPU", 1)) or 1
                 while waiting and len(running) < most:
-                    unit = units[index := waiting.pop()]
-                    files = tuple(file._replace(path=absolute(file.path)) for file in unit.files)
-                    running[task.remote(packed, versions, replace(unit, files=files))] = index
+                    task = tasks[index := waiting.pop()]
+                    running[remote.remote(packed, versions, task.for_cluster())] = index
                 for ready in ray.wait(list(running), timeout=5)[0]:
-                    outcome, tokens = _result(ray, ready, units[index := running.pop(ready)])
+                    outcome, tokens = _result(ray, ready, tasks[index := running.pop(ready)])
                     progress.advance(index, 0, tokens)
                     yield index, outcome
         finally:
@@ -117,13 +112,13 @@ def run_on_ray(
                 ray.cancel(unfinished, force=True)
 
 
-def _result(ray: ModuleType, ready: object, unit: Unit) -> tuple[Outcome, int]:
+def _result(ray: ModuleType, ready: object, task: Task) -> tuple[Any, int]:
     try:
-        result: tuple[Outcome, int] | Error = ray.get(ready)
+        result: tuple[Any, int] | Error = ray.get(ready)
     except ray.exceptions.RayError as error:
         found = one_line(redact(str(error)).strip().splitlines()[-1][:300])
         raise Error(
-            f"{unit}: its Ray task failed ({found}). Every node needs tokenloom, and the same "
+            f"{task}: its Ray task failed ({found}). Every node needs tokenloom, and the same "
             f"paths to the sources and {option('out')}. Run it again; finished work is kept."
         ) from error
     if isinstance(result, Error):
@@ -132,15 +127,15 @@ def _result(ray: ModuleType, ready: object, unit: Unit) -> tuple[Outcome, int]:
 
 
 @lru_cache(1)
-def _job(packed: bytes) -> Job:
+def _job(packed: bytes) -> Work:
     """Unpickle the job once for each worker, so that its tokenizer lasts from task to task."""
     _restore_home()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    job: Job = pickle.loads(packed)
+    job: Work = pickle.loads(packed)
     return job
 
 
-def _run(packed: bytes, versions: dict[str, str], unit: Unit) -> tuple[Outcome, int] | Error:
+def _run(packed: bytes, versions: dict[str, str], task: Task) -> tuple[Any, int] | Error:
     counts: list[int] = []
     try:
         if (own := (job := _job(packed)).versions()) != versions:
@@ -148,6 +143,6 @@ def _run(packed: bytes, versions: dict[str, str], unit: Unit) -> tuple[Outcome, 
                 f"The node {os.uname().nodename} has {own}, but the build began with {versions}. "
                 "Install the same versions on every node."
             )
-        return run_unit(job, lambda _, tokens: counts.append(tokens), unit), sum(counts)
+        return job.run(lambda _, tokens: counts.append(tokens), task), sum(counts)
     except Error as error:
         return error

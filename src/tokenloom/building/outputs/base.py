@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from msgspec import UNSET, UnsetType
 
@@ -12,6 +12,7 @@ from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.records import Block, Counts, Place
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import (
+    AttributeInfo,
     FileLedger,
     Ledger,
     Shard,
@@ -54,6 +55,7 @@ class Contents(NamedTuple):
     units: list[UnitInfo]
     ledger: Ledger
     files: FileLedger
+    attributes: dict[str, AttributeInfo]
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class UnitWriter(Protocol):
 
 
 class Output(Protocol):
+    stores_tokens: ClassVar[bool]
+
     @property
     def splits(self) -> tuple[str, ...]: ...
 
@@ -98,7 +102,7 @@ class Output(Protocol):
     def compare(self, samples: Sequence[Sample]) -> None:
         """Raise if a sample that `process` left has wrong ids. The main process calls this."""
 
-    def writer(self, folder: Folder, unit: Unit) -> UnitWriter: ...
+    def writer(self, folder: Folder, unit: Unit, keep: Sequence[str]) -> UnitWriter: ...
 
     def commit(
         self, folder: Folder, made: Contents, settings: dict[str, Any], libraries: Mapping[str, str]

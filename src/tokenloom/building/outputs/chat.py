@@ -56,21 +56,22 @@ class ChatOutput(ConversationOutput):
         return TokenCounter(self.tokenizer, SHIELD)
 
     def process(self, block: Block, cleaner: Cleaner) -> Processed:
-        done, numbers, places, renderings = Processed(block.counts), [], [], []
-        for record, number, place in zip(block.fields, block.numbers, block.places, strict=True):
+        done, rendered, renderings = Processed(block.counts), [], []
+        records = zip(block.fields, block.numbers, block.places, strict=True)
+        for index, (record, number, place) in enumerate(records):
             try:
                 if rendering := self._render(record, cleaner, number, place, done):
                     renderings.append(rendering)
-                    numbers.append(number)
-                    places.append(place)
+                    rendered.append(index)
             except (BadConversation, RecursionError) as fault:
                 reason, message = fault.args if isinstance(fault, BadConversation) else TOO_DEEP
                 done.counts.bad.append(BadRecord(place, number, reason, message, "record"))
         if renderings:
             ids, lengths, weights = self._chat_encoder.encode(renderings)
-            made = Encoded(ids, lengths, numbers, places, {"weights": weights})
+            block = block.take(rendered)
+            made = Encoded.of(block, ids, lengths, per_token={"weights": weights})
             shielded = Texts.from_strings(r.text if r.shielded else "" for r in renderings)
-            self._keep(made, [rendering.text for rendering in renderings], shielded, done)
+            self._keep(block, made, [rendering.text for rendering in renderings], shielded, done)
         return done
 
     def _render(

@@ -1,7 +1,7 @@
 """The output of `clean`: a `.jsonl.zst` for each unit, in which every record has its origin."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -26,6 +26,7 @@ class CleanedOutput:
 
     splits = ("train",)
     speed = 100e6
+    stores_tokens: ClassVar[bool] = False
 
     @property
     def libraries(self) -> dict[str, str]:
@@ -36,21 +37,23 @@ class CleanedOutput:
 
     def process(self, block: Block, cleaner: Cleaner) -> Processed:
         block = cleaner.clean(block)
-        return Processed(block.counts, {"train": (block,)} if len(block) else {}, len(block))
+        parts = {"val" if block.is_val else "train": (block,)} if len(block) else {}
+        return Processed(block.counts, parts, len(block))
 
     def compare(self, samples: Sequence[object]) -> None:
         """Cleaning takes no samples."""
 
-    def writer(self, folder: Folder, unit: Unit) -> "_CleanedWriter":
-        return _CleanedWriter(folder, unit)
+    def writer(self, folder: Folder, unit: Unit, keep: Sequence[str]) -> "_CleanedWriter":
+        return _CleanedWriter(folder, unit, keep)
 
     def commit(
         self, folder: Folder, made: Contents, settings: dict[str, Any], libraries: Mapping[str, str]
     ) -> Committed:
         """Give the files names that sort in order, for other tools, and remove earlier ones."""
-        shards = made.splits["train"].shards
-        parts = [f"{i:06}-{s.files['text'][:8]}{CLEANED_SUFFIX}" for i, s in enumerate(shards)]
-        for shard, part in zip(shards, parts, strict=True):
+        suffixes = {"train": CLEANED_SUFFIX, "val": cleaned.VAL_SUFFIX}
+        shards = [(s, suffixes[name]) for name, split in made.splits.items() for s in split.shards]
+        parts = [f"{i:06}-{s.files['text'][:8]}{suffix}" for i, (s, suffix) in enumerate(shards)]
+        for (shard, _), part in zip(shards, parts, strict=True):
             folder.link(shard.file("text"), part)
         listing = {
             "format": "tokenloom-cleaned",
@@ -60,6 +63,7 @@ class CleanedOutput:
             "ledger": msgspec.to_builtins(made.ledger),
             "files": msgspec.to_builtins(made.files),
             "parts": parts,
+            **({"keep": list(made.attributes)} if made.attributes else {}),
         }
         encoded = msgspec.json.format(msgspec.json.encode(listing), indent=1) + b"\n"
         folder.write(cleaned.LISTING, encoded, durable=True)
@@ -69,8 +73,8 @@ class CleanedOutput:
 
 
 class _CleanedWriter:
-    def __init__(self, folder: Folder, unit: Unit) -> None:
-        self._unit = unit
+    def __init__(self, folder: Folder, unit: Unit, keep: Sequence[str]) -> None:
+        self._unit, self._keep = unit, keep
         self._file = HashedFile(folder, "text")
         self._compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
         self._documents = 0
@@ -91,6 +95,10 @@ class _CleanedWriter:
                 texts, block.numbers, block.places, strict=True
             )
         ]
+        for record, values in zip(records, block.kept, strict=bool(self._keep)):
+            pairs = [pair for pair in zip(self._keep, values, strict=True) if pair[1] is not None]
+            record.fields = {n: v.decode() if isinstance(v, bytes) else v for n, v in pairs}
+            record.cells = [name for name, value in pairs if isinstance(value, bytes)]
         lines = msgspec.json.Encoder().encode_lines(records)
         if is_large:
             opening = b'{"text":"'

@@ -9,7 +9,7 @@ from tokenloom.building.outputs.text import Encoded, TextOutput
 from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.core.arrays import to_offsets
 from tokenloom.core.errors import UsageError
-from tokenloom.core.records import Counts, Place, Texts
+from tokenloom.core.records import Block, Counts, Place, Texts
 
 
 @dataclass(frozen=True)
@@ -20,16 +20,19 @@ class ConversationOutput(TextOutput):
     def speed(self) -> float:
         return min(super().speed, 10e6)
 
-    def _keep(self, made: Encoded, texts: list[str], searched: Texts, done: Processed) -> None:
+    def _keep(
+        self, block: Block, made: Encoded, texts: list[str], searched: Texts, done: Processed
+    ) -> None:
         """Drop conversations with nothing to learn, and split the rest by their `texts`.
 
-        `searched` has the part of each one's text that may spell out a control token.
+        `block` has a record for each. `searched` has the part of each one's text that may spell out
+        a control token.
         """
         weights, starts = made.per_token["weights"], to_offsets(made.lengths)
         weights[starts[:-1][made.lengths > 0]] = 0  # nothing predicts a first token
         has_targets = np.diff(to_offsets(weights != 0)[starts]) > 0
         keep = self._within_limits(made.lengths, done, {"nothing to learn": ~has_targets})
-        for split, mask in self._by_split(texts, keep).items():
+        for split, mask in self._by_split(block, texts, keep).items():
             done.parts[split] = made.where(mask)
         done.kept, done.tokens = int(keep.sum()), int(made.lengths[keep].sum())
         ids = [part[0] for part in done.parts.values()]

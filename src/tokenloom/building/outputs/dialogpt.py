@@ -73,11 +73,11 @@ class DialogueOutput(ConversationOutput):
             counts = turn_sizes.astype(int)
             types = turn_numbers.astype(np.int32).repeat(counts)
             types[np.cumsum(counts) - 1] += 1  # an EOS opens the next turn
-            columns = {"weights": turn_weights.astype(np.float32).repeat(counts)}
+            columns: dict[str, Any] = {"weights": turn_weights.astype(np.float32).repeat(counts)}
             ids = np.concatenate(parts, dtype=self.tokenizer.dtype, casting="unsafe")
-            origins = [block.numbers[i] for i in owners], [block.places[i] for i in owners]
-            made = Encoded(ids, np.array(lengths), *origins, {**columns, "token_type_ids": types})
-            self._keep(made, texts, Texts.from_strings(own_texts), done)
+            block, columns["token_type_ids"] = block.take(owners), types
+            made = Encoded.of(block, ids, np.array(lengths), per_token=columns)
+            self._keep(block, made, texts, Texts.from_strings(own_texts), done)
         return done
 
     def _cleaned(

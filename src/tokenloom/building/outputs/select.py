@@ -1,8 +1,9 @@
 """Select a build's output. The options decide, or else the first record does."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from tokenloom.building.options import (
@@ -17,10 +18,12 @@ from tokenloom.building.outputs.base import Output
 from tokenloom.building.outputs.cleaned import CleanedOutput
 from tokenloom.building.outputs.features import FeatureOutput, chosen_features
 from tokenloom.building.outputs.text import TextOutput
+from tokenloom.building.records import RecordSteps
 from tokenloom.core.errors import UsageError, one_of, warn
 from tokenloom.core.options import option_infos, subset
 from tokenloom.core.spelling import option
 from tokenloom.sources.discovery import SourceFile
+from tokenloom.sources.fields import field_names
 from tokenloom.sources.options import TOO_LARGE, ReadOptions
 from tokenloom.sources.reading import Reader
 from tokenloom.tokenization.chat import records
@@ -43,10 +46,10 @@ _MAY_HOLD_CHAT = ("json", "jsonl", "parquet", "arrow", "auto", "tar", "zip")
 
 
 def select_output(
-    options: RunOptions, files: Sequence[SourceFile], size: int
+    options: RunOptions, steps: RecordSteps, files: Sequence[SourceFile], size: int
 ) -> tuple[Output, ReadOptions]:
     """Return the output, and how the files must be read for it. They hold about `size` bytes."""
-    reading = subset(options, ReadOptions)
+    reading = steps.reading(subset(options, ReadOptions))
     if not isinstance(options, BuildOptions):
         if options.format == "dialogpt":
             raise UsageError(
@@ -55,7 +58,7 @@ def select_output(
         return CleanedOutput(), reading
     field = None if options.text_field == "text" else options.text_field
     as_chat = replace(reading, fields=(*records.FIELDS, options.text_field), needs_text=False)
-    kind = _kind(options, files, as_chat, field)
+    kind = _kind(options, partial(_first_record, files, as_chat, steps), field)
     for other, (description, names) in _OWN_OPTIONS.items():
         given = [name for name in names if getattr(options, name) not in (None, False, ())]
         if given and other != kind:
@@ -105,14 +108,16 @@ def select_output(
 
 
 def _kind(
-    options: BuildOptions, files: Sequence[SourceFile], as_chat: ReadOptions, field: str | None
+    options: BuildOptions, first_record: Callable[[], dict[str, object]], field: str | None
 ) -> str:
     if options.format == "dialogpt":
+        if given := [n for n in ("keep", "where", "map", "val_key") if getattr(options, n)]:
+            raise UsageError(f"DialoGPT's dialogues have no fields. Leave out {option(given[0])}.")
         return "dialogues"
     if options.kind is not None:
         chosen = one_of(option("kind"), options.kind, ("text", "conversations"))
         return "text" if chosen == "text" else "chat"
-    if not records.is_conversation(record := _first_record(files, as_chat), field):
+    if not records.is_conversation(record := first_record(), field):
         return "text"
     if field or record.get("text") is None or options.chat_template or options.train_on:
         return "chat"
@@ -123,13 +128,28 @@ def _kind(
     return "text"
 
 
-def _first_record(files: Sequence[SourceFile], as_chat: ReadOptions) -> dict[str, object]:
-    reader = Reader(replace(as_chat, in_outline=True))
-    for file in [file for file in files if file.format in _MAY_HOLD_CHAT and file.size][:1]:
+def first_fields(
+    files: Sequence[SourceFile], reading: ReadOptions, steps: RecordSteps
+) -> list[str]:
+    """List the fields of the first record, for a message."""
+    return field_names(_first_record(files, replace(reading, all_fields=True), steps))
+
+
+def _first_record(
+    files: Sequence[SourceFile], reading: ReadOptions, steps: RecordSteps
+) -> dict[str, object]:
+    """Return the first record that `map` leaves, or nothing if it is not found quickly."""
+    reader = Reader(replace(reading, in_outline=not reading.all_fields))
+    have_fields = [
+        f for f in files if f.size and (reading.all_fields or f.format in _MAY_HOLD_CHAT)
+    ]
+    for file in have_fields[:1]:
         with closing(reader.read(file, 0, 0, file.size)) as blocks:
             for block in islice(blocks, 8):
-                if block.fields:
-                    return block.fields[0] if isinstance(block.fields[0], dict) else {}
+                for index in range(len(block.fields)):
+                    first = block.take([index]) if steps.map else block
+                    if fields := replace(steps, needs_text=False).mapped(first).fields:
+                        return fields[0] if isinstance(fields[0], dict) else {}
                 if any(
                     bad.reason == TOO_LARGE[0] or bad.noun == "record" for bad in block.counts.bad
                 ):

@@ -22,6 +22,7 @@ from tokenloom.core.hashing import checksum, digest
 from tokenloom.core.records import BadRecord, Block, Place, Texts
 from tokenloom.sources.options import LARGE
 from tokenloom.store import describe
+from tokenloom.store.annotations import carry_annotations
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import ColumnInfo, Manifest, TokenizerInfo
 from tokenloom.store.writer import ShardWriter
@@ -53,6 +54,12 @@ class Encoded(NamedTuple):
     places: list[Place]
     per_token: Mapping[str, NDArray[Any]] = {}
     per_document: Mapping[str, NDArray[Any]] = {}
+    kept: Sequence[tuple[Any, ...]] = ()
+
+    @classmethod
+    def of(cls, block: Block, tokens: Ids, lengths: Indices, **columns: Any) -> "Encoded":
+        """Make one document of each of the block's records."""
+        return cls(tokens, lengths, block.numbers, block.places, **columns, kept=block.kept)
 
     def where(self, keep: Mask) -> "Encoded":
         if keep.all():
@@ -65,6 +72,7 @@ class Encoded(NamedTuple):
             [self.places[i] for i in kept],
             {name: values[tokens] for name, values in self.per_token.items()},
             {name: values[keep] for name, values in self.per_document.items()},
+            [self.kept[i] for i in kept] if self.kept else (),
         )
 
 
@@ -94,6 +102,7 @@ class TextOutput:
     """The main process has the reference loaded, so workers can leave their samples to it."""
 
     kind: ClassVar[str] = "text"
+    stores_tokens: ClassVar[bool] = True
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the engines, which each process makes for itself."""
@@ -174,8 +183,8 @@ class TextOutput:
             done.counts.bad.append(BadRecord(block.places[i], block.numbers[i], *_UNCUTTABLE))
         keep[keep] = self._within_limits(lengths[keep], done)
         columns = self._document_columns(block.texts, keep, done)
-        made = Encoded(tokens, lengths, block.numbers, block.places, {}, columns)
-        for split, mask in self._by_split(block.texts, keep).items():
+        made = Encoded.of(block, tokens, lengths, per_document=columns)
+        for split, mask in self._by_split(block, block.texts, keep).items():
             done.parts[split] = made.where(mask)
         done.kept, done.tokens = int(keep.sum()), int(lengths[keep].sum())
         ids = spilled if spilled and done.kept else [part[0] for part in done.parts.values()]
@@ -188,8 +197,8 @@ class TextOutput:
         except Error:  # Unigram's scores can change in their last digit on the way to `definition`
             compare(samples, Reference(self.tokenizer), self.engine.name)
 
-    def writer(self, folder: Folder, unit: Unit) -> ShardWriter:
-        return ShardWriter(folder)
+    def writer(self, folder: Folder, unit: Unit, keep: Sequence[str]) -> ShardWriter:
+        return ShardWriter(folder, keep)
 
     def commit(
         self, folder: Folder, made: Contents, settings: dict[str, Any], libraries: Mapping[str, str]
@@ -199,6 +208,7 @@ class TextOutput:
             kind=self.kind,
             dtype=self.tokenizer.dtype,
             columns=self.columns,
+            attributes=made.attributes or msgspec.UNSET,
             tokenizer=info,
             settings={**settings, **self.settings},
             libraries={**libraries, **self.libraries},
@@ -207,9 +217,10 @@ class TextOutput:
             splits=made.splits,
             units=msgspec.Raw(msgspec.json.encode(made.units)),
         )
+        files = [info.file, *carry_annotations(folder, manifest)]
         folder.commit(manifest, self.tokenizer.definition)
         engine = self.engine.name, self.engine.why
-        return Committed(describe.facts(manifest), describe.rows(manifest), [info.file], engine)
+        return Committed(describe.facts(manifest), describe.rows(manifest), files, engine)
 
     def _document_columns(
         self, texts: Texts, keep: Mask, done: Processed
@@ -217,12 +228,14 @@ class TextOutput:
         """Compute columns with a row for each text. A subclass may also clear flags in `keep`."""
         return {}
 
-    def _by_split(self, texts: Texts | list[str], keep: Mask) -> dict[str, Mask]:
-        """Split by a hash of the text, so duplicates stay together and growth moves nothing."""
-        is_val = np.zeros_like(keep)
-        if limit := int(self.options.val_fraction * 2**64):
-            encoded = texts.utf8() if isinstance(texts, Texts) else map(str.encode, texts)
-            is_val[:] = [xxhash.xxh3_64_intdigest(text) < limit for text in encoded]
+    def _by_split(self, block: Block, texts: Texts | list[str], keep: Mask) -> dict[str, Mask]:
+        """Split by a hash of the text or key, so equal ones stay together and growth moves none."""
+        is_val = np.full_like(keep, block.is_val)
+        if (limit := int(self.options.val_fraction * 2**64)) and not block.is_val:
+            keys = block.split_keys or (
+                texts.utf8() if isinstance(texts, Texts) else map(str.encode, texts)
+            )
+            is_val[:] = [xxhash.xxh3_64_intdigest(key) < limit for key in keys]
         masks = {"train": keep & ~is_val, "val": keep & is_val}
         return {split: mask for split, mask in masks.items() if mask.any()}
 

@@ -43,8 +43,8 @@ class Columns:
 
     def __init__(self, schema: pa.Schema, options: ReadOptions) -> None:
         self._options = options
-        self._text = _text_path(schema, options.text_field) if options.needs_text else []
-        self._fields = [name for name in schema.names if name in options.fields]
+        self._text = _text_path(schema, options.text_field) if options.finds_text else []
+        self._fields = [name for name in schema.names if options.wants(name)]
         if not (self._text or self._fields):
             self._fields = schema.names[:1]  # so that a message can say what the table has
 
@@ -63,12 +63,12 @@ class Columns:
         rows, column = 256, None
         if self._text:
             column = _text_column(batch, self._text)
-            if not self._options.fields:
+            if not self._options.fields:  # the few fields that options name are small
                 size = column.get_total_buffer_size()  # nbytes refuses views before pyarrow 24
                 rows = min(_MOST_ROWS, max(1, len(column) * BLOCK // max(size, 1)))
         if self._fields:
             batch.select(self._fields).validate(full=True)
-        fields = batch.select(self._fields) if self._options.fields else None
+        fields = batch.select(self._fields) if self._options.gives_fields else None
         arrays = [*([] if column is None else [column]), *(fields.columns if fields else [])]
         for low, count, size in _runs(arrays, len(batch), rows):
             first = stream.records + 1
@@ -80,10 +80,11 @@ class Columns:
                 block = _text_block(texts, size, ".".join(self._text), first, place)
             if fields is not None:
                 if self._options.in_outline and size > LARGE:
-                    values = [{name: _outline(fields[name][low]) for name in self._fields}]
+                    rows_read = [{name: _outline(fields[name][low]) for name in self._fields}]
                 else:
-                    values = fields.slice(low, count).to_pylist() or [{}] * count
-                block.fields = [_as_json_value(values[n - first]) for n in block.numbers]
+                    rows_read = fields.slice(low, count).to_pylist() or [{}] * count
+                rows_read = [rows_read[number - first] for number in block.numbers]
+                block.fields = _as_json_values(rows_read, fields.schema, self._options)
             yield block
             del block  # or a large row would stay alive while the next is read
 
@@ -116,7 +117,9 @@ def _text_path(schema: pa.Schema, field: str) -> list[str]:
     for part in field.split("."):
         if (name := match_name(part, [entry.name for entry in level])) is None:
             if (name := match_name(field, schema.names)) is None:
-                raise Unreadable(*missing(field, _candidates(schema), "column"))
+                types = _candidates(schema)
+                texts = [name for name, kind in types.items() if "string" in str(kind)]
+                raise Unreadable(*missing(field, types, "column", texts))
             return [name]
         if len(kinds := [entry.type for entry in level if entry.name == name]) > 1:
             raise Unreadable("missing field", f'two columns are named "{name}". Rename one.')
@@ -125,12 +128,12 @@ def _text_path(schema: pa.Schema, field: str) -> list[str]:
     return path
 
 
-def _candidates(schema: pa.Schema) -> list[str]:
+def _candidates(schema: pa.Schema) -> dict[str, pa.DataType]:
     kinds: dict[str, pa.DataType] = {}
     for entry in schema:
         inner = list(entry.type) if pa.types.is_struct(entry.type) else []
         kinds |= {f"{entry.name}.{f.name}": f.type for f in inner} or {entry.name: entry.type}
-    return sorted(kinds, key=lambda name: "string" not in str(kinds[name]))
+    return dict(sorted(kinds.items(), key=lambda pair: "string" not in str(pair[1])))
 
 
 def _text_column(batch: pa.RecordBatch, path: list[str]) -> pa.Array:
@@ -143,9 +146,21 @@ def _text_column(batch: pa.RecordBatch, path: list[str]) -> pa.Array:
     return column
 
 
-def _as_json_value(row: object) -> Any:
-    """Give a row the values that it would have in a JSON file: dates as text, and NaN as null."""
-    return msgspec.json.decode(msgspec.json.encode(_without_nulls(row), enc_hook=str))
+def _as_json_values(rows: list[Any], schema: pa.Schema, options: ReadOptions) -> list[Any]:
+    """Give rows the values that they would have in a JSON file: dates as text, and NaN as null."""
+    if options.needs_text and all(map(_is_plain, schema.types)):
+        return rows
+    if options.all_fields:  # a user's function may count on every column
+        rows = [{name: _without_nulls(value) for name, value in row.items()} for row in rows]
+    else:
+        rows = list(map(_without_nulls, rows))
+    converted: list[Any] = msgspec.json.decode(msgspec.json.encode(rows, enc_hook=str))
+    return converted
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    others = pa.bool_(), pa.float32(), pa.float64(), pa.string(), pa.large_string()
+    return bool(pa.types.is_integer(kind) or kind in others)
 
 
 def _outline(scalar: pa.Scalar) -> object:
@@ -159,6 +174,9 @@ def _outline(scalar: pa.Scalar) -> object:
 
 def _without_nulls(value: object) -> object:
     """Remove the null fields, which a table adds so that all its objects have the same fields."""
+    if isinstance(value, bytes):  # some writers store text as binary
+        with suppress(UnicodeDecodeError):
+            return value.decode()
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return list(map(_without_nulls, value)) if isinstance(value, list) else value

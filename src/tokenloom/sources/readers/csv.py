@@ -2,15 +2,15 @@
 
 import csv
 import io
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tokenloom.core.records import BadRecord, Block, Place, Record
 from tokenloom.core.spelling import option
+from tokenloom.core.utf8 import check_utf8
 from tokenloom.sources.encodings import convert_to_utf8, undecodable
-from tokenloom.sources.fields import match_name, missing
+from tokenloom.sources.fields import match_name, missing, text_fields
 from tokenloom.sources.options import BLOCK, MAX_DOCUMENT, TOO_LARGE, ReadOptions
 from tokenloom.sources.readers import Item, in_blocks
 from tokenloom.sources.streams import ByteStream, Unreadable, sequential
@@ -48,7 +48,7 @@ def _records(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator
     if not head.strip():
         return
     sample = io.StringIO(head, newline="").readlines()[: -1 if len(head) > BLOCK // 4 else None]
-    layout = _layout(sample, options.text_field)
+    layout = _layout(sample, options)
     quoted = options.format != "unquoted-tsv" and _has_quoting(sample, layout, options.format)
     lines = _lines(stream)
     for _, title in zip(range(layout.line), lines, strict=False):
@@ -57,8 +57,9 @@ def _records(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator
     rows = _rows(lines, layout.delimiter, quoted=quoted, spaced=layout.spaced)
     header = next(rows)
     layout = layout._replace(names=header) if layout.spaced else layout
-    names, wants_fields = layout.names, options.fields and options.needs_text
-    column = names.index(str(match_name(options.text_field, names)))
+    names, text_name = layout.names, match_name(options.text_field, layout.names)
+    column = names.index(text_name) if text_name else 0
+    wanted = [(i, name) for i, name in enumerate(names) if name and options.wants(name)]
     needed = max(i for i, name in enumerate(names) if name) + 1
     while True:
         stream.records = layout.line + rows.line_num
@@ -78,11 +79,13 @@ def _records(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator
         else:
             try:
                 (text := row[column].encode(errors="surrogateescape")).decode()
+                cells = {name: row[i].encode(errors="surrogateescape") for i, name in wanted}
+                if options.all_fields:
+                    check_utf8(b",".join(cells.values()))
             except UnicodeDecodeError as error:
                 problem = undecodable(stream, error)
             else:
-                fields = dict(zip(names, row, strict=False)) if wants_fields else ...
-                yield Record(text, line, place, fields)
+                yield Record(text, line, place, cells if options.gives_columns else ...)
         if problem:
             if (last := layout.line + rows.line_num) > line:
                 problem = problem[0], f"{problem[1]} It runs to line {last}."
@@ -127,8 +130,12 @@ def _lines(stream: ByteStream) -> Iterator[str]:
         yield line
 
 
-def _layout(sample: list[str], field: str) -> _Layout:
-    """Take the first line that names the field as the header, unless it is a one-word title."""
+def _layout(sample: list[str], options: ReadOptions) -> _Layout:
+    """Take the first line that names the field as the header, unless it is a one-word title.
+
+    Whole records need no such field, and then the widest of the first lines is the header.
+    """
+    field = options.text_field
     splits = [
         _Layout(number, delimiter, next(_rows([line], delimiter, strict=False), []))
         for number, line in enumerate(sample[:_HEADER_WITHIN])
@@ -137,6 +144,8 @@ def _layout(sample: list[str], field: str) -> _Layout:
     headers = [split for split in splits if match_name(field, split.names)]
     if not headers:
         widest = max(splits[: 5 * len(_DELIMITERS)], key=lambda s: len(s.names), default=None)
+        if widest and options.all_fields:
+            return widest
         names = widest.names if widest else []
         texts = _text_columns(sample, widest) if widest else []
         reason, message = missing(field, filter(None, names), "column", texts)
@@ -156,12 +165,8 @@ def _layout(sample: list[str], field: str) -> _Layout:
 
 
 def _text_columns(sample: list[str], layout: _Layout) -> list[str]:
-    """List the columns that have letters in the first rows, from the one with the most."""
-    letters = Counter[str]()
-    for row in _rows(sample[layout.line + 1 :][:_HEADER_WITHIN], layout.delimiter, strict=False):
-        for name, cell in zip(layout.names, row, strict=False):
-            letters[name] += sum(map(str.isalpha, cell))
-    return [name for name, count in letters.most_common() if count]
+    rows = _rows(sample[layout.line + 1 :][:_HEADER_WITHIN], layout.delimiter, strict=False)
+    return text_fields(pair for row in rows for pair in zip(layout.names, row, strict=False))
 
 
 def _is_even(sample: list[str], layout: _Layout, *, quoted: bool = True) -> bool:

@@ -6,18 +6,17 @@ an object with a text field, or a bare string. Files of any size are streamed.
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices
 from tokenloom.core.records import BadRecord, Block, Counts, Place, Record, Texts
 from tokenloom.core.spelling import option
 from tokenloom.sources.encodings import (
@@ -26,8 +25,11 @@ from tokenloom.sources.encodings import (
     undecodable,
     whole_lines,
 )
-from tokenloom.sources.fields import NoText, text_of
+from tokenloom.sources.fields import EACH, NoText, text_of
 from tokenloom.sources.options import BLOCK, LARGE, MAX_DOCUMENT, TOO_LARGE, ReadOptions
+from tokenloom.sources.readers import Item, in_blocks
+from tokenloom.sources.readers.json_scanner import Scanner
+from tokenloom.sources.readers.json_wrappers import Wrapper, find_wrapper
 from tokenloom.sources.readers.large_json import (
     Source,
     outline,
@@ -40,8 +42,12 @@ from tokenloom.sources.streams import ByteStream, Unreadable, damaged
 _SPANS_LINES = re.compile(rb"\s*(\[|\{(?=[ \t]*[\r\n]))")
 _LINE_AND_MORE = re.compile(rb"\s*(\[[^\n]*)\n\s*\S")
 _LEADING_SPACE = re.compile(rb"\s*")
+_DECODER = msgspec.json.Decoder()
 _PARSE_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)
 TOO_DEEP = "broken JSON", "JSON that is nested too deeply. Flatten it."
+
+Parsed = Block | Iterator[Block]
+"""A record that holds other records may give any number of blocks."""
 
 
 def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Block]:
@@ -55,9 +61,18 @@ def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Blo
             stream.records += 1
             yield Block(counts=Counts([BadRecord(place, stream.records, *TOO_LARGE)]))
             continue
-        blocks = [_parse_lines(data, stream, place, options)]
+        parsed = [_parse_lines(data, stream, place, options)]
         del data  # neither a huge line nor its block may stay alive in this frame
-        yield blocks.pop()
+        yield from _hand_over(parsed)
+
+
+def _hand_over(parsed: list[Parsed]) -> Iterator[Block]:
+    """Yield the blocks, and hold on to none of them."""
+    while parsed:
+        if isinstance(parsed[0], Block):
+            yield cast(Block, parsed.pop(0))
+        else:
+            yield from cast(Iterator[Block], parsed.pop(0))
 
 
 def opening_bracket(head: bytes) -> bytes | None:
@@ -68,15 +83,26 @@ def opening_bracket(head: bytes) -> bytes | None:
     return start[1] if (start := _SPANS_LINES.match(head)) else None
 
 
-def _parse_lines(data: bytes, stream: ByteStream, place: Place, options: ReadOptions) -> Block:
-    is_simple = not options.fields and "." not in options.text_field
-    if options.compiled and is_simple and len(data) <= LARGE:
+def _parse_lines(data: bytes, stream: ByteStream, place: Place, options: ReadOptions) -> Parsed:
+    if options.compiled and _has_plain_text(options) and len(data) <= LARGE:
         from tokenloom.sources.readers.json_kernel import field_of_lines
 
-        if texts := field_of_lines(data, options.text_field):
-            stream.records += len(texts)
-            return Block.consecutive(texts, stream.records - len(texts) + 1, place)
+        with suppress(*_PARSE_ERRORS):
+            if found := field_of_lines(data, options.text_field, rest=options.gives_fields):
+                block = Block.consecutive(found[0], stream.records + 1, place)
+                block.fields = _DECODER.decode_lines(found[1])
+                stream.records += len(block)
+                return block
     return _parse(_split_lines(data), stream, place, options)
+
+
+def _has_plain_text(options: ReadOptions) -> bool:
+    """Tell whether the text is a top-level field, and any other fields only go along with it."""
+    return options.finds_text and not (options.fields or _may_be_wrapped(options))
+
+
+def _may_be_wrapped(options: ReadOptions) -> bool:
+    return options.needs_text and ("." in options.text_field or options.text_field == EACH)
 
 
 def _split_lines(data: bytes) -> list[memoryview]:
@@ -92,58 +118,17 @@ def _split_lines(data: bytes) -> list[memoryview]:
 
 
 _BLANK = b" \t\r\n\x1a"
-_DEPTH_CHANGE = np.zeros(256, np.int8)
-_DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
-_IS_STRUCTURAL = bytes(byte in b'"[]{},' for byte in range(256))
-
-
-class _Scanner:
-    """Finds where records end, following strings and nesting from one block to the next."""
-
-    def __init__(self) -> None:
-        self.depth = 0
-        self._in_string = self._escaping = False
-
-    def _structure(self, data: bytes) -> tuple[Indices, NDArray[np.uint8]]:
-        """Find the brackets and commas outside strings. Return their places and their bytes."""
-        if self._escaping:
-            data = b"_" + data[1:]
-        if b"\\" in data:
-            data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-        self._escaping = data.endswith(b"\\")
-        places = np.flatnonzero(np.frombuffer(data.translate(_IS_STRUCTURAL), np.bool_))
-        signs = np.frombuffer(data, np.uint8)[places]
-        is_quote = signs == ord('"')
-        inside = np.logical_xor.accumulate(is_quote) ^ self._in_string
-        if len(inside):
-            self._in_string = bool(inside[-1])
-        outside = np.flatnonzero(~(inside | is_quote))
-        return places[outside], signs[outside]
-
-    def ends(self, data: bytes, *, array: bool) -> tuple[list[int], bool]:
-        """Return where records end in `data`, and whether the last end closes the array."""
-        places, signs = self._structure(data)
-        if not len(places):
-            return [], False
-        steps = _DEPTH_CHANGE[signs]
-        depths = self.depth + np.cumsum(steps)
-        self.depth = int(depths[-1])
-        if not array:
-            return (places[(steps < 0) & (depths <= 0)] + 1).tolist(), False
-        ends = places[((signs == ord(",")) & (depths == 0)) | (depths < 0)]
-        closing = places[depths < 0][:1]
-        return (ends[ends <= closing[0]] if len(closing) else ends).tolist(), bool(len(closing))
 
 
 def _read_values(
     stream: ByteStream, place: Place, options: ReadOptions, *, array: bool
 ) -> Iterator[Block]:
     """Read the items of an array, or values that follow each other and span lines."""
-    stream.noun = "item"
+    stream.noun, stream.in_array = "item", array
     line, comma = 1, 1 if array else 0
     if array:
         line += stream.read(stream.peek(1 << 16).index(b"[") + 1).count(b"\n")
-    scanner, begun, closed = _Scanner(), bytearray(), False
+    scanner, begun, closed = Scanner(), bytearray(), False
     while not closed and (data := stream.read_some()):
         ends, closed = scanner.ends(data, array=array)
         if len(begun) + (ends[0] if ends else len(data)) > MAX_DOCUMENT:
@@ -154,7 +139,7 @@ def _read_values(
         view = memoryview(data)
         begun += view[: ends[0]]
         items: list[Source] = [begun, *(view[start + comma : end] for start, end in pairwise(ends))]
-        blocks, after_first = [], line + begun.count(b"\n")
+        blocks, after_first = list[Parsed](), line + begun.count(b"\n")
         if len(begun) > LARGE:
             blocks.append(_parse([items.pop(0)], stream, place, options, line))
             line = after_first
@@ -162,8 +147,7 @@ def _read_values(
         line = after_first + data.count(b"\n", ends[0], ends[-1])
         begun = bytearray(view[ends[-1] + comma :])
         del items
-        while blocks:
-            yield blocks.pop(0)
+        yield from _hand_over(blocks)
     if array and not closed:
         raise damaged("the JSON array ends too early")
     while not (rest := begun.strip(_BLANK)) and (begun := bytearray(stream.read_some())):
@@ -175,7 +159,7 @@ def _read_values(
             "write one object on each line.",
         )
     if rest:
-        yield _parse([rest], stream, place, options, line)
+        yield from _hand_over([_parse([rest], stream, place, options, line)])
 
 
 def _parse(
@@ -184,32 +168,24 @@ def _parse(
     place: Place,
     options: ReadOptions,
     line: int | None = None,
-) -> Block:
+) -> Parsed:
     """Parse the stream's next records. Unless each is a line, `line` is where the first starts."""
     first = stream.records + 1
     stream.records += len(items)
-    decode, extract = _text_decoder(options.text_field)
-    if not options.fields and not (items and len(items[0]) > LARGE):
-        with suppress(*_PARSE_ERRORS):
-            texts = Texts.from_strings(map(extract, map(decode, items)))
-            return Block.consecutive(texts, first, place)
-    records, counts = [], Counts()
-
-    def record_of(item: Source, number: int) -> Record | None:
-        if len(item) > BLOCK and (large := _parse_large(item, options)):
-            return Record(large[0], number, place, large[1])
-        if not options.fields:
-            with suppress(*_PARSE_ERRORS):
-                return Record(extract(decode(item)).encode(), number, place)
-        if (value := _parse_record(item, stream, line)) is ...:
-            return None
-        text = text_of(value, options.text_field) if options.needs_text else b""
-        return Record(text, number, place, value if options.fields else ...)
-
+    if not (items and len(items[0]) > (BLOCK if options.gives_fields else LARGE)):
+        with suppress(*_PARSE_ERRORS, KeyError, AttributeError, TypeError):
+            if block := _parse_plain(items, first, place, options):
+                return block
+    is_alone = first == 1 and _is_alone(items, stream)
+    own: list[Item] = []
+    parts: list[Iterable[Item]] = [own]
     for number, item in enumerate(items, first):
         try:
-            if record := record_of(item, number):
-                records.append(record)
+            if wrapper := _wrapper_in(item, options):
+                records = _unwrapped(wrapper, place, None if is_alone else number, stream, options)
+                parts += [records, own := []]
+            elif found := _parse_any(item, stream, options, line, is_alone=is_alone):
+                own.append(Record(found[0], number, place, found[1]))
         except NoText as fault:
             reason, message = fault.args
             if line is not None and reason != "broken JSON":
@@ -217,10 +193,79 @@ def _parse(
                 message = f"from line {line + bytes(lead).count(10)}: {message}"
             elif line is not None and (more := bytes(item).strip().count(b"\n")) > 1:
                 message += f" The item, as far as it can be told, takes up {more + 1} lines."
-            counts.bad.append(BadRecord(place, number, reason, message, stream.noun))
+            own.append(BadRecord(place, number, reason, message, stream.noun))
         if line is not None:
             line += bytes(item).count(b"\n")
-    return Block.of(records, counts)
+    if parts[1:]:
+        return in_blocks(chain.from_iterable(parts))
+    bad = [item for item in own if isinstance(item, BadRecord)]
+    return Block.of([item for item in own if isinstance(item, Record)], Counts(bad))
+
+
+def _parse_plain(
+    items: Sequence[Source], first: int, place: Place, options: ReadOptions
+) -> Block | None:
+    """Parse records that all have a string in the text's field, quickly. Raise at any other."""
+    if not options.gives_fields:
+        decode, extract = _text_decoder(options.text_field)
+        return Block.consecutive(Texts.from_strings(map(extract, map(decode, items))), first, place)
+    if not _has_plain_text(options):
+        return None
+    records = list(map(_DECODER.decode, items))
+    texts = Texts.from_strings([record.pop(options.text_field) for record in records])
+    return replace(Block.consecutive(texts, first, place), fields=records)
+
+
+def _parse_any(
+    item: Source, stream: ByteStream, options: ReadOptions, line: int | None, *, is_alone: bool
+) -> tuple[bytes, Any] | None:
+    """Return a record's text and fields, or None if it is blank."""
+    if len(item) > BLOCK and (large := _parse_large(item, options)):
+        return large
+    if not options.gives_fields:
+        decode, extract = _text_decoder(options.text_field)
+        with suppress(*_PARSE_ERRORS):
+            return extract(decode(item)).encode(), ...
+    try:
+        value = _parse_record(item, stream, line)
+    except NoText:  # as without fields, a fault in one that is not needed does no harm
+        if options.named_fields and options.finds_text and (found := _parse_large(item, options)):
+            return found
+        raise
+    if value is ...:
+        return None
+    text = text_of(value, options.text_field, is_alone=is_alone) if options.finds_text else b""
+    return text, value if options.gives_fields else ...
+
+
+def _is_alone(items: Sequence[Source], stream: ByteStream) -> bool:
+    """Tell whether the first of these items is the only value in its file, and in no array."""
+    is_last = all(_LEADING_SPACE.fullmatch(item) for item in items[1:])
+    return is_last and not (stream.midway or stream.in_array or stream.peek(64).strip(_BLANK))
+
+
+def _wrapper_in(item: Source, options: ReadOptions) -> Wrapper | None:
+    if _may_be_wrapped(options):
+        with suppress(*_PARSE_ERRORS):
+            return find_wrapper(item, options)
+    return None
+
+
+def _unwrapped(
+    wrapper: Wrapper, place: Place, outer: int | None, stream: ByteStream, options: ReadOptions
+) -> Iterator[Item]:
+    """Yield a wrapper's records. They have its number, or their own if it is the whole file."""
+    noun = stream.noun if outer else "item"
+    place = place if outer else place.inside(".".join(wrapper.path).removesuffix(f".{EACH}"))
+    if not wrapper.items:
+        yield "empty"
+    for number, raw in enumerate(wrapper.items, 1):
+        try:
+            record = wrapper.record(_parse_record(memoryview(raw), stream, None))
+            text = text_of(record, options.text_field) if options.finds_text else b""
+            yield Record(text, outer or number, place, record if options.gives_fields else ...)
+        except NoText as fault:
+            yield BadRecord(place, outer or number, fault.args[0], fault.args[1], noun)
 
 
 @lru_cache
@@ -247,10 +292,17 @@ def _parse_large(item: Source, options: ReadOptions) -> tuple[bytes, Any] | None
     with suppress(*_PARSE_ERRORS):
         if options.in_outline:
             return b"", outline(item, options.fields)
-        if not options.fields:
-            return string_as_utf8(raw_text(item, options.text_field)), ...
-        if not options.needs_text and (wanted := raw_fields(item, options.fields)):
-            return b"", {name: json.loads(str(raw, "utf-8")) for name, raw in wanted.items()}
+        if options.all_fields or (options.fields and options.needs_text):
+            return None
+        found = raw_fields(item, options.fields) if options.fields else {}
+        if options.named_fields:
+            found = msgspec.json.decode(item, type=dict[str, msgspec.Raw])
+        fields = {n: json.loads(str(raw, "utf-8")) for n, raw in found.items() if options.wants(n)}
+        if options.needs_text:
+            text = string_as_utf8(raw_text(item, options.text_field))
+            return text, fields if options.gives_fields else ...
+        if fields:
+            return b"", fields
     return None
 
 

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from tokenloom.core.intrinsics import (
     PADDING,
+    VECTOR,
     called,
+    copy_vector,
     inlined,
     load_word,
 )
@@ -24,43 +26,63 @@ _PLUS, _MINUS, _DOT, _ZERO, _NINE, _E = b"+-.09e"
 _TRUE, _NULL, _FALSE = (int.from_bytes(word, "little") for word in (b"true", b"null", b"false"))
 
 
-def field_of_lines(lines: bytes, field: str) -> Texts | None:
-    """Return the field of each line, or None unless each is an object that has it as a string."""
+def field_of_lines(lines: bytes, field: str, *, rest: bool = False) -> tuple[Texts, bytes] | None:
+    """Return the field of each line, or None unless each is an object that has it as a string.
+
+    With `rest`, also return the lines with that string emptied, which are quick to parse.
+    """
     if not lines.endswith(b"\n"):  # every loop of the kernel stops there
         return None
     data = np.frombuffer(lines + bytes(PADDING), np.uint8)
     out, offsets = np.empty(len(data), np.uint8), np.empty(len(data) // _SHORTEST_LINE, np.int64)
-    count = _extract(data, len(lines), np.frombuffer(field.encode(), np.uint8), out, offsets)
+    others, name = np.empty(len(data) * rest, np.uint8), np.frombuffer(field.encode(), np.uint8)
+    count, size = _extract(data, len(lines), name, out, offsets, others)
     if count == INVALID:
         return None
-    return Texts(out[: offsets[count]].tobytes(), offsets[: count + 1].copy())
+    texts = Texts(out[: offsets[count]].tobytes(), offsets[: count + 1].copy())
+    return texts, others[:size].tobytes()
 
 
 @kernel
-def _extract(data: Bytes, size: int, field: Bytes, out: Bytes, offsets: NDArray[np.int64]) -> int:
-    at = count = offsets[0] = 0
+def _extract(
+    data: Bytes, size: int, field: Bytes, out: Bytes, offsets: NDArray[np.int64], others: Bytes
+) -> tuple[int, int]:
+    """Return the number of lines, and how much of `others` is written. It may be empty."""
+    at = count = written = offsets[0] = 0
     while at < size:
-        at, offsets[count + 1] = _line(data, at, field, out, offsets[count])
-        if at == INVALID:
-            return INVALID
-        count += 1
-    return count
+        end, offsets[count + 1], opening, closing = _line(data, at, field, out, offsets[count])
+        if end == INVALID:
+            return INVALID, 0
+        if len(others):
+            written = _append(data, at, opening + 1, others, written)
+            written = _append(data, closing, end, others, written)
+        at, count = end, count + 1
+    return count, written
 
 
 @inlined
-def _line(data: Bytes, at: int, field: Bytes, out: Bytes, to: int) -> tuple[int, int]:
-    """Write a line's field from `to` on. Return where the next line starts, and the field ends.
+def _append(data: Bytes, start: int, stop: int, out: Bytes, to: int) -> int:
+    for offset in range(0, stop - start, VECTOR):
+        copy_vector(data, start + offset, out, to + offset)
+    return to + stop - start
 
-    Other strings are written there too, and then overwritten.
+
+@inlined
+def _line(data: Bytes, at: int, field: Bytes, out: Bytes, to: int) -> tuple[int, int, int, int]:
+    """Write a line's field from `to` on. Other strings are written there too, and overwritten.
+
+    Return where the next line starts, where the field ends in `out`, and where its two quotes are.
     """
     nesting = 1  # after this leading bit, a 1 for each open object and a 0 for each open array
-    is_wanted, times_found = False, 0
+    is_wanted, times_found, opening, closing = False, 0, 0, 0
     at = _after_blanks(data, at)
     while nesting < 1 << 60:
         byte, opens = data[at], False
         if byte == QUOTE:
+            start = at
             at, end = read_string(data, at, out, to)
-            to, times_found = end if is_wanted else to, times_found + is_wanted
+            if is_wanted:
+                to, times_found, opening, closing = end, times_found + 1, start, at - 1
         elif is_wanted:
             break
         elif byte in (_OBJECT, _ARRAY):
@@ -74,7 +96,7 @@ def _line(data: Bytes, at: int, field: Bytes, out: Bytes, to: int) -> tuple[int,
         if not opens:
             at, nesting = _after_closing(data, at, nesting)
             if nesting == 1 and data[at] == _LF and times_found == 1:
-                return at + 1, to
+                return at + 1, to, opening, closing
             if nesting == 1 or data[at] != _COMMA:
                 break
             at = _after_blanks(data, at + 1)
@@ -84,7 +106,7 @@ def _line(data: Bytes, at: int, field: Bytes, out: Bytes, to: int) -> tuple[int,
             if at == INVALID:
                 break
             is_wanted = nesting == 0b11 and _equals(out, to, end, field)
-    return INVALID, to
+    return INVALID, to, 0, 0
 
 
 @inlined

@@ -28,16 +28,18 @@ def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Blo
         raise Unreadable("damaged file", f"not an SQLite database. {remedy}")
     with _as_unreadable(), closing(_connect(stream)) as database:
         tables = tables_of(database)
-        table, column = _choose(tables, options.text_field)
+        table, column = _choose(tables, options)
         others = [name for name in tables if name != table]
         yield Block(skipped=[(place.inside(name), "other table") for name in others])
         database.text_factory = bytes
         database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_DOCUMENT)
-        fields = [name for name in tables[table] if name in options.fields]
+        fields = [name for name in tables[table] if options.wants(name)]
         succeeded = _identifier(_SUCCEEDED) if _SUCCEEDED in tables[table] else "1"
-        selected = ", ".join([_identifier(column), succeeded, *map(_identifier, fields)])
+        selected = ", ".join(
+            [_identifier(column) if column else "''", succeeded, *map(_identifier, fields)]
+        )
         rows = database.execute(f"SELECT {selected} FROM {_identifier(table)} NOT INDEXED")
-        wanted = fields if options.fields and options.needs_text else None
+        wanted = fields if options.gives_columns else None
         yield from in_blocks(_records(rows, column, wanted, stream, place.inside(table)))
 
 
@@ -67,7 +69,9 @@ def _records(
                 continue
             record = utf8_record(text, stream, place, stream.records)
             if fields is not None and isinstance(record, Record):
-                values = (v.decode(errors="replace") if type(v) is bytes else v for v in others)
+                values = (
+                    v.decode(errors="surrogateescape") if type(v) is bytes else v for v in others
+                )
                 record = record._replace(fields=dict(zip(fields, values, strict=True)))
             yield record
 
@@ -121,8 +125,12 @@ def tables_of(database: sqlite3.Connection) -> dict[str, list[str]]:
     return {table: [row[0] for row in database.execute(query, [table])] for (table,) in names}
 
 
-def _choose(tables: dict[str, list[str]], field: str) -> tuple[str, str]:
-    """Return the table and column for `field`: a column that one table has, or `table.column`."""
+def _choose(tables: dict[str, list[str]], options: ReadOptions) -> tuple[str, str]:
+    """Return the text's table and column: a column that one table has, or `table.column`.
+
+    Whole records need no such column if there is only one table.
+    """
+    field = options.text_field
     pairs = {f"{table}.{name}": (table, name) for table, names in tables.items() for name in names}
     if name := match_name(field, pairs):
         return pairs[name]
@@ -132,6 +140,8 @@ def _choose(tables: dict[str, list[str]], field: str) -> tuple[str, str]:
     bigquery = {"main_files.content", "main_files.repo_name"} <= pairs.keys()
     if bigquery and (field == "content" or (field == "text" and not found)):
         return "main_files", "content"
+    if not found and options.all_fields and len(tables) == 1:
+        return next(iter(tables)), ""
     if not found:
         raise Unreadable(*missing(field, pairs, "column"))
     raise Unreadable(

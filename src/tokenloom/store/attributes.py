@@ -1,0 +1,147 @@
+"""Attributes: a value for each document, in a Parquet file beside each shard's tokens.
+
+A file has the type that suits its own values, and is cast to the dataset's type when it is read.
+Importing this module does not load pyarrow.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from tokenloom.core.arrays import Indices, to_offsets
+from tokenloom.core.errors import Error, UsageError, quoted
+from tokenloom.core.hashing import digest
+from tokenloom.core.spelling import option
+from tokenloom.core.values import DESCRIPTIONS, UNSTORABLE, AttributeType, clash_in, type_of
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+T = TypeVar("T")
+LENGTH = "tokens"
+"""The attribute that every dataset has."""
+ROLE_PREFIX = "attribute_"
+_GROUP_ROWS, _GROUP_CHARACTERS, _LOT = 1 << 15, 1 << 24, 1 << 8
+
+DocumentNumbers = Indices | range
+"""Ascending indices of documents."""
+
+
+def by_part(firsts: Indices, documents: DocumentNumbers) -> Iterator[tuple[int, DocumentNumbers]]:
+    """Yield each part that has some of the documents, and their indices within it."""
+    low, high = np.searchsorted(firsts, [documents[0], documents[-1]], "right").tolist()
+    edges = firsts[low - 1 : high + 1]
+    if isinstance(documents, range):
+        cuts = np.clip(edges - documents.start, 0, len(documents))
+    else:
+        cuts = np.searchsorted(documents, edges)
+    for part in np.flatnonzero(np.diff(cuts)).tolist():
+        own, first = documents[cuts[part] : cuts[part + 1]], int(edges[part])
+        within = (
+            range(own.start - first, own.stop - first) if isinstance(own, range) else own - first
+        )
+        yield low - 1 + part, within
+
+
+def role_of(name: str) -> str:
+    """Return the extension of an attribute's files. It may only have letters."""
+    return ROLE_PREFIX + digest(name)[:16].translate(str.maketrans("0123456789", "ghijklmnop"))
+
+
+def check_name(name: object) -> str:
+    if not (isinstance(name, str) and name and name.isprintable()):
+        raise UsageError(f"An attribute's name must be some text, not {name!r}.")
+    if name == LENGTH:
+        raise UsageError(
+            f'The attribute "{LENGTH}" is each document\'s length. Choose another name; '
+            f"{option('map')} can rename a field."
+        )
+    return name
+
+
+def refuse_unstorable(
+    name: str, examples: Mapping[str, T], where: Callable[[T], str], remedy: str
+) -> None:
+    """Raise unless one type holds all values. `examples` has one for each trait that was seen."""
+    for trait, description in UNSTORABLE.items():
+        if trait in examples:
+            inner = " A field inside it is named as a.b." if trait == "object" else ""
+            raise Error(
+                f"{where(examples[trait])}: {quoted([name])} is {description}, but an attribute is "
+                f"a number, a boolean or a short text.{inner} {remedy}"
+            )
+    if clash := clash_in(examples):
+        first, second = (f"{DESCRIPTIONS[trait]} in {where(examples[trait])}" for trait in clash)
+        raise Error(f"{quoted([name])} is {first}, but {second}. No type holds both. {remedy}")
+
+
+def arrow_type(kind: AttributeType) -> "pa.DataType":
+    import pyarrow as pa
+
+    return pa.large_string() if kind == "string" else pa.type_for_alias(kind)
+
+
+def write_values(path: str, lots: Iterable[Sequence[Any]], traits: Iterable[str]) -> None:
+    """Write a shard's values as Parquet. The bytes do not depend on how they are cut into `lots`.
+
+    Cells of CSV stay text, since another shard may show that they are no numbers.
+    """
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    traits = set(traits)
+    kind = "string" if any(trait.startswith("cell") for trait in traits) else type_of(traits)
+    schema = pa.schema([("value", arrow_type(kind))])
+    options = {"compression": "zstd", "write_statistics": False, "use_dictionary": False}
+    with pq.ParquetWriter(path, schema, **options) as writer:
+        for group in _row_groups(chain.from_iterable(lots), kind):
+            if kind == "string" and not all(isinstance(v, str | None) for v in group):
+                group = list(map(_as_text, group))
+            values = pa.array(group, schema[0].type, from_pandas=True)
+            writer.write_table(pa.table([values], schema=schema))
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, str | bytes | None):
+        return value
+    return json.dumps(value) if value == value else None  # NaN is a missing value
+
+
+def _row_groups(values: Iterator[Any], kind: AttributeType) -> Iterator[list[Any]]:
+    group: list[Any] = []
+    size = 0
+    while lot := list(islice(values, _LOT)):
+        group += lot
+        if kind == "string":
+            size += sum(len(value) for value in lot if isinstance(value, str | bytes))
+        if len(group) >= _GROUP_ROWS or size >= _GROUP_CHARACTERS:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def read_values(data: bytes, rows: DocumentNumbers, kind: AttributeType) -> "pa.ChunkedArray":
+    """Return some rows of an attribute's file. Only the row groups that hold them are decoded."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.parquet as pq
+
+    file = pq.ParquetFile(pa.BufferReader(data))
+    sizes = np.array([file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)])
+    starts = to_offsets(sizes)
+    if isinstance(rows, range):
+        first, last = (np.searchsorted(starts, [rows[0], rows[-1]], "right") - 1).tolist()
+        table = file.read_row_groups(range(first, last + 1), use_threads=False)
+        values = table[0].slice(rows[0] - starts[first], len(rows))
+    else:
+        counts = np.diff(np.searchsorted(rows, starts))
+        used = np.flatnonzero(counts)
+        shifts = np.repeat(starts[used] - to_offsets(sizes[used])[:-1], counts[used])
+        values = file.read_row_groups(used.tolist(), use_threads=False)[0].take(rows - shifts)
+    if values.type == pa.large_string() and kind != "string":
+        values = pc.utf8_trim(values, " ")
+    return values.cast(arrow_type(kind))
