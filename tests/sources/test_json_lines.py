@@ -61,7 +61,7 @@ def test_the_text_field_is_found(tmp_path, record, field, text):
         (b'{"text": ["a", 5]}', '"text" is a list'),
         (b"[1]", "the record is a list"),
         (b'{"text": "a"} {"text": "b"}', "broken JSON"),
-        (b"plain words", "broken JSON.*format=.text."),
+        (b"plain words", "broken JSON.*one JSON value"),
         (b"[" * 100_000, "nested too deeply"),
         (b'{"text": "caf\xe9"}', "not valid UTF-8 .byte 0xe9.*encoding="),
         (b'{"text": "\\ud83d!"}', "lone surrogate"),

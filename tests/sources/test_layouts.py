@@ -263,6 +263,13 @@ def test_no_field_is_advised_where_that_would_lose_text(tmp_path):
             build(source, "d")
 
 
+@pytest.mark.parametrize("line", [b'{"title": "a few words"}', b"{broken"])
+def test_one_odd_record_brings_no_advice_that_would_spoil_the_others(tmp_path, line):
+    with pytest.raises(tl.Error, match="line 3") as raised:
+        build(put(tmp_path / "a.jsonl", jsonl(TIDES) + line), "d")
+    assert not re.search('text_field="title"|format="text"', str(raised.value))
+
+
 def test_a_database_may_be_named_by_its_url(tmp_path):
     database(tmp_path)
     for url in ("sqlite:///a.db", f"sqlite:///{tmp_path}/a.db"):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from tokenloom.core.errors import quoted
 from tokenloom.core.spelling import option
@@ -22,6 +22,7 @@ _LABEL = re.compile(
     r"(?i)(.*[._ ])?(u?u?id|idx|index|key|ur[il]|path|date|time|timestamp|version|lang(uage)?)"
 )
 """Names of fields that are about a text, and so are never advised as one."""
+Position = Literal["alone", "first", "later"]
 EACH = "*"
 """In a field's name, it stands for each item of a list, or each value of an object."""
 
@@ -85,18 +86,21 @@ def field_names(record: object) -> list[str]:
     return list(dict.fromkeys(name for name, _ in flat))
 
 
-def text_of(record: object, field: str, *, is_alone: bool = False) -> bytes:
+def text_of(record: object, field: str, position: Position = "first") -> bytes:
     """Return a parsed record's `field` as UTF-8. A record that is a string is its own text.
 
-    If it `is_alone` in its file, the advice allows for records that lie inside it.
+    The advice depends on the record's `position` in its file. A lone one may hold the records.
+    After others that had the field, what this one has instead is hardly the text of all.
     """
     if isinstance(record, dict):
-        value = field_of(record, field)
+        value, is_alone = field_of(record, field), position == "alone"
         if value is ... or (isinstance(value, dict) and is_alone):
             found = list(_candidates(record, is_alone=is_alone))
             texts = text_fields((n, v[:1000]) for n, v in found if isinstance(v, str))
             if value is not ...:
                 texts = [name for name in texts if name.startswith(f"{field}.")]
+            if position == "later":
+                texts = [name for name in texts if name.lower() in _LIKELY]
             raise NoText(*missing(field, dict(found), texts=texts))
         return as_utf8(value, field)
     if isinstance(record, str):

@@ -14,6 +14,7 @@ import numpy as np
 from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.errors import Error, UsageError, quoted
 from tokenloom.core.hashing import digest
+from tokenloom.core.records import Texts
 from tokenloom.core.spelling import option
 from tokenloom.core.values import DESCRIPTIONS, UNSTORABLE, AttributeType, clash_in, type_of
 
@@ -98,16 +99,32 @@ def write_values(path: str, lots: Iterable[Sequence[Any]], traits: Iterable[str]
     options = {"compression": "zstd", "write_statistics": False, "use_dictionary": False}
     with pq.ParquetWriter(path, schema, **options) as writer:
         for group in _row_groups(chain.from_iterable(lots), kind):
-            if kind == "string" and not all(isinstance(v, str | None) for v in group):
-                group = list(map(_as_text, group))
-            values = pa.array(group, schema[0].type, from_pandas=True)
-            writer.write_table(pa.table([values], schema=schema))
+            batch = pa.RecordBatch.from_arrays([_as_array(group, kind)], schema=schema)
+            writer.write_batch(batch)
 
 
-def _as_text(value: object) -> object:
-    if isinstance(value, str | bytes | None):
-        return value
-    return json.dumps(value) if value == value else None  # NaN is a missing value
+def _as_array(values: list[Any], kind: AttributeType) -> "pa.Array":
+    """Make an array from its buffers. `pa.array` would import pandas, which takes 0.3 s."""
+    import pyarrow as pa
+
+    if kind == "null":
+        return pa.nulls(len(values))
+    is_there = [value is not None and value == value for value in values]  # NaN is missing too
+    if not all(is_there):
+        filler = "" if kind == "string" else 0
+        values = [value if there else filler for value, there in zip(values, is_there, strict=True)]
+    if kind == "string":
+        texts = Texts.from_utf8([v.encode() if isinstance(v, str) else _as_cell(v) for v in values])
+        buffers: list[Any] = [texts.offsets, texts.data]
+    else:
+        numbers = np.array(values, kind)
+        buffers = [np.packbits(numbers, bitorder="little") if kind == "bool" else numbers]
+    buffers.insert(0, np.packbits(is_there, bitorder="little"))
+    return pa.Array.from_buffers(arrow_type(kind), len(values), list(map(pa.py_buffer, buffers)))
+
+
+def _as_cell(value: object) -> bytes:
+    return value if isinstance(value, bytes) else json.dumps(value).encode()
 
 
 def _row_groups(values: Iterator[Any], kind: AttributeType) -> Iterator[list[Any]]:

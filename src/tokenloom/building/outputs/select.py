@@ -21,6 +21,7 @@ from tokenloom.building.outputs.text import TextOutput
 from tokenloom.building.records import RecordSteps
 from tokenloom.core.errors import UsageError, one_of, warn
 from tokenloom.core.options import option_infos, subset
+from tokenloom.core.records import Block, Record
 from tokenloom.core.spelling import option
 from tokenloom.sources.discovery import SourceFile
 from tokenloom.sources.fields import field_names
@@ -146,8 +147,10 @@ def _first_record(
     for file in have_fields[:1]:
         with closing(reader.read(file, 0, 0, file.size)) as blocks:
             for block in islice(blocks, 8):
-                for index in range(len(block.fields)):
-                    first = block.take([index]) if steps.map else block
+                for own, number, place in zip(
+                    block.fields, block.numbers, block.places, strict=False
+                ):
+                    first = Block.of([Record(b"", number, place, own)], block.counts)
                     if fields := replace(steps, needs_text=False).mapped(first).fields:
                         return fields[0] if isinstance(fields[0], dict) else {}
                 if any(

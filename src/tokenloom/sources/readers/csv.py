@@ -149,7 +149,8 @@ def _layout(sample: list[str], options: ReadOptions) -> _Layout:
         names = widest.names if widest else []
         texts = _text_columns(sample, widest) if widest else []
         reason, message = missing(field, filter(None, names), "column", texts)
-        other = f"; for dialogues, pass {option('format', 'dialogpt')}" if len(names) == 2 else ""
+        may_be_dialogues = widest and widest.delimiter == "\t" and len(names) == 2
+        other = f"; for dialogues, pass {option('format', 'dialogpt')}" if may_be_dialogues else ""
         raise Unreadable(reason, f"{message} If the table has no header, add one{other}.")
     for above in splits:  # under a header without the field, the line that names it is data
         filled = len(above.names) > 1 and all(map(str.strip, above.names))

@@ -25,7 +25,7 @@ from tokenloom.sources.encodings import (
     undecodable,
     whole_lines,
 )
-from tokenloom.sources.fields import EACH, NoText, text_of
+from tokenloom.sources.fields import EACH, NoText, Position, text_of
 from tokenloom.sources.options import BLOCK, LARGE, MAX_DOCUMENT, TOO_LARGE, ReadOptions
 from tokenloom.sources.readers import Item, in_blocks
 from tokenloom.sources.readers.json_scanner import Scanner
@@ -180,14 +180,18 @@ def _parse(
     own: list[Item] = []
     parts: list[Iterable[Item]] = [own]
     for number, item in enumerate(items, first):
+        is_first = number == 1 and not stream.midway
+        position: Position = "alone" if is_alone else "first" if is_first else "later"
         try:
             if wrapper := _wrapper_in(item, options):
                 records = _unwrapped(wrapper, place, None if is_alone else number, stream, options)
                 parts += [records, own := []]
-            elif found := _parse_any(item, stream, options, line, is_alone=is_alone):
+            elif found := _parse_any(item, stream, options, line, position):
                 own.append(Record(found[0], number, place, found[1]))
         except NoText as fault:
             reason, message = fault.args
+            if is_first and reason == "broken JSON":
+                message += f" If this is plain text, pass {option('format', 'text')}."
             if line is not None and reason != "broken JSON":
                 lead = next(_LEADING_SPACE.finditer(item))[0]
                 message = f"from line {line + bytes(lead).count(10)}: {message}"
@@ -217,7 +221,7 @@ def _parse_plain(
 
 
 def _parse_any(
-    item: Source, stream: ByteStream, options: ReadOptions, line: int | None, *, is_alone: bool
+    item: Source, stream: ByteStream, options: ReadOptions, line: int | None, position: Position
 ) -> tuple[bytes, Any] | None:
     """Return a record's text and fields, or None if it is blank."""
     if len(item) > BLOCK and (large := _parse_large(item, options)):
@@ -234,7 +238,7 @@ def _parse_any(
         raise
     if value is ...:
         return None
-    text = text_of(value, options.text_field, is_alone=is_alone) if options.finds_text else b""
+    text = text_of(value, options.text_field, position) if options.finds_text else b""
     return text, value if options.gives_fields else ...
 
 
@@ -326,8 +330,7 @@ def _parse_record(item: Source, stream: ByteStream, line: int | None) -> Any:
             where, aim = f"on line {line + error.lineno - 1}", ""
         raise NoText(
             "broken JSON",
-            f"broken JSON ({error.msg.removesuffix(' at')} {where}). Mend it{aim}; "
-            f"if this is plain text, pass {option('format', 'text')}.",
+            f"broken JSON ({error.msg.removesuffix(' at')} {where}). Mend it{aim}.",
         ) from None
     except RecursionError:
         raise NoText(*TOO_DEEP) from None

@@ -1,7 +1,7 @@
 """Which documents of a dataset an earlier version of it did not have.
 
 A shard that both versions have is old, and is not read. Documents in the other shards are compared
-by a hash of their tokens, which takes 8 bytes of memory for each.
+by a hash of their tokens, which takes under 100 bytes of memory for each.
 """
 
 from collections import Counter
