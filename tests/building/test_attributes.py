@@ -8,6 +8,7 @@ import random
 import sqlite3
 import tarfile
 from contextlib import closing
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -97,7 +98,8 @@ def test_the_compiled_reader_keeps_nested_fields_and_plain_text_has_none(tmp_pat
 def test_a_tables_dates_are_text_and_nan_is_missing(tmp_path):
     columns = {"text": ["a", "b"], "day": [datetime.date(2020, 1, 2), None]}
     columns |= {"x": pa.array([0.5, float("nan")], pa.float32()), "raw": [b"ab", b"c"]}
-    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    pq.write_table(pa.table(columns | {"d": [Decimal("2.50"), None]}), tmp_path / "a.parquet")
+    assert len(build(tmp_path / "a.parquet", tmp_path / "d", where="d == 2.5")) == 1
     data = build(tmp_path / "a.parquet", tmp_path / "d", keep=["day", "x", "raw"])
     assert data.attributes("day", "x", "raw").to_pydict() == {
         "day": ["2020-01-02", None],
@@ -114,7 +116,9 @@ def test_a_tables_dates_are_text_and_nan_is_missing(tmp_path):
         (None, "a", [None, "a"]),
         (1, 2**64 - 1, [1, 2**64 - 1]),
         (1, b"2.50", [1.0, 2.5]),
-        (b"2.50", b"n/a", ["2.50", "n/a"]),
+        (b"2.50", b"some", ["2.50", "some"]),
+        (b"NA", b"10", [None, 10]),
+        (b"NA", b"DE", ["NA", "DE"]),
         (b"12", "ab", ["12", "ab"]),
         (1, "a", r"is text in .*1.jsonl, record 1, but a number in .*0.jsonl, record 1"),
         (True, 1, "true or false in .*, but a number"),

@@ -52,6 +52,23 @@ def test_map_gets_whole_records_that_need_no_text(tmp_path, extension):
     assert ledger_of(tmp_path / "d") == (5, 2, dropped)
 
 
+def test_a_generator_may_yield_one_dict_again(tmp_path):
+    def growing(record):
+        for letter in "bc":
+            record["text"] += letter
+            yield record
+
+    assert texts_of(build(put(tmp_path / "a.txt", "a"), "d", map=growing)) == ["ab", "abc"]
+
+
+def test_a_step_depends_on_what_a_link_in_its_folder_leads_to(tmp_path):
+    put(tmp_path / "model/config", "").with_name("linked").symlink_to("../real")
+    step = tl.Step(lambda text: Path("real/weights").read_text(), depends="model")
+    for weights in "xy":
+        put(tmp_path / "real/weights", weights)
+        assert texts_of(build(put(tmp_path / "a.txt", "a"), "d", clean=step)) == [weights]
+
+
 def test_map_gets_plain_text_as_a_field_and_can_make_conversations(tmp_path):
     template = put(
         tmp_path / "t", "{% for m in messages %}{{ m.content }}<|endoftext|>{% endfor %}"
@@ -263,6 +280,7 @@ def test_a_retrained_classifier_scores_again(tmp_path):
         ("a", lambda texts: 1, "not one for each"),
         ("a", lambda texts: np.ones((2, 1)), 'document 0: "a" is a list'),
         ("a", lambda texts: [1, "x"], "No type holds both"),
+        ("a", lambda texts: [b"\xff"] * 2, "no number, boolean or text"),
         ("n", len, "a field that keep= stored"),
         ("tokens", len, "each document's length"),
         ("a", None, "no attribute"),

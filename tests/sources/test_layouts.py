@@ -5,6 +5,7 @@ import io
 import json
 import re
 import shlex
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -51,6 +52,8 @@ def test_a_saved_dataset_gives_its_splits_without_leftovers(tmp_path):
     assert splits_of("in") == splits_of("in/*/*.arrow") == (["train"], ["validation"])
     told = cli("build", "in", "--out=d", "--tokenizer=bytes").stdout
     assert "test split: 1" in told and re.search(r'skipped +"test/data-00000-of-00001.arrow"', told)
+    (tmp_path / "in/train/notes.jsonl").unlink()
+    assert splits_of("in/*") == (["train"], ["validation"])
     assert splits_of("in/test") == (["test"], [])
     assert splits_of("in", splits="test=val") == (["train"], ["test", "validation"])
     assert splits_of("in", splits={"test": "train", "validation": "skip"}) == (
@@ -110,6 +113,9 @@ def test_a_cloned_repository_has_the_splits_that_datasets_finds(tmp_path, names)
     put(tmp_path / "in/.git/objects/a.json", "{}")
     val = list(theirs["validation"]["text"]) if "validation" in theirs else []
     assert splits_of("in") == (list(theirs["train"]["text"]), val)
+    put(tmp_path / "z.txt", "other")
+    shutil.move("in", put(tmp_path / "a/b/.keep", "").parent)
+    assert splits_of(["a/b/in", "z.txt"]) == ([*theirs["train"]["text"], "other"], val)
 
 
 @pytest.mark.parametrize(
@@ -119,6 +125,8 @@ def test_a_cloned_repository_has_the_splits_that_datasets_finds(tmp_path, names)
         ["test/a.py", "test/data.json", "train/a.py"],
         ["src/a.txt", "test/a.txt"],
         ["contest.txt", "restrain.txt"],
+        ["The Test.txt", "Training Day.txt", "Val McDermid.txt"],
+        ["testing.md", "training.md"],
     ],
 )
 def test_a_code_trees_test_folder_stays_data(tmp_path, names):
@@ -132,8 +140,22 @@ def test_test_data_that_is_named_or_among_much_else_is_read_with_a_warning(tmp_p
         with pytest.warns(UserWarning, match='"test.jsonl" will be trained on'):
             assert splits_of(source) == ([*others, *names[3:]], [])
         assert splits_of(source, splits="test=skip") == ([*others, "train.jsonl"], [])
-    with pytest.raises(tl.Error, match="no folder has a train part"):
+    with pytest.raises(tl.Error, match="nothing is named as validation"):
         build("in/a.jsonl", "d", splits="test=val")
+
+
+def test_held_out_files_without_a_train_part_get_a_warning(tmp_path):
+    source = folder_of(tmp_path, "data.jsonl", "test.jsonl", "valid.jsonl")
+    with pytest.warns(UserWarning, match="will be trained on"):
+        build(source, "d")
+    assert splits_of(source, splits="test=skip") == (["data.jsonl"], ["valid.jsonl"])
+
+
+def test_lists_inside_lists_give_their_records(tmp_path):
+    parts = {"a": [{"text": TIDES[0]}], "b": [], "c": [{"text": TIDES[1]}]}
+    source = put(tmp_path / "a.json", json.dumps(parts))
+    for field in ("*.text", "*.*.text"):
+        assert texts_of(build(source, "d", text_field=field)) == TIDES
 
 
 def wet(texts, **options):
@@ -160,6 +182,9 @@ STRUCTURED = {
     "a.strings": json.dumps(TIDES).encode(),
     "a.export": b"id;text\n1;low tide\n2;high tide\n",
     "table": b"id\ttext\n1\tlow tide\n2\thigh tide\n",
+    "a.wide": b"page id,text\n1,low tide\n2,high tide\n",
+    "a.column": b"text\nlow tide\nhigh tide\n",
+    "a.lines": b'"low tide"\n"high tide"\n',
     "a.pq": parquet({"text": TIDES}),
     "a.warc.wet.gz": wet(TIDES),
     "a.crawl": wet(TIDES, gzip=False),
@@ -230,6 +255,9 @@ def database(tmp_path):
 ADVISED = {
     "under a key.json": {"version": "1.0", "data": [{"id": "a", "text": t} for t in TIDES]},
     "deeper.json": {"title": "tides", "pages": [{"id": "first", "prose": t} for t in TIDES]},
+    "with NaN.json": {"data": [{"score": float("nan"), "text": text} for text in TIDES]},
+    "squad.json": {"data": [{"title": "Tide_50", "paragraphs": [{"context": t} for t in TIDES]}]},
+    "columns.json": {"text": TIDES, "id": [1, 2]},
     "strings.json": {"name": "tides", "lines": TIDES},
     "by id.json": {f"id{n}": {"url": "u", "text": t} for n, t in enumerate(TIDES)},
     "by id under a key.json": {"docs": {f"id{n}": {"prose": t} for n, t in enumerate(TIDES)}},
@@ -255,7 +283,11 @@ def test_following_the_advice_gives_the_records(tmp_path, name):
 
 def test_no_field_is_advised_where_that_would_lose_text(tmp_path):
     row = {"question": "When is low tide?", "answer": "At noon, as a rule."}
+    split = {"columns": ["id", "text"], "index": [0], "data": [[1, "low tide"]]}
+    nested = {"title": "Of tides", "pages": [{"prose": "low tide"}]}
     for source in (
+        put(tmp_path / "split.json", json.dumps(split)),
+        put(tmp_path / "nested.jsonl", f"{json.dumps(nested)}\n" * 2),
         put(tmp_path / "a.jsonl", json.dumps(row)),
         put(tmp_path / "a.parquet", parquet({k: [v] for k, v in row.items()})),
     ):

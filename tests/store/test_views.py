@@ -153,7 +153,7 @@ def test_a_smaller_sample_lies_inside_a_larger_one_and_is_even(web):
         (lambda web: web.sample(), "either tokens= or documents="),
         (lambda web: web.attributes("scroe"), 'Did you mean "score"'),
         (lambda web: web[:5].save("data/web"), "holds a dataset"),
-        (lambda web: web[:5].save("v") and tl.open("v", split="val"), "is a view"),
+        (lambda web: web[:5].save("v") and tl.open("v", split="val"), "is a view of"),
         (lambda web: web[:5].save("v") and build("in", "v"), "holds a view"),
         (lambda web: tl.annotate(web[:5], "a", len), "Annotate the dataset"),
     ],
@@ -196,6 +196,31 @@ def test_a_saved_view_moves_with_its_dataset_and_keeps_its_version(tmp_path, web
     shutil.move("moved/renamed", "alone")
     with pytest.raises(tl.Error, match="must move together"):
         tl.open("alone")
+
+
+def test_a_view_of_several_datasets_keeps_the_version_of_each(tmp_path, web):
+    build(put(tmp_path / "more.jsonl", records([500, 501])), "data/more", keep="n")
+    tl.open(["data/more", "data/web"])[1:4].save("data/both")
+    put(tmp_path / "in/b.jsonl", records(range(7, 200)))
+    rebuild(prune=True)
+    build(put(tmp_path / "more.jsonl", records([600])), "data/more", prune=True)
+    view = tl.open("data/both")[:].save("data/again")
+    assert numbers(view) == tl.open("data/again").attributes("n")["n"].to_pylist() == [501, 0, 1]
+
+
+def test_a_view_takes_the_attributes_of_a_dataset_that_was_made_again(web):
+    web[:2].save("data/first")
+    shutil.rmtree("data/web")
+    build("in", "data/web", keep="score")
+    assert tl.open("data/first").attributes().column_names == ["score", "tokens"]
+
+
+def test_the_state_of_an_unsaved_view_names_its_version(tmp_path, web):
+    state = tl.Loader(web.where("score == 1"), seq_len=8, global_batch_size=1).state_dict(step=2)
+    put(tmp_path / "in/a.jsonl", records([901]))
+    loader = tl.Loader(rebuild().where("score == 1"), seq_len=8, global_batch_size=1)
+    with pytest.raises(tl.Error, match=f'same view of .*data/web", version="{web.version}"'):
+        loader.load_state_dict(state)
 
 
 def test_pruning_says_when_it_gives_up_on_a_view(tmp_path, web):
@@ -252,5 +277,7 @@ def test_select_saves_what_python_chooses(web):
     assert "score >= 3; documents 10:120:1; a sample of 500 tokens with seed 4" in done.stdout
     wanted = web.where("score >= 3")[10:].sample(tokens=500, seed=4)
     assert numbers(tl.open("data/small")) == numbers(wanted)
+    cli("select", "data/web", "--out=data/few", "--where=score == 1", "--where=n < 9 or n > 295")
+    assert numbers(tl.open("data/few")) == [1, 6, 296]
     assert f"../web, version {web.version}" in cli("info", "data/small").stdout
     assert f"    n={numbers(wanted)[0]} score=" in cli("show", "data/small", 0).stdout

@@ -119,9 +119,7 @@ class Annotation:
                 else quoted([result])
             )
             raise Error(f"{where}: {self.function.label} gave {found}, not one for each. {_REMEDY}")
-        values = [
-            plain_value(value.decode() if isinstance(value, bytes) else value) for value in result
-        ]
+        values = [() if isinstance(value, bytes) else plain_value(value) for value in result]
         if any(isinstance(value, float) and abs(value) == np.inf for value in values):
             raise Error(f"{where}: {self.function.label} gave an infinite number. {_REMEDY}")
         firsts = first_with_each_trait(values)
@@ -143,7 +141,7 @@ def run_annotation(data: Storage, options: AnnotateOptions) -> str:
     if not (isinstance(data, NativeStorage) and data.version):
         raise UsageError(
             f"Attributes are stored in a tokenloom dataset, and this is a view of {data.location}, "
-            "or other data. Annotate the dataset and then select from it, or convert it first."
+            "or other data. Annotate the dataset, and then select from it."
         )
     name, role = options.name, role_of(options.name)
     function = None if options.function is None else UserFunction.of(options.function, "annotate")

@@ -40,7 +40,7 @@ from tokenloom.store.manifest import (
 )
 from tokenloom.store.native import NativeStorage
 from tokenloom.store.versions import earlier_versions, read_manifest
-from tokenloom.store.views.saving import versions_in_use
+from tokenloom.store.views.links import versions_in_use
 
 _SKIPPED_EXAMPLES = 100
 _SUBFOLDERS = ("parts", "receipts", "shards", "tokenizer")

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from tokenloom.core.errors import UsageError, one_of, quoted, whole_number
-from tokenloom.core.expressions import Expression
+from tokenloom.core.expressions import all_of
 from tokenloom.core.options import Options, PathLike, as_list, check_whole_number, set_field
 from tokenloom.core.options import option_field as field
 from tokenloom.core.spelling import option
@@ -102,7 +102,7 @@ class RecordOptions(Options):
         help="Turns a record, as a dict, into a dict, several, or a tl.Reject.",
         changes_output=False,  # its fingerprint enters the key
     )
-    where: str | None = field(
+    where: str | Iterable[str] | None = field(
         None, "CONDITION", help="Take only records that meet this, as in \"language == 'en'\"."
     )
     keep: str | Iterable[str] = field(
@@ -120,7 +120,7 @@ class RecordOptions(Options):
         names = [check_name(part.strip()) for name in names for part in name.split(",")]
         set_field(self, "keep", tuple(dict.fromkeys(names)))
         if self.where is not None:
-            set_field(self, "where", Expression(self.where).text)
+            set_field(self, "where", all_of(self.where))
 
 
 @dataclass(frozen=True, kw_only=True)

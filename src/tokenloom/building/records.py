@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from tokenloom.core.values import (
 )
 from tokenloom.sources.fields import NoText, field_names, field_of, text_of
 from tokenloom.sources.options import ReadOptions
+from tokenloom.tokenization.chat.records import FIELDS
 
 PRESENT = "present"
 """The trait of a field that some record has, even as null."""
@@ -39,9 +41,12 @@ class RecordSteps:
 
     def reading(self, options: ReadOptions) -> ReadOptions:
         """Make readers give the fields that these steps need."""
+        return replace(options, named_fields=self._names, all_fields=bool(self.map))
+
+    @property
+    def _names(self) -> tuple[str, ...]:
         names = [*self.keep, *(self.where.names if self.where else ()), self.val_key]
-        named = tuple(dict.fromkeys(filter(None, names)))
-        return replace(options, named_fields=named, all_fields=bool(self.map))
+        return tuple(dict.fromkeys(filter(None, names)))
 
     def apply(self, block: Block) -> Block:
         """Return the records that are left, with their `kept` values and `split_keys`."""
@@ -81,7 +86,9 @@ class RecordSteps:
         cells = {name: value for name, value in fields.items() if isinstance(value, bytes)}
         try:
             result = function.call(fields | {name: cell.decode() for name, cell in cells.items()})
-            items = list(result) if isinstance(result, Iterator | tuple | list) else [result]
+            if isinstance(result, Iterator):  # it may yield one dict again and again
+                result = [item if isinstance(item, Reject) else deepcopy(item) for item in result]
+            items = list(result) if isinstance(result, tuple | list) else [result]
         except Reject as rejection:
             return [rejection]
         except (MemoryError, OSError):
@@ -96,10 +103,14 @@ class RecordSteps:
     def _made(self, result: Mapping[Any, Any], cells: Mapping[str, bytes]) -> tuple[bytes, Any]:
         """Find a result's text. A cell of CSV that it has left alone stays a cell."""
         fields = {str(name): value for name, value in result.items()}
-        if not self.needs_text:
-            return b"", fields
+        if not self.needs_text:  # a conversation's own fields must stay text
+            cells = {
+                name: cell
+                for name, cell in cells.items()
+                if name in self._names and name not in FIELDS
+            }
         try:
-            text = text_of(fields, self.text_field)
+            text = text_of(fields, self.text_field) if self.needs_text else b""
         except NoText as fault:
             raise NoText(fault.args[0], f"after {option('map')}, {fault.args[1]}") from None
         same = {

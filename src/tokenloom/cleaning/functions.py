@@ -8,6 +8,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
@@ -54,7 +55,10 @@ class Step(DependsOnFiles):
         """Hash the files' content, and not their places, so that a project can move."""
         found: list[object] = []
         for path in self.depends:
-            files = sorted(file for file in path.rglob("*") if file.is_file()) or [path]
+            walk = os.walk(path, followlinks=True)
+            files = sorted(Path(folder, name) for folder, _, names in walk for name in names) or [
+                path
+            ]
             try:
                 found.append([(str(file.relative_to(path)), file_checksum(file)) for file in files])
             except OSError as error:

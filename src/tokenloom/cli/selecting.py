@@ -1,5 +1,6 @@
 """The commands that work with attributes: add one, select by them, and write them out."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from tokenloom.building.options import AnnotateOptions
 from tokenloom.cli.converting import print_written
 from tokenloom.cli.options import AsJson, Data, print_json, with_flags
 from tokenloom.core.errors import UsageError, printable, quoted
+from tokenloom.core.expressions import all_of
 from tokenloom.core.options import option_field
 from tokenloom.core.wording import parse_amount, table
 from tokenloom.formats.options import OpenOptions, TokenOptions
@@ -24,7 +26,9 @@ class ChoiceFlags:
     """They apply in this order."""
 
     since: str | None = option_field(None, "VERSION", help="Only documents that are new since.")
-    where: str | None = option_field(None, "CONDITION", help='On attributes, as in "score >= 3".')
+    where: Iterable[str] | None = option_field(
+        None, "CONDITION", help='On attributes, as in "score >= 3".'
+    )
     range: str | None = option_field(None, "START:STOP", help="A slice of the documents so far.")
     tokens: str | None = option_field(None, "N", help="A sample of so many tokens, such as 10B.")
     documents: str | None = option_field(None, "N", help="A sample of so many documents.")
@@ -36,7 +40,7 @@ class ChoiceFlags:
         if self.seed is not None and not amounts:
             raise UsageError("--seed needs --tokens or --documents.")
         data = data if self.since is None else data.since(self.since)
-        data = data if self.where is None else data.where(self.where)
+        data = data if self.where is None else data.where(all_of(self.where))
         data = data if self.range is None else data[_slice(self.range)]
         return data.sample(**amounts, seed=self.seed or 0) if amounts else data
 

@@ -21,6 +21,9 @@ _WHOLE = re.compile(rb"-?(0|[1-9][0-9]{0,19})")
 _FRACTION = re.compile(rb"-?((0|[1-9][0-9]*)(\.[0-9]+)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TRUTHS = {b"true", b"false", b"True", b"False", b"TRUE", b"FALSE"}
+NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None")
+"""Cells that are missing values among numbers or booleans, and text among text."""
+_NO_VALUE = set(map(str.encode, NO_VALUE))
 _EXACT = 1 << 53
 """A float holds every whole number up to this."""
 _PLAIN = {bool: "bool", float: "float", list: "list", dict: "object"}
@@ -91,6 +94,8 @@ def _traits_of_cell(cell: bytes) -> tuple[str, ...]:
     """A cell such as 007 is text, since a number would lose its zeros."""
     if (bare := cell.strip(b" ")) in _TRUTHS:
         return ("cell bool",)
+    if bare in _NO_VALUE:
+        return ("cell null",)
     if _WHOLE.fullmatch(bare) and -(1 << 63) <= int(bare) < 1 << 64:
         return "cell int", *_magnitude(int(bare))
     if _FRACTION.fullmatch(bare) and not bare.lstrip(b"-").isdigit():
@@ -135,8 +140,21 @@ def clash_in(traits: Collection[str]) -> tuple[str, str] | None:
 def type_of(traits: Collection[str]) -> AttributeType:
     """Return the narrowest type for values with these traits. Text holds any that clash."""
     kinds = {trait.removeprefix("cell ") for trait in traits}
-    if "string" in kinds or any(a in kinds and b in kinds for a, b in _CLASHES):
+    if (
+        "string" in kinds
+        or kinds == {"null"}
+        or any(a in kinds and b in kinds for a, b in _CLASHES)
+    ):
         return "string"
     if "int" in kinds and "float" not in kinds:
         return "uint64" if "unsigned" in kinds else "int64"
     return "float64" if "float" in kinds else "bool" if kinds else "null"
+
+
+def bare_cells(cells: Any) -> Any:
+    """Prepare an Arrow column of cells for a cast to numbers or booleans."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    cells = pc.utf8_trim(cells, " ")
+    return pc.if_else(pc.is_in(cells, value_set=pa.array(NO_VALUE, cells.type)), None, cells)

@@ -16,7 +16,7 @@ from tokenloom.store.manifest import COLUMNS, MANIFEST, MAX_ID
 from tokenloom.store.native import NativeStorage
 from tokenloom.store.storage import Storage
 from tokenloom.store.versions import read_manifest
-from tokenloom.store.views.saving import SavedView
+from tokenloom.store.views.saving import open_view
 
 
 def open_files(location: str, files: list[InputFile], options: OpenOptions) -> list[Storage]:
@@ -25,7 +25,7 @@ def open_files(location: str, files: list[InputFile], options: OpenOptions) -> l
 
 def _open_folder(folder: str, options: OpenOptions) -> Storage:
     if (manifest := read_manifest(folder, options.version)).view:
-        return SavedView(folder, options.split, manifest, _open_base)
+        return open_view(folder, options.split, manifest, _open_base)
     return NativeStorage.checked(folder, options.split, manifest)
 
 

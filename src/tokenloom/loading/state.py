@@ -141,9 +141,12 @@ def refuse_changes(saved: State, stream: BatchStream) -> None:
         theirs, now = saved.sources.get(name), ours.sources.get(name)
         if theirs and now and theirs.fingerprint != now.fingerprint:
             remedy = "Use the same data"
+            split = "" if theirs.split == "train" else f', split="{theirs.split}"'
             if version := stream.corpus.present[name].version_with(theirs.fingerprint):
-                split = "" if now.split == "train" else f', split="{now.split}"'
                 remedy = f'Open that version: tl.open("{now.path}"{split}, version="{version}")'
+            elif isinstance(view := theirs.opened_with.get("view"), dict) and view.get("version"):
+                opening = f'tl.open("{theirs.path}"{split}, version="{view["version"]}")'
+                remedy = f"Make the same view of {opening}"
             raise refuse(
                 f'the source "{name}" was the data at {theirs.path} ({theirs.split}, fingerprint '
                 f"{theirs.fingerprint[:8]}), but {now.path} ({now.split}, fingerprint "

@@ -53,7 +53,7 @@ def _charts(numbers: Numbers) -> Iterator[tuple[str, Draw, tuple[float, float]]]
         yield "features", _features, (10.4, 0.8 + 0.22 * len(nonzero))
     for name, attribute in numbers["attributes"].items():
         if "histogram" in attribute:
-            yield f"attribute {name}", partial(_histogram, attribute["histogram"]), (5.2, 2.0)
+            yield f"attribute {name}", partial(_histogram, attribute["histogram"]), (3.6, 2.0)
     if numbers["hiding"]:
         yield from (("holes", _holes, usual), ("positions", _positions, usual))
 

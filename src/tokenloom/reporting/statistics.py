@@ -39,6 +39,7 @@ def statistics(data: Dataset, seq_len: int, objective: Objective | None) -> dict
     facts = describe.facts(storage.manifest)
     return {
         "location": storage.location,
+        "is_unsaved_view": "view" in storage.opened_with,
         "split": storage.split,
         "documents": storage.documents,
         "tokens": storage.num_tokens,
@@ -140,7 +141,7 @@ def _attributes(storage: Storage, sample: Indices) -> dict[str, dict[str, Any]]:
             heights, edges = np.histogram(finite, 40)
             entry["histogram"] = {"edges": edges.tolist(), "documents": heights.tolist()}
         else:
-            common = counts.most_common(_COMMON)
+            common = counts.most_common(3 if len(counts) == len(values) > _COMMON else _COMMON)
             entry["common"] = [
                 {"value": value[:200] if isinstance(value, str) else value, "documents": documents}
                 for value, documents in (sorted(common) if len(finite) else common)

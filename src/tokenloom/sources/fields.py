@@ -22,6 +22,8 @@ _LABEL = re.compile(
     r"(?i)(.*[._ ])?(u?u?id|idx|index|key|ur[il]|path|date|time|timestamp|version|lang(uage)?)"
 )
 """Names of fields that are about a text, and so are never advised as one."""
+_DEEPEST = 4
+_LETTER = re.compile(r"[^\W\d_]")
 Position = Literal["alone", "first", "later"]
 EACH = "*"
 """In a field's name, it stands for each item of a list, or each value of an object."""
@@ -52,7 +54,7 @@ def missing(
     if not names:
         return "missing field", f'no "{field}" {noun}, nor any other. Remove or mend the record.'
     texts = [name for name in (names if texts is None else texts) if not _LABEL.fullmatch(name)]
-    likely = [name for name in texts if name.lower().rpartition(".")[2] in ("text", *_LIKELY)]
+    likely = list(filter(_is_likely, texts))
     remedy = f"{option('text_field', 'NAME')}, with the one that holds the text"
     if len(guesses := likely or texts) == 1 and re.fullmatch(r"[\w.*]+", guesses[0]):
         remedy = option("text_field", guesses[0])
@@ -60,10 +62,18 @@ def missing(
 
 
 def text_fields(values: Iterable[tuple[str, str]]) -> list[str]:
-    """List the fields that have several words in these samples, or else those that have letters."""
-    with_letters = [(name, value) for name, value in values if re.search(r"[^\W\d_]", value)]
-    prose = [name for name, value in with_letters if " " in value.strip() or not value.isascii()]
-    return list(dict.fromkeys(prose or [name for name, _ in with_letters]))
+    """List the fields whose samples read like prose, and those whose names are usual for it."""
+    found = (
+        name
+        for name, value in values
+        if _is_likely(name)
+        or (_LETTER.search(value) and (" " in value.strip() or not value.isascii()))
+    )
+    return list(dict.fromkeys(found))
+
+
+def _is_likely(name: str) -> bool:
+    return name.lower().rpartition(".")[2] in ("text", *_LIKELY)
 
 
 def field_of(record: object, name: str) -> Any:
@@ -81,7 +91,7 @@ def field_of(record: object, name: str) -> Any:
 
 
 def field_names(record: object) -> list[str]:
-    """List a record's fields, and those that lie one level inside them."""
+    """List a record's fields, and those that lie inside them."""
     flat = _candidates(record, is_alone=False) if isinstance(record, dict) else ()
     return list(dict.fromkeys(name for name, _ in flat))
 
@@ -94,14 +104,18 @@ def text_of(record: object, field: str, position: Position = "first") -> bytes:
     """
     if isinstance(record, dict):
         value, is_alone = field_of(record, field), position == "alone"
+        if is_alone and _is_column(value, record):
+            remedy = option("text_field", f"{field}.{EACH}")
+            raise NoText("not text", f'"{field}" is a whole column, not one text. Pass {remedy}.')
         if value is ... or (isinstance(value, dict) and is_alone):
-            found = list(_candidates(record, is_alone=is_alone))
-            texts = text_fields((n, v[:1000]) for n, v in found if isinstance(v, str))
+            found = dict(_candidates(record, is_alone=is_alone))
+            texts = text_fields((n, v[:1000]) for n, v in found.items() if isinstance(v, str))
+            texts += [f"{n}[]" for n, v in found.items() if v and isinstance(v, list | dict)]
             if value is not ...:
                 texts = [name for name in texts if name.startswith(f"{field}.")]
             if position == "later":
-                texts = [name for name in texts if name.lower() in _LIKELY]
-            raise NoText(*missing(field, dict(found), texts=texts))
+                texts = list(filter(_is_likely, texts))
+            raise NoText(*missing(field, found, texts=texts))
         return as_utf8(value, field)
     if isinstance(record, str):
         return as_utf8(record, field)
@@ -140,23 +154,30 @@ def as_utf8(value: object, field: str) -> bytes:
         ) from None
 
 
-def _candidates(record: dict[str, Any], *, is_alone: bool) -> Iterator[tuple[str, Any]]:
-    """Yield names that could be the text's field, each with a value that it leads to."""
-    if is_alone and len(record) > 1 and _is_keyed_records(record):
-        record = {EACH: next(iter(record.values()))}
-    for name, value in record.items():
-        first = value[0] if isinstance(value, list) and value else None
-        if isinstance(value, dict) and value:
-            is_keyed = is_alone and (_is_keyed_records(value) or all(map(str.isdigit, value)))
-            inner = next(iter(value.values()))
-            if is_keyed and name != EACH and len(value) > 1:
-                yield from _candidates({f"{name}.{EACH}": inner}, is_alone=False)
-            else:
-                yield from ((f"{name}.{key}", item) for key, item in value.items())
-        elif isinstance(first, dict) and is_alone:
-            yield from ((f"{name}.{key}", item) for key, item in first.items())
+def _is_column(value: object, record: dict[str, Any]) -> bool:
+    """Tell whether a list of strings stands beside another list of its length, as in a table."""
+    if not (isinstance(value, list) and value[1:] and isinstance(value[0], str)):
+        return False
+    return sum(isinstance(v, list) and len(v) == len(value) for v in record.values()) > 1
+
+
+def _candidates(
+    record: dict[str, Any], *, is_alone: bool, prefix: str = ""
+) -> Iterator[tuple[str, Any]]:
+    """Yield names that could be the text's field, each with a value that it leads to.
+
+    Lists are looked into only if the record `is_alone`, since they may then hold the records.
+    """
+    is_keyed = len(record) > 1 and (_is_keyed_records(record) or all(map(str.isdigit, record)))
+    for own, value in (
+        [(EACH, next(iter(record.values())))] if is_alone and is_keyed else record.items()
+    ):
+        name, first = prefix + own, value[0] if isinstance(value, list) and value else None
+        inner = first if is_alone and isinstance(first, dict) else value
+        if isinstance(inner, dict) and inner and prefix.count(".") < _DEEPEST:
+            yield from _candidates(inner, is_alone=is_alone, prefix=f"{name}.")
         elif isinstance(first, str):
-            yield f"{name}.{EACH}" if is_alone and name not in _LIKELY else name, first
+            yield f"{name}.{EACH}" if is_alone and own not in _LIKELY else name, first
         else:
             yield name, value
 

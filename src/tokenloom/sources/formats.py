@@ -54,12 +54,13 @@ CLEANED_SUFFIX = ".cleaned.jsonl.zst"
 _BY_EXTENSION = {ext: name for name, entry in FORMATS.items() for ext in entry.extensions}
 _COMPRESSED = re.compile(r"(\.(gz|gzip|zst|zstd|bz2|xz))+\Z", re.IGNORECASE)
 _EXTENSION = re.compile(r"\.([a-z][a-z0-9+]{0,9})\Z", re.IGNORECASE)
-_CODE = frozenset(
-    """asm bash bat c cc cl clj cmake cpp cs css cu cuh cxx d dart el erl ex f f90 go groovy h hh
-    hpp hs htm html ipynb java jl js jsx kt lisp lua m mk ml mm php pl pm ps1 py pyi pyx r rb rs s
-    scala scm scss sh sql swift tcl ts tsx v vb vue zig zsh""".split()  # noqa: SIM905
+_PLAIN = frozenset(
+    """adoc asm bash bat bib c cc cfg cl clj cmake cpp cs css cu cuh cxx d dart el erl ex f f90
+    go groovy h hh hpp hs htm html ini ipynb java jl js jsx kt lisp lua m md mk ml mm org php pl
+    pm ps1 py pyi pyx r rb rs rst s scala scm scss sh sql swift tcl tex toml ts tsx v vb vue xml
+    yaml yml zig zsh
+    """.split()  # noqa: SIM905
 )
-_PLAIN = _CODE | set("adoc bib cfg ini md org rst tex toml xml yaml yml".split())  # noqa: SIM905
 """Extensions of files that are one document each, whatever their content looks like."""
 _INNER_EXTENSION = re.compile(r"\.(jsonl|ndjson|json|csv|tsv)[-._][^./]*\Z", re.IGNORECASE)
 
@@ -94,8 +95,8 @@ def format_of(name: str, chosen: str | None, *, member: bool = False) -> str:
     return UNKNOWN if extension else "auto"
 
 
-def is_code(name: str) -> bool:
-    return _extension(name) in _CODE
+def is_code_or_markup(name: str) -> bool:
+    return _extension(name) in _PLAIN
 
 
 def _extension(name: str) -> str | None:

@@ -16,7 +16,7 @@ import msgspec
 from tokenloom.core.errors import Error, UsageError, quoted, warn
 from tokenloom.core.spelling import option
 from tokenloom.io.inputs import InputFile, require_file
-from tokenloom.sources.formats import is_code
+from tokenloom.sources.formats import format_by_name, is_code_or_markup
 from tokenloom.sources.options import SourceOptions
 
 TEST_PART = "test split"
@@ -27,9 +27,11 @@ _WORDS = {
     "test": "test|testing|eval|evaluation",
 }
 _PATTERNS = {
-    part: re.compile(rf"(?i)(?<![a-z])({words})(?![a-z])") for part, words in _WORDS.items()
+    part: re.compile(rf"(?<![A-Za-z])({words})(?![A-Za-z])") for part, words in _WORDS.items()
 }
+_ANY_WORD = re.compile("|".join(_WORDS.values()), re.IGNORECASE)
 _ABOUT_DATA = {"dataset_info.json", "dataset_dict.json", "state.json", "dummy_data.zip"}
+_ABOUT_REPOSITORY = {"LICENSE.txt", "NOTICE.txt", "requirements.txt"}
 _LEFTOVER = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 """`datasets` leaves such a file in a dataset's folder for each `map` or `filter`."""
 _FRONT_MATTER = re.compile(r"\s*---\r?\n(.*?)\n---", re.DOTALL)
@@ -48,6 +50,10 @@ class Found:
     in_folder: bool = True
     """Whether it was found in a folder, and not named or matched by a glob."""
     part: str | None = None
+
+    @property
+    def location(self) -> str:
+        return self.path.path if isinstance(self.path, InputFile) else self.path
 
     def read(self, limit: int) -> bytes:
         file = self.path if isinstance(self.path, InputFile) else require_file(self.path)
@@ -71,23 +77,28 @@ def skip_strangers(found: Mapping[str, Found], options: SourceOptions) -> None:
         folder, _, own = name.rpartition("/")
         folders[folder][own] = file
     for folder, files in folders.items():
+        depth = folder.count("/") + bool(folder)
+        unnamed = {name: file for name, file in files.items() if file.spelled <= depth}
         walked = {name: file for name, file in files.items() if file.in_folder}
-        is_saved = "dataset_info.json" in walked or "dataset_dict.json" in walked
-        for name in walked.keys() & {"dataset_infos.json", *(_ABOUT_DATA if is_saved else ())}:
-            walked[name].reason = "metadata"
+        about = {"dataset_infos.json"}
+        if "dataset_info.json" in files or "dataset_dict.json" in files:
+            about |= _ABOUT_DATA
+        if ".gitattributes" in files and "README.md" in files and not options.include:
+            about |= _ABOUT_REPOSITORY
+        for name in unnamed.keys() & about:
+            unnamed[name].reason = "metadata"
         if "dataset_info.json" in walked and "state.json" in walked:
             _keep_saved_files(walked)
         if any(name.endswith(".arrow") and not _LEFTOVER.fullmatch(name) for name in files):
-            for name in filter(_LEFTOVER.fullmatch, files):
-                if files[name].spelled <= folder.count("/") + bool(folder):
-                    files[name].reason = "not in the dataset"
-        if "README.md" in walked and folder.count("/") < 2 and not options.include:
+            for name in filter(_LEFTOVER.fullmatch, unnamed):
+                files[name].reason = "not in the dataset"
+        if "README.md" in walked and not options.include:
             _follow_card(walked["README.md"], folder, found)
 
 
 def _keep_saved_files(files: Mapping[str, Found]) -> None:
     state = files["state.json"]
-    where = getattr(state.path, "path", state.path)
+    where = state.location
     try:
         saved = msgspec.json.decode(state.read(1 << 26), type=SavedDataset)
     except (msgspec.DecodeError, UnicodeError):
@@ -130,12 +141,19 @@ def _data_files(card: Found) -> Iterator[tuple[str, str | None]]:
     try:
         configs = yaml.load(front[1], yaml.BaseLoader)["configs"]
         flagged = [c for c in configs if c.get("default", "").lower() == "true"]
-        for config in flagged or [c for c in configs if c["config_name"] == "default"] or configs:
+        default = flagged or [c for c in configs if c["config_name"] == "default"]
+        if not default and configs[1:]:
+            names = quoted(config["config_name"] for config in configs)
+            warn(
+                f"{card.location} has the configurations {names} and no default, so all are read. "
+                f"They may overlap. Choose with {option('include')}."
+            )
+        for config in default or configs:
             for glob, split in _globs(config.get("data_files", "**")):
                 yield posixpath.normpath(posixpath.join(config.get("data_dir", ""), glob)), split
     except (yaml.YAMLError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise Error(
-            f"{getattr(card.path, 'path', card.path)}: its configs cannot be read "
+            f"{card.location}: its configs cannot be read "
             f"({quoted([error])}). Mend them, or choose the files with {option('include')}."
         ) from None
 
@@ -149,7 +167,14 @@ def _globs(files: Any) -> Iterator[tuple[str, str | None]]:
 
 
 def part_of(name: str) -> str | None:
-    """Return the part that a word in a name stands for, unless it has words of several."""
+    """Return the part that a word in a name stands for, unless it has words of several.
+
+    As on the Hub, the word is in lower case. It may be in any if it is the whole name.
+    """
+    if (stem := name.partition(".")[0]).isalpha():
+        name = name.replace(stem, stem.lower(), 1)
+    if " " in name:  # a title, such as "the test of time"
+        return None
     parts = [part for part, pattern in _PATTERNS.items() if pattern.search(name)]
     return parts[0] if len(parts) == 1 else None
 
@@ -157,12 +182,12 @@ def part_of(name: str) -> str | None:
 def assign_parts(found: Mapping[str, Found], options: SourceOptions) -> None:
     """Give files their parts by their names, and skip those of a part that is not wanted."""
     read = {name: file for name, file in found.items() if not file.reason}
-    if any(map(_PATTERNS["train"].search, read)):
+    if any(map(_ANY_WORD.search, read)):
         _assign_by_names(read, is_asked=bool(options.splits))
     if options.splits and not any(file.part for file in read.values()):
         raise UsageError(
-            f"{option('splits')} was given, but no folder has a train part beside a validation or "
-            "test part. Leave it out."
+            f"{option('splits')} was given, but nothing is named as validation or test data. "
+            "Leave it out."
         )
     for file in read.values():
         if file.part and options.use_of(file.part) == "skip":
@@ -179,11 +204,17 @@ def _assign_by_names(read: Mapping[str, Found], *, is_asked: bool) -> None:
     for folder, own_entries in sorted(entries.items()):
         parts = {entry: part for entry in own_entries if (part := part_of(entry))}
         files = {name: part for entry, part in parts.items() for name in own_entries[entry]}
-        if "train" not in parts.values() or any(map(is_code, files)):
+        if any(map(is_code_or_markup, files)):
             continue
+        if not (has_train := "train" in parts.values()):  # then only files of records raise a doubt
+            files = {
+                n: part for n, part in files.items() if format_by_name(n) not in (None, "text")
+            }
+            files = files if len(own_entries) > 1 else {}
         for name, part in files.items():
             file = read[name]
-            is_clear = 2 * len(parts) >= len(own_entries) and file.spelled <= len(folder)
+            is_most = has_train and 2 * len(parts) >= len(own_entries)
+            is_clear = is_most and file.spelled <= len(folder)
             if file.part is None and part != "train":
                 if is_asked or is_clear:
                     file.part = part

@@ -23,7 +23,8 @@ _MAGIC = {
     "wet": re.compile(rb"WARC/[01]\.\d+\r?\n"),
 }
 _JSON = re.compile(r'\s*((\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*"(?:\\.|[^"\\\n])*+"\s*,\s*")')
-_COLUMN = re.compile(r"[^\W\d][\w.:]{0,39}")
+_COLUMN = re.compile(r"[^\W\d][\w.:-]{0,39}( [\w.:-]{1,20}){0,2}")
+_STRING_LINES = re.compile(r'("(?:\\.|[^"\\\n])*+"\r?\n){2}')
 
 
 def format_by_content(head: bytes, options: SourceOptions) -> str:
@@ -36,8 +37,11 @@ def format_by_content(head: bytes, options: SourceOptions) -> str:
     text = head.decode(encoding_of(head[:1024], options.encoding), "replace").lstrip("\ufeff")
     if _JSON.match(text):
         return "json"
-    is_table = not options.split_on and _is_table(text, options.text_field)
-    return "csv" if is_table else "text"
+    if options.split_on:
+        return "text"
+    if _is_table(text, options.text_field):
+        return "csv"
+    return "json" if _STRING_LINES.match(text) else "text"
 
 
 def format_of_file(file: InputFile, options: SourceOptions) -> str:
@@ -48,6 +52,8 @@ def format_of_file(file: InputFile, options: SourceOptions) -> str:
 
 def _is_table(text: str, field: str) -> bool:
     """Tell whether a line of names is followed by rows of its width. The last may be cut short."""
+    if text.partition("\n")[0].strip('"\r') == field and text.strip().count("\n"):
+        return True
     for delimiter in ",\t;|":
         with suppress(csv.Error, StopIteration):
             rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)

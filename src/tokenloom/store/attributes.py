@@ -16,7 +16,14 @@ from tokenloom.core.errors import Error, UsageError, quoted
 from tokenloom.core.hashing import digest
 from tokenloom.core.records import Texts
 from tokenloom.core.spelling import option
-from tokenloom.core.values import DESCRIPTIONS, UNSTORABLE, AttributeType, clash_in, type_of
+from tokenloom.core.values import (
+    DESCRIPTIONS,
+    UNSTORABLE,
+    AttributeType,
+    bare_cells,
+    clash_in,
+    type_of,
+)
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -144,7 +151,6 @@ def _row_groups(values: Iterator[Any], kind: AttributeType) -> Iterator[list[Any
 def read_values(data: bytes, rows: DocumentNumbers, kind: AttributeType) -> "pa.ChunkedArray":
     """Return some rows of an attribute's file. Only the row groups that hold them are decoded."""
     import pyarrow as pa
-    import pyarrow.compute as pc
     import pyarrow.parquet as pq
 
     file = pq.ParquetFile(pa.BufferReader(data))
@@ -160,5 +166,5 @@ def read_values(data: bytes, rows: DocumentNumbers, kind: AttributeType) -> "pa.
         shifts = np.repeat(starts[used] - to_offsets(sizes[used])[:-1], counts[used])
         values = file.read_row_groups(used.tolist(), use_threads=False)[0].take(rows - shifts)
     if values.type == pa.large_string() and kind != "string":
-        values = pc.utf8_trim(values, " ")
+        values = bare_cells(values)
     return values.cast(arrow_type(kind))

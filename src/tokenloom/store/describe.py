@@ -31,7 +31,8 @@ def facts(manifest: Manifest) -> dict[str, Any]:
     }
     found["attributes"] = {name: info.type for name, info in (manifest.attributes or {}).items()}
     if view := manifest.view:
-        found["view"] = {name: getattr(view, name) for name in ("paths", "version", "choices")}
+        found["view"] = {"paths": view.paths, "versions": [pin.version for pin in view.pins]}
+        found["view"]["choices"] = view.choices
     (found["tokenizer"] or {}).pop("special", None)
     return found
 
@@ -57,9 +58,11 @@ def rows(manifest: Manifest) -> dict[str, str]:
     if manifest.attributes:
         lines["attributes"] = ", ".join(map(_attribute, manifest.attributes.items()))
     if view := manifest.view:
-        lines["view of"] = ", ".join(view.paths) + (
-            f", version {view.version}" if view.version else ""
-        )
+        pinned = [
+            f"{path}, version {pin.version}"
+            for path, pin in zip(view.paths, view.pins, strict=False)
+        ]
+        lines["view of"] = "; ".join(pinned or view.paths)
         lines["chosen by"] = one_line("; ".join(map(_choice, view.choices)))
     return lines
 
@@ -124,6 +127,8 @@ def ledger_rows(ledger: Ledger, files: FileLedger) -> dict[str, str]:
         lines["incomplete"] = by_reason(ledger.incomplete)
     if files.read:
         lines["files"] = f"read {files.read:,}, skipped {by_reason(files.skipped)}"
+    if "test split" in files.skipped:
+        lines["files"] += spell(f"; {option('splits')} chooses otherwise")
     if files.examples:
         shown = files.examples[:8]
         more = sum(files.skipped.values()) - len(shown)

@@ -85,6 +85,13 @@ class AttributeInfo(Struct, frozen=True, omit_defaults=True):
     """How many documents a later build added, which that function has not seen."""
 
 
+class Pin(Struct, frozen=True):
+    """One version of a dataset, and the fingerprint of one of its splits."""
+
+    version: str
+    fingerprint: str
+
+
 class ViewInfo(Struct, frozen=True):
     """What a saved view selects from, and its selection."""
 
@@ -92,7 +99,8 @@ class ViewInfo(Struct, frozen=True):
     """Relative to the view's folder, or URLs."""
     options: dict[str, Any]
     """The arguments of `tl.open` for those paths."""
-    version: str | None
+    pins: list[Pin]
+    """One for each path, if all are tokenloom datasets, and else none."""
     fingerprint: str
     choices: list[list[Any]]
     blocks: Count

@@ -186,7 +186,7 @@ class JoinedStorage(Storage):
     """Several storages, concatenated."""
 
     def __init__(self, location: str, parts: Sequence[Storage]) -> None:
-        self._parts, first = parts, parts[0].manifest
+        self.parts, first = parts, parts[0].manifest
         self._firsts = to_offsets([part.documents for part in parts])
         ledger = Ledger()
         for part in parts:
@@ -212,31 +212,31 @@ class JoinedStorage(Storage):
 
     @cached_property
     def tokens(self) -> Items:
-        return join_items([part.tokens for part in self._parts])
+        return join_items([part.tokens for part in self.parts])
 
     @cached_property
     def ends(self) -> DocumentEnds:
-        return join_ends([part.ends for part in self._parts])
+        return join_ends([part.ends for part in self.parts])
 
     @cached_property
     def columns(self) -> dict[str, Items]:
         names = self.manifest.columns
-        return {name: join_items([part.columns[name] for part in self._parts]) for name in names}
+        return {name: join_items([part.columns[name] for part in self.parts]) for name in names}
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest([part.fingerprint for part in self._parts])
+        return digest([part.fingerprint for part in self.parts])
 
     @property
     def identity(self) -> str:
-        return digest([part.identity for part in self._parts])
+        return digest([part.identity for part in self.parts])
 
     def checksums(self) -> Iterator[tuple[str, str]]:
-        return (pair for part in self._parts for pair in part.checksums())
+        return (pair for part in self.parts for pair in part.checksums())
 
     def origin(self, document: int) -> Origin:
         number = int(np.searchsorted(self._firsts, document, "right")) - 1
-        return self._parts[number].origin(document - int(self._firsts[number]))
+        return self.parts[number].origin(document - int(self._firsts[number]))
 
     def attribute(self, name: str, documents: DocumentNumbers) -> "pa.ChunkedArray":
         """A part that lacks the attribute gives nulls."""
@@ -244,7 +244,7 @@ class JoinedStorage(Storage):
 
         kind, chunks = arrow_type(self.attribute_infos[name].type), []
         for number, own in by_part(self._firsts, documents):
-            if name in (part := self._parts[number]).attribute_infos:
+            if name in (part := self.parts[number]).attribute_infos:
                 chunks += part.attribute(name, own).cast(kind).chunks
             else:
                 chunks.append(pa.nulls(len(own), kind))

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Collection, Iterator
 
 from tokenloom.core.errors import UsageError, one_line, quoted
+from tokenloom.core.options import as_list
 from tokenloom.core.spelling import option
 
 MAX_LENGTH = 100_000
@@ -143,6 +144,12 @@ class Expression:
                 raise self._slip() or self.mistake(node, f"{found} is not allowed. {_GRAMMAR}")
         for part in parts:
             yield from self._names_in(part, depth + 1)
+
+
+def all_of(conditions: object) -> str:
+    """Check a condition, or several, and return one that holds where all do."""
+    texts = [Expression(text).text for text in as_list(conditions) or [conditions]]
+    return texts[0] if len(texts) == 1 else " and ".join(f"({text})" for text in texts)
 
 
 def _is_name(node: ast.expr) -> bool:

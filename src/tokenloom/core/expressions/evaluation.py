@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from tokenloom.core.errors import quoted
 from tokenloom.core.expressions import WORDS, Expression
+from tokenloom.core.values import bare_cells
 
 Value = Any
 """An array, a chunked array or a scalar of Arrow."""
@@ -182,7 +183,7 @@ def _kind(value: Value) -> str:
 
 def _as_kind(value: Value, kind: str) -> Value:
     if _kind(value) == _CELL and kind != _TEXT:
-        value = pc.utf8_trim_whitespace(value.cast(pa.string()))
+        value = bare_cells(value.cast(pa.string()))
         if kind == _NUMBER:
             try:
                 return value.cast(pa.int64())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -173,7 +174,12 @@ def _outline(scalar: pa.Scalar) -> object:
 
 
 def _without_nulls(value: object) -> object:
-    """Remove the null fields, which a table adds so that all its objects have the same fields."""
+    """Remove the null fields, which a table adds so that all its objects have the same fields.
+
+    Decimals become numbers, and bytes text.
+    """
+    if isinstance(value, Decimal):
+        return int(value) if value.as_tuple().exponent == 0 else float(value)
     if isinstance(value, bytes):  # some writers store text as binary
         with suppress(UnicodeDecodeError):
             return value.decode()

@@ -29,7 +29,7 @@ from tokenloom.sources.fields import EACH, NoText, Position, text_of
 from tokenloom.sources.options import BLOCK, LARGE, MAX_DOCUMENT, TOO_LARGE, ReadOptions
 from tokenloom.sources.readers import Item, in_blocks
 from tokenloom.sources.readers.json_scanner import Scanner
-from tokenloom.sources.readers.json_wrappers import Wrapper, find_wrapper
+from tokenloom.sources.readers.json_wrappers import Wrapper, each_record, find_wrapper
 from tokenloom.sources.readers.large_json import (
     Source,
     outline,
@@ -252,6 +252,8 @@ def _wrapper_in(item: Source, options: ReadOptions) -> Wrapper | None:
     if _may_be_wrapped(options):
         with suppress(*_PARSE_ERRORS):
             return find_wrapper(item, options)
+        with suppress(*_PARSE_ERRORS):  # only Python's parser takes NaN, which then becomes null
+            return find_wrapper(msgspec.json.encode(json.loads(str(item, "utf-8"))), options)
     return None
 
 
@@ -263,13 +265,22 @@ def _unwrapped(
     place = place if outer else place.inside(".".join(wrapper.path).removesuffix(f".{EACH}"))
     if not wrapper.items:
         yield "empty"
-    for number, raw in enumerate(wrapper.items, 1):
+    for own, raw in enumerate(wrapper.items, 1):
+        number = outer or own
         try:
-            record = wrapper.record(_parse_record(memoryview(raw), stream, None))
-            text = text_of(record, options.text_field) if options.finds_text else b""
-            yield Record(text, outer or number, place, record if options.gives_fields else ...)
+            item = wrapper.record(_parse_record(memoryview(raw), stream, None))
+            records = list(each_record(item, options.text_field.split(".")))
+            texts = [text_of(r, options.text_field) if options.finds_text else b"" for r in records]
         except NoText as fault:
-            yield BadRecord(place, outer or number, fault.args[0], fault.args[1], noun)
+            yield BadRecord(place, number, fault.args[0], fault.args[1], noun)
+            continue
+        except RecursionError:
+            yield BadRecord(place, number, *TOO_DEEP, noun)
+            continue
+        if not records:
+            yield "empty"
+        for text, record in zip(texts, records, strict=True):
+            yield Record(text, number, place, record if options.gives_fields else ...)
 
 
 @lru_cache

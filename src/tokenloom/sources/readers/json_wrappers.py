@@ -5,7 +5,7 @@ list or each value of an object. A record is the outer value with that one item 
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -27,6 +27,20 @@ class Wrapper(NamedTuple):
         for name, others in zip(reversed(self.path), reversed(self.levels), strict=True):
             item = {**others, name: item}
         return item if isinstance(item, dict) else {}
+
+
+def each_record(value: Any, parts: Sequence[str]) -> Iterator[Any]:
+    """Yield `value` once for each item of the further lists on the way to the text."""
+    if parts and parts[0] == EACH and isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from ({EACH: inner} for inner in each_record(item, parts[1:]))
+    elif parts and isinstance(value, list):
+        for item in value:
+            yield from each_record(item, parts)
+    elif parts and isinstance(value, dict) and (name := match_name(parts[0], value)):
+        yield from (value | {name: inner} for inner in each_record(value[name], parts[1:]))
+    else:
+        yield value
 
 
 def find_wrapper(source: Source, options: ReadOptions) -> Wrapper | None:
