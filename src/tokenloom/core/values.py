@@ -122,11 +122,8 @@ def _all_traits(values: Sequence[Any]) -> set[str] | None:
         traits = {*traits_of(min(values)), *traits_of(max(values))}
         return None if "huge" in traits else traits
     if types == {str} and max(map(len, values)) <= MAX_TEXT:
-        return (
-            {"string"}
-            if (text := "".join(values)).isascii() or not _SURROGATE.search(text)
-            else None
-        )
+        is_sound = all(map(str.isascii, values)) or not _SURROGATE.search("".join(values))
+        return {"string"} if is_sound else None
     return {_PLAIN[kind] for kind in types} if types <= {bool, float} else None
 
 
