@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -89,10 +88,10 @@ class Annotation:
         storage, values = self.splits[piece.split], []
         for low in range(piece.first, piece.stop, self.batch_size):
             edges = storage.ends.offsets(low, min(low + self.batch_size, piece.stop))
-            ids = storage.tokens.read(edges[0], edges[-1])
-            texts = [self._decode(ids[a:b].tolist()) for a, b in pairwise(edges - edges[0])]
+            texts = [self._decode(ids.tolist()) for ids in storage.documents_in(edges)]
             values += self._score(texts, storage, low)
-            report(len(ids) * _BYTES_PER_TOKEN, len(ids))
+            tokens = int(edges[-1] - edges[0])
+            report(tokens * _BYTES_PER_TOKEN, tokens)
         write_checksummed(self.folder, piece.file, _SavedValues(piece.file, values))
 
     def saved(self, piece: ShardPiece) -> list[Any] | None:
@@ -262,6 +261,6 @@ def _write_shards(
 
     for shard, pieces in todo:
         made = publish_values(job.folder, role, partial(lots, pieces))
-        shard.files = dict(sorted((shard.files | {role: made}).items()))
+        shard.files = shard.files_with({role: made})
         job.folder.flush(shard.file(role))
     return sorted(seen)

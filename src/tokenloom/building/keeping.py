@@ -10,11 +10,11 @@ import numpy as np
 from tokenloom.building.plan import Unit
 from tokenloom.building.receipts import Receipt
 from tokenloom.building.records import PRESENT, RecordSteps
+from tokenloom.building.rejects import describe_record
 from tokenloom.core.errors import Error, one_line, quoted, warn
 from tokenloom.core.records import Block, Place, Sighting, Traits, add_traits
 from tokenloom.core.spelling import option
 from tokenloom.core.values import type_of
-from tokenloom.sources.ranges import records_between
 from tokenloom.store.attributes import LENGTH, ROLE_PREFIX, refuse_unstorable, role_of
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import ORIGIN, AttributeInfo, Shard
@@ -45,12 +45,11 @@ class FieldSurvey:
     def report_absent(self, first_fields: Callable[[], list[str]]) -> None:
         """Raise for a field of the condition that no record has, and warn of a kept one."""
         condition = self._steps.where
-        for name in condition.names if condition else ():
-            if condition and name == LENGTH and name not in self._seen:
-                remedy = f"Use {option('min_tokens')} and {option('max_tokens')}."
-                raise condition.mistake(condition.names[name], f"there are no tokens yet. {remedy}")
-            if condition and name not in self._seen:
-                raise condition.unknown(name, first_fields(), "field")
+        if condition and (unseen := [name for name in condition.names if name not in self._seen]):
+            if unseen[0] != LENGTH:
+                raise condition.unknown(unseen[0], first_fields(), "field")
+            remedy = f"Use {option('min_tokens')} and {option('max_tokens')}."
+            raise condition.mistake(condition.names[LENGTH], f"there are no tokens yet. {remedy}")
         if absent := [name for name in self._steps.keep if name not in self._seen]:
             has = f" The first has {quoted(names, limit=30)}." if (names := first_fields()) else ""
             warn(f"{option('keep')} names {quoted(absent)}, which no record has.{has}")
@@ -61,14 +60,8 @@ class FieldSurvey:
 
 
 def _described(unit: Unit, seen: Sighting) -> str:
-    file = unit.files[seen.slot]
-    earlier = records_between(file, 0, unit.span[0]) if unit.span else 0
-    where = [
-        seen.file or file.path,
-        *filter(None, [seen.member]),
-        f"record {earlier + seen.record}",
-    ]
-    return one_line(", ".join(where))
+    place = Place(seen.slot, seen.member, seen.file)
+    return one_line(describe_record(unit, place, "record", seen.record))
 
 
 def without_attributes(receipt: Receipt) -> Receipt:
@@ -161,8 +154,7 @@ class _Join:
                     r: finish_values(self._folder, r, d)
                     for r, d in zip(self._roles, self._drafts, strict=True)
                 }
-                files = dict(sorted((shard.files | made).items()))
-                self.shards.append(msgspec.structs.replace(shard, files=files))
+                self.shards.append(msgspec.structs.replace(shard, files=shard.files_with(made)))
                 self._begin_shard()
 
     def _begin_shard(self) -> None:

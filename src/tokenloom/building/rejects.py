@@ -17,13 +17,18 @@ REJECTS = "rejects.jsonl"
 
 
 def error_for(bad: BadRecord, unit: Unit) -> Error:
-    file = unit.files[bad.place.slot]
-    where = [bad.place.file or file.path, *filter(None, [bad.place.member])]
-    if bad.noun:
+    where = describe_record(unit, bad.place, bad.noun, bad.record)
+    return Error(one_line(f"{where}: {bad.message} Or pass {option('on_error', 'skip')}."))
+
+
+def describe_record(unit: Unit, place: Place, noun: str | None, record: int) -> str:
+    """Name a record by its number in the whole file. Without a `noun`, name only the file."""
+    file = unit.files[place.slot]
+    where = [place.file or file.path, *filter(None, [place.member])]
+    if noun:
         earlier = records_between(file, 0, unit.span[0]) if unit.span else 0
-        where.append(f"{bad.noun} {earlier + bad.record}")
-    remedy = f"Or pass {option('on_error', 'skip')}."
-    return Error(one_line(f"{', '.join(where)}: {bad.message} {remedy}"))
+        where.append(f"{noun} {earlier + record}")
+    return ", ".join(where)
 
 
 class RejectsWriter:

@@ -1,7 +1,9 @@
 """The commands that work with attributes: add one, select by them, and write them out."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Annotated
 
 from typer import Argument, Option
@@ -15,7 +17,7 @@ from tokenloom.cli.options import AsJson, Data, print_json, with_flags
 from tokenloom.core.errors import UsageError, printable, quoted
 from tokenloom.core.expressions import all_of
 from tokenloom.core.options import option_field
-from tokenloom.core.wording import parse_amount, table
+from tokenloom.core.wording import table
 from tokenloom.formats.options import OpenOptions, TokenOptions
 from tokenloom.store import describe
 from tokenloom.store.dataset import Dataset, storage_of
@@ -46,11 +48,21 @@ class ChoiceFlags:
 
 
 def _amount(name: str, text: str) -> int:
-    if (number := parse_amount(text)) is None:
+    if (number := _parse_amount(text)) is None:
         raise UsageError(
             f"--{name} takes a whole number, such as 5000 or 10B, not {quoted([text])}."
         )
     return number
+
+
+def _parse_amount(text: str) -> int | None:
+    """Read a whole number as people type it: 5000, 5,000, 1e9, 500M or 1.5B. Else return None."""
+    pattern = r"(?i)(\d{1,3}(?:[,_]\d{3})+|\d{1,20}(?:\.\d{1,12})?(?:e\d\d?)?) ?([kmbgt]?)"
+    if not (found := re.fullmatch(pattern, text.strip())):
+        return None
+    power = {"": 0, "k": 1, "m": 2, "b": 3, "g": 3, "t": 4}[found[2].lower()]
+    number = Fraction(re.sub("[,_]", "", found[1])) * 1000**power
+    return int(number) if number.denominator == 1 else None
 
 
 def _slice(text: str) -> slice:

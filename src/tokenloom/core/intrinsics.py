@@ -94,6 +94,14 @@ def copy_vector(typing: Any, source: Any, at: Any, target: Any, to: Any) -> Any:
     return types.void(source, types.int64, target, types.int64), generate
 
 
+@inlined
+def copy_bytes(source: Any, start: int, stop: int, target: Any, to: int) -> int:
+    """Copy bytes between padded arrays, and return where they end in the target."""
+    for offset in range(0, stop - start, VECTOR):
+        copy_vector(source, start + offset, target, to + offset)
+    return to + stop - start
+
+
 def _comparison(operator: str) -> Any:
     def compare(typing: Any, array: Any, at: Any, byte: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:

@@ -1,8 +1,6 @@
 """Numbers as people read them."""
 
-import re
 from collections.abc import Mapping
-from fractions import Fraction
 
 
 def _scaled(number: float, units: list[str]) -> str:
@@ -19,16 +17,6 @@ def size(bytes_: float) -> str:
 
 def amount(number: float) -> str:
     return _scaled(number, ["", "k", "M", "B", "T"])
-
-
-def parse_amount(text: str) -> int | None:
-    """Read a whole number as people type it: 5000, 5,000, 1e9, 500M or 1.5B. Else return None."""
-    pattern = r"(?i)(\d{1,3}(?:[,_]\d{3})+|\d{1,20}(?:\.\d{1,12})?(?:e\d\d?)?) ?([kmbgt]?)"
-    if not (found := re.fullmatch(pattern, text.strip())):
-        return None
-    power = {"": 0, "k": 1, "m": 2, "b": 3, "g": 3, "t": 4}[found[2].lower()]
-    number = Fraction(re.sub("[,_]", "", found[1])) * 1000**power
-    return int(number) if number.denominator == 1 else None
 
 
 def duration(seconds: float) -> str:

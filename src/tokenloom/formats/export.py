@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from itertools import groupby, pairwise
+from itertools import groupby
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -40,8 +40,8 @@ def export_text(
         for data in splits:
             name = {"val": "validation"}.get(split := storage_of(data).split, split)
             with DelayedProgress(f"Exporting {name}", len(data), "documents") as progress:
-                for _, own in groupby(_tables(data, text_field, progress), lambda pair: pair[0]):
-                    number = sum(path.name.startswith(name) for path in written)
+                files = groupby(_tables(data, text_field, progress), lambda pair: pair[0])
+                for number, (_, own) in enumerate(files):
                     path = out / f"{name}-{number:05}.{to}"
                     written[path] = out / f".{path.name}.tmp"
                     with atomic_write(written[path]) as file:
@@ -87,8 +87,7 @@ def _tables(
             name: attribute_column(storage, name, lot) for name in storage.attribute_infos
         }
         for first, edges in storage.runs(lot.start, lot.stop):
-            ids = storage.tokens.read(edges[0], edges[-1])
-            texts = [decode(ids[a:b].tolist()) for a, b in pairwise(edges - edges[0])]
+            texts = [decode(ids.tolist()) for ids in storage.documents_in(edges)]
             own = {
                 name: column.slice(first - low, len(texts)) for name, column in attributes.items()
             }

@@ -124,10 +124,11 @@ def _follow_card(card: Found, folder: str, found: Mapping[str, Found]) -> None:
         for pattern, split in patterns:
             if not file.reason and pattern.match(name.removeprefix(prefix)):
                 parts[name] = parts.get(name) or (split and (part_of(split) or "train"))
+    has_train = "train" in parts.values()
     for name, file in own.items() if parts else ():
         if name not in parts and file.in_folder:
             file.reason = file.reason or "not in the README's configuration"
-        elif "train" in parts.values():
+        elif has_train:
             file.part = parts.get(name)
 
 
@@ -211,16 +212,17 @@ def _assign_by_names(read: Mapping[str, Found], *, is_asked: bool) -> None:
                 n: part for n, part in files.items() if format_by_name(n) not in (None, "text")
             }
             files = files if len(own_entries) > 1 else {}
+        is_most = has_train and 2 * len(parts) >= len(own_entries)
+        is_all_train = set(parts.values()) == {"train"}
         for name, part in files.items():
             file = read[name]
-            is_most = has_train and 2 * len(parts) >= len(own_entries)
             is_clear = is_most and file.spelled <= len(folder)
             if file.part is None and part != "train":
                 if is_asked or is_clear:
                     file.part = part
                 else:
                     doubtful.append(name)
-            elif is_asked and set(parts.values()) != {"train"} and part == "train":
+            elif is_asked and not is_all_train and part == "train":
                 file.part = file.part or part
     if doubtful := [name for name in doubtful if not read[name].part]:
         warn(

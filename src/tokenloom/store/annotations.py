@@ -19,18 +19,16 @@ def carry_annotations(folder: Folder, manifest: Manifest) -> list[str]:
     annotations = {n: info for n, info in infos.items() if info.function and n not in attributes}
     if not (before and annotations):
         return []
-    known = {shard.content: shard for shard in _shards_of(folder, before)}
-    if _decoding(before) != _decoding(manifest):
-        known = {}
+    known = {}
+    if _decoding(before) == _decoding(manifest):
+        known = {shard.content: shard for shard in _shards_of(folder, before)}
     shards = [shard for split in manifest.splits.values() for shard in split.shards]
     pairs, files = [(shard, known.get(shard.content)) for shard in shards], []
     for name, info in annotations.items():
         missing = sum(shard.documents for shard in shards)
         for shard, old in pairs:
             if old and info.role in old.files and folder.stamp(old.file(info.role)):
-                shard.files = dict(
-                    sorted((shard.files | {info.role: old.files[info.role]}).items())
-                )
+                shard.files = shard.files_with({info.role: old.files[info.role]})
                 files.append(shard.file(info.role))
                 missing -= shard.documents
         if any(info.role in shard.files for shard in shards):

@@ -14,7 +14,7 @@ from tokenloom.io import local_file, pages
 from tokenloom.io.local_file import LocalFile
 from tokenloom.io.mapped import MAX_FILES, MappedFiles, can_map
 from tokenloom.io.remote_file import RemoteFile
-from tokenloom.store.items import Items, ItemsInMemory, JoinedItems, cut_runs
+from tokenloom.store.items import Items, ItemsInMemory, JoinedItems, cut_runs, join_neighbours
 from tokenloom.store.verified import VerifiedPages
 
 MAP_AFTER = 1 << 15  # a column that has served this many reads is worth mapping
@@ -214,10 +214,7 @@ class Column(Items):
 
 def join_items(arrays: Sequence[Items]) -> Items:
     """Join arrays end to end. Neighbouring columns become one, so that they are read at once."""
-    parts: list[Items] = []
-    for are_columns, group in groupby(arrays, lambda array: isinstance(array, Column)):
-        own: list[Any] = list(group)
-        parts += [Column.join(own)] if are_columns else own
+    parts = join_neighbours(arrays, Column, Column.join)
     return parts[0] if len(parts) == 1 else JoinedItems(parts)
 
 

@@ -1,7 +1,6 @@
 """`Dataset`: one split of a stored dataset."""
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 from typing import TYPE_CHECKING, overload
 
 import numpy as np
@@ -104,9 +103,8 @@ class Dataset:
     def __iter__(self) -> Iterator[NDArray[np.integer]]:
         """Yield every document in order, reading a few MB at a time."""
         for _, edges in self._storage.runs():
-            tokens = self._storage.tokens.read(edges[0], edges[-1])
-            for start, stop in pairwise((edges - edges[0]).tolist()):
-                yield tokens[start:stop].copy()
+            for ids in self._storage.documents_in(edges):
+                yield ids.copy()
 
     def text(self, index: int) -> str:
         """Decode a document, without the BOS and EOS that the build added."""

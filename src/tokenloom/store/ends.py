@@ -6,7 +6,6 @@ Once they have cost as much as loading everything would, the ends are loaded, if
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from tokenloom.core.arrays import Indices, expand_runs, group_indices, to_offset
 from tokenloom.core.errors import Error
 from tokenloom.io.local_file import REMEDY
 from tokenloom.store.column import Column
-from tokenloom.store.items import Items, cut_runs, find_parts
+from tokenloom.store.items import Items, cut_runs, find_parts, join_neighbours
 
 MAX_LOADED = 1 << 24  # documents, at 8 bytes each
 _PAGE = 128
@@ -146,10 +145,7 @@ class Ends(DocumentEnds):
 
 def join_ends(all_ends: Sequence[DocumentEnds]) -> DocumentEnds:
     """Join the ends of several datasets. Stored ones that are neighbours are searched as one."""
-    parts: list[DocumentEnds] = []
-    for are_stored, group in groupby(all_ends, lambda ends: isinstance(ends, Ends)):
-        own: list[Any] = list(group)
-        parts += [Ends.join(own)] if are_stored else own
+    parts = join_neighbours(all_ends, Ends, Ends.join)
     return parts[0] if len(parts) == 1 else _JoinedEnds(parts)
 
 

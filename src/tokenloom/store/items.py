@@ -1,13 +1,16 @@
 """`Items`: an array that is read by position. It lies in files, in memory or in other arrays."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, expand_runs, group_indices, to_offsets
+
+T = TypeVar("T")
 
 
 class Items(ABC):
@@ -77,6 +80,15 @@ class JoinedItems(Items):
         parts, starts, lengths, places = cut_runs(self.starts, starts, lengths, places)
         for own in group_indices(parts):
             yield self._parts[parts[own[0]]], starts[own], lengths[own], places[own]
+
+
+def join_neighbours(parts: Sequence[T], kind: type, join: Callable[[list[Any]], T]) -> list[T]:
+    """Make one part of each run of neighbours of this kind, and keep the others as they are."""
+    joined: list[T] = []
+    for is_kind, group in groupby(parts, lambda part: isinstance(part, kind)):
+        own = list(group)
+        joined += [join(own)] if is_kind else own
+    return joined
 
 
 def cut_runs(

@@ -116,6 +116,10 @@ class Shard(Struct):
     def file(self, role: str) -> str:
         return shard_file(self.files[role], role)
 
+    def files_with(self, more: dict[str, str]) -> dict[str, str]:
+        """Return its files and these, sorted by role, so that their order changes no checksum."""
+        return dict(sorted((self.files | more).items()))
+
     @property
     def content(self) -> str:
         """A hash of the files that can change a batch."""

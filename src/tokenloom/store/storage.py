@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -164,6 +165,12 @@ class Storage(ABC):
         """Yield a run's tokens as (start, ids). Only a huge document needs several pieces."""
         for start in range(edges[0], edges[-1], _PIECE):
             yield start, self.tokens.read(start, min(start + _PIECE, edges[-1]))
+
+    def documents_in(self, edges: Indices) -> Iterator[NDArray[Any]]:
+        """Read one of `runs` at once, and yield its documents. They share one array."""
+        tokens = self.tokens.read(edges[0], edges[-1])
+        for start, stop in pairwise((edges - edges[0]).tolist()):
+            yield tokens[start:stop]
 
     def runs(self, first: int = 0, stop: int | None = None) -> Iterator[tuple[int, Indices]]:
         """Yield runs of a few MB of whole documents, as (first document, token offsets)."""

@@ -191,7 +191,7 @@ class ShardWriter:
         """Rewrite the uint16 tokens written so far as uint32, once a larger id turns up."""
         for shard in self.shards:
             wide = self._widened(self._folder.where(shard.file("tokens")))
-            shard.files = dict(sorted((shard.files | wide.finish_with_sums()).items()))
+            shard.files = shard.files_with(wide.finish_with_sums())
         if narrow := self.unfinished.get("tokens"):
             self.unfinished["tokens"] = self._widened(str(narrow.contents()))
             narrow.abandon()

@@ -7,14 +7,7 @@ not a plain record it gives up, and the usual parser reads those lines and words
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.core.intrinsics import (
-    PADDING,
-    VECTOR,
-    called,
-    copy_vector,
-    inlined,
-    load_word,
-)
+from tokenloom.core.intrinsics import PADDING, called, copy_bytes, inlined, load_word
 from tokenloom.core.json_strings import INVALID, QUOTE, Bytes, read_string
 from tokenloom.core.records import Texts
 from tokenloom.io.machine_code import kernel
@@ -54,17 +47,10 @@ def _extract(
         if end == INVALID:
             return INVALID, 0
         if len(others):
-            written = _append(data, at, opening + 1, others, written)
-            written = _append(data, closing, end, others, written)
+            written = copy_bytes(data, at, opening + 1, others, written)
+            written = copy_bytes(data, closing, end, others, written)
         at, count = end, count + 1
     return count, written
-
-
-@inlined
-def _append(data: Bytes, start: int, stop: int, out: Bytes, to: int) -> int:
-    for offset in range(0, stop - start, VECTOR):
-        copy_vector(data, start + offset, out, to + offset)
-    return to + stop - start
 
 
 @inlined

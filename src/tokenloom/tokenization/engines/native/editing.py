@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from tokenloom.core.intrinsics import VECTOR, bytes_equal, copy_vector, first_flagged, inlined
+from tokenloom.core.intrinsics import (
+    VECTOR,
+    bytes_equal,
+    copy_bytes,
+    copy_vector,
+    first_flagged,
+    inlined,
+)
 from tokenloom.io.machine_code import kernel
 from tokenloom.tokenization.engines.native.shape import MARK
 from tokenloom.tokenization.engines.native.text import (
@@ -12,7 +19,6 @@ from tokenloom.tokenization.engines.native.text import (
     Bytes,
     Text,
     character_at,
-    copy,
     is_white,
     padded,
     skip_white,
@@ -52,7 +58,7 @@ def _replace(text: Text, old: Bytes, new: Bytes, new_size: int, runs: bool, out:
             if not _has(data, at, stop, old):
                 at, to = at + 1, to + 1
                 continue
-            at, to = at + len(old), copy(new, 0, new_size, out, to)
+            at, to = at + len(old), copy_bytes(new, 0, new_size, out, to)
             while runs and at < stop and data[at] == old[-1]:
                 at += 1
         span["stop"] = to
@@ -121,8 +127,8 @@ def _add_prefix(
         if span["token"] == NO_TOKEN and start < stop:
             is_later = span["document"] == last_document
             if not ((unless_space and text.data[start] == SPACE) or (first_only and is_later)):
-                to = copy(prefix, 0, size, out, to)
-            to = copy(text.data, start, stop, out, to)
+                to = copy_bytes(prefix, 0, size, out, to)
+            to = copy_bytes(text.data, start, stop, out, to)
         span["stop"], last_document = to, span["document"]
     return to
 

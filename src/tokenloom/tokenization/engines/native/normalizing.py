@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.core.arrays import to_offsets
-from tokenloom.core.intrinsics import inlined
+from tokenloom.core.intrinsics import copy_bytes, inlined
 from tokenloom.io.machine_code import kernel
 from tokenloom.tokenization.engines.native.shape import Spec
 from tokenloom.tokenization.engines.native.text import (
@@ -24,7 +24,6 @@ from tokenloom.tokenization.engines.native.text import (
     Numbers,
     Text,
     character_at,
-    copy,
     new_characters,
     padded,
 )
@@ -163,7 +162,8 @@ def _rewrite(text: Text, mapping: _Mapping, clusters: _Clusters, out: Bytes) -> 
             next_cluster = clusters.edges[2 * cluster]
             if at == next_cluster:
                 low, high = clusters.offsets[cluster], clusters.offsets[cluster + 1]
-                at, to = clusters.edges[2 * cluster + 1], copy(clusters.images, low, high, out, to)
+                at = clusters.edges[2 * cluster + 1]
+                to = copy_bytes(clusters.images, low, high, out, to)
                 cluster += 1
                 continue
             limit = next_cluster if at < next_cluster < stop else stop
@@ -184,6 +184,6 @@ def _write(
     """Write what the character `data[at:end]` becomes."""
     entry = mapping.entries[point]
     if entry <= 0:
-        return copy(data, at, end, out, to)
+        return copy_bytes(data, at, end, out, to)
     start = entry >> _SIZE_BITS
-    return copy(mapping.images, start, start + (entry & (1 << _SIZE_BITS) - 1), out, to)
+    return copy_bytes(mapping.images, start, start + (entry & (1 << _SIZE_BITS) - 1), out, to)

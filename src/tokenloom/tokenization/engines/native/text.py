@@ -5,14 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tokenloom.core.intrinsics import (
-    PADDING,
-    VECTOR,
-    bytes_below,
-    copy_vector,
-    first_flagged,
-    inlined,
-)
+from tokenloom.core.intrinsics import PADDING, bytes_below, first_flagged, inlined
 from tokenloom.core.records import Texts
 from tokenloom.io.machine_code import kernel
 
@@ -121,14 +114,6 @@ def skip_white_backward(data: Bytes, start: int, at: int) -> int:
             break
         at = before
     return at
-
-
-@inlined
-def copy(source: Bytes, start: int, stop: int, target: Bytes, to: int) -> int:
-    """Copy bytes between padded arrays, and return where they end in the target."""
-    for offset in range(0, stop - start, VECTOR):
-        copy_vector(source, start + offset, target, to + offset)
-    return to + stop - start
 
 
 def new_characters(text: Text, known: NDArray[np.int32], buffer: Buffer) -> str:
