@@ -125,6 +125,10 @@ def ledger_rows(ledger: Ledger, files: FileLedger) -> dict[str, str]:
     lines = {"documents": f"read {read}, kept {ledger.kept:,}, dropped {by_reason(ledger.dropped)}"}
     if ledger.incomplete:
         lines["incomplete"] = by_reason(ledger.incomplete)
+    if ledger.doubtful:
+        lines["doubtful"] = by_reason(ledger.doubtful)
+    if ledger.unused_fields:
+        lines["unused fields"] = quoted(ledger.unused_fields, limit=len(ledger.unused_fields))
     if files.read:
         lines["files"] = f"read {files.read:,}, skipped {by_reason(files.skipped)}"
     if "test split" in files.skipped:

@@ -67,8 +67,15 @@ COLUMNS = {
     "weights": ColumnInfo("float32", "token"),
     "token_type_ids": ColumnInfo("int32", "token"),
     "features": ColumnInfo("float32", "document"),
+    "chosen_length": ColumnInfo("int32", "document"),
+    "label": ColumnInfo("int32", "document"),
 }
-"""The optional columns that this release understands. The width of `features` varies."""
+"""The optional columns that this release understands. The width of `features` varies.
+
+With `chosen_length`, each document is a pair: that many tokens of the chosen sequence, and then the
+rejected sequence. With `label`, each is a completion that is good (1) or bad (0).
+"""
+_MOST_UNUSED_FIELDS = 40
 
 
 class AttributeInfo(Struct, frozen=True, omit_defaults=True):
@@ -215,8 +222,17 @@ class Ledger(Struct):
     """How many documents lost a part with the user's consent, by reason."""
     tokenizing: Tokenizing | UnsetType = UNSET
     """Absent if nothing was counted, so that a rerun leaves an earlier manifest as it is."""
+    doubtful: dict[str, int] | UnsetType = UNSET
+    """How many conversations may teach something that was not meant, by reason."""
+    unused_fields: list[str] | UnsetType = UNSET
+    """The fields of conversations that had no effect. Of very many, the first in sorted order."""
 
     def add(self, other: "Ledger") -> None:
+        if other.doubtful:
+            self.doubtful = _sum(self.doubtful or {}, other.doubtful)
+        if other.unused_fields:
+            names = {*(self.unused_fields or ()), *other.unused_fields}
+            self.unused_fields = sorted(names)[:_MOST_UNUSED_FIELDS]
         if other.tokenizing is not UNSET:
             self.tokenizing = (self.tokenizing or Tokenizing()) + other.tokenizing
         self.added += other.added

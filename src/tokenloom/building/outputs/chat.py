@@ -19,7 +19,7 @@ from tokenloom.sources.readers.json import TOO_DEEP
 from tokenloom.store.manifest import COLUMNS, ColumnInfo
 from tokenloom.tokenization.chat.encoding import SHIELD, ChatEncoder, Rendering
 from tokenloom.tokenization.chat.records import BadConversation, parse_conversation
-from tokenloom.tokenization.chat.template import ChatTemplate
+from tokenloom.tokenization.chat.rendering import ChatTemplate
 from tokenloom.tokenization.counting import TokenCounter
 
 

@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 from tokenloom.core.arrays import Indices, expand_runs, to_offsets
 from tokenloom.core.records import Texts
 from tokenloom.tokenization.chat.records import BadConversation, Conversation, Message
+from tokenloom.tokenization.chat.rendering import ChatTemplate, Renderer
 from tokenloom.tokenization.chat.replies import ReplyFinder
-from tokenloom.tokenization.chat.template import ChatTemplate, Renderer
 from tokenloom.tokenization.chat.token_sizes import token_sizes
 from tokenloom.tokenization.cutting import MAX_UNCUT
 from tokenloom.tokenization.encoder import Encoder

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tokenloom.core.spelling import option
 from tokenloom.tokenization.chat.records import BadConversation, Message
-from tokenloom.tokenization.chat.template import CLOSE, OPEN, Renderer
+from tokenloom.tokenization.chat.rendering import CLOSE, OPEN, Renderer
 
 Range = tuple[int, int]  # a start and a stop, in characters
 Position = tuple[int, int]  # in an outline: how many slots and literal characters come before it

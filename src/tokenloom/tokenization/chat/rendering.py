@@ -1,0 +1,85 @@
+"""Render a chat template in Jinja's sandbox, as `transformers` does."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+import jinja2
+from jinja2 import ext, nodes, sandbox
+from jinja2.parser import Parser
+
+from tokenloom.core.spelling import option
+from tokenloom.tokenization.chat.records import BadConversation, Message
+
+OPEN, CLOSE = "\ufdd2", "\ufdd3"  # noncharacters, rendered around each `{% generation %}` block
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+_OPTION = option("chat_template")
+
+
+@dataclass(frozen=True)
+class ChatTemplate:
+    """Everything that decides how messages are rendered."""
+
+    sources: dict[str, str]  # "tool_use" renders conversations with tools, and "default" the rest
+    tokens: dict[str, str]  # the template's variables, such as `eos_token`
+    date: int  # the time that `strftime_now` gives, fixed so that builds are reproducible
+
+
+class _GenerationTag(ext.Extension):
+    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        before, after = (nodes.Output([nodes.TemplateData(mark)]) for mark in (OPEN, CLOSE))
+        self.environment.marked = True  # type: ignore[attr-defined]
+        return nodes.Scope([before, *body, after]).set_lineno(line)
+
+
+class _Sandbox(sandbox.ImmutableSandboxedEnvironment):
+    marked = False  # whether a template has `{% generation %}` markers
+
+    def getattr(self, thing: object, name: str) -> object:
+        """Skip the sandbox's checks for a dict's keys: `message.role` is most of the work."""
+        if type(thing) is dict and name in thing and name not in _DICT_ATTRIBUTES:
+            return thing[name]
+        return super().getattr(thing, name)
+
+
+def _raise(message: str) -> None:
+    raise jinja2.TemplateError(message)
+
+
+def _to_json(value: object, ensure_ascii: bool = False, indent: Any = None, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **options)
+
+
+class Renderer:
+    def __init__(self, template: ChatTemplate) -> None:
+        extensions = [_GenerationTag, ext.loopcontrols]
+        environment = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
+        environment.filters["tojson"] = _to_json
+        date = datetime.fromtimestamp(template.date, UTC)
+        environment.globals.update(raise_exception=_raise, strftime_now=date.strftime)
+        self._compiled = {name: environment.from_string(s) for name, s in template.sources.items()}
+        self._variables = {**environment.globals, **template.tokens, "documents": None}
+        self.marked = environment.marked
+
+    def __call__(self, messages: Sequence[Message], tools: object, *, prompt: bool = False) -> str:
+        compiled = self._compiled[
+            "tool_use" if tools and "tool_use" in self._compiled else "default"
+        ]
+        given = {"messages": messages, "tools": tools, "add_generation_prompt": prompt}
+        try:
+            context = compiled.new_context(self._variables | given, shared=True)
+            return "".join(compiled.root_render_func(context))
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise BadConversation(
+                "refused by the template",
+                f"the chat template refuses it: {str(error)[:300].rstrip('.')}. "
+                f"Mend the record, or pass another {_OPTION}.",
+            ) from None
