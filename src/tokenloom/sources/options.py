@@ -119,9 +119,12 @@ class ReadOptions(SourceOptions):
         return bool(self.fields or self.named_fields or self.all_fields)
 
     @property
-    def gives_columns(self) -> bool:
-        """Whether the fields are a row's columns. Those of a conversation are JSON in its text."""
-        return self.all_fields or (self.gives_fields and self.needs_text)
+    def for_chat(self) -> bool:
+        """Whether records are read for their `fields` alone.
+
+        Each then has the names of all its fields, with `...` for a value that was not read.
+        """
+        return bool(self.fields) and not (self.needs_text or self.all_fields)
 
     @property
     def finds_text(self) -> bool:

@@ -17,6 +17,7 @@ Read = Callable[[str], Json]
 """Reads one of a tokenizer's JSON files by name. A missing file is empty."""
 
 CONFIG, TOKEN_MAP, ADDED = "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"
+MODEL_TOKENS = "model_specific_special_tokens"
 NOT_LIKE_GPT2 = (
     "is not a byte-level vocabulary that splits text as GPT-2 does. "
     "Give the model's tokenizer.json instead."
@@ -98,7 +99,23 @@ def names_a_class(read: Read) -> bool:
 
 def special_token(config: Json, role: str) -> str | None:
     """Return the text of the token that a configuration names for a role such as "eos"."""
-    token = config.get(f"{role}_token")
+    return _text_of(config.get(f"{role}_token"))
+
+
+def named_tokens(config: Json, family: Family | None) -> dict[str, str]:
+    """Return the tokens that `transformers` gives to a chat template, such as `eot_token`.
+
+    Tokens that are only in a list, such as `additional_special_tokens`, have no name there.
+    """
+    named: Json = {f"{role}_token": text for role, text in family.tokens.items()} if family else {}
+    named |= {key: value for key, value in config.items() if key.endswith("_token")}
+    for key in (MODEL_TOKENS, "additional_special_tokens", "extra_special_tokens"):
+        if isinstance(config.get(key), dict):
+            named |= config[key]
+    return {name: text for name, token in named.items() if (text := _text_of(token)) is not None}
+
+
+def _text_of(token: object) -> str | None:
     token = token.get("content") if isinstance(token, dict) else token
     return token if isinstance(token, str) else None
 

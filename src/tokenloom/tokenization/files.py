@@ -19,6 +19,7 @@ from tokenloom.tokenization.configuration import ADDED, CONFIG, TOKEN_MAP
 
 FindFile = Callable[[str], Path | None]
 
+TEMPLATE = "chat_template.jinja"
 TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
 _ADVICE = (
     "Give a Hub name, a folder, a tokenizer.json, a vocab.json that has merges.txt beside it, "
@@ -26,7 +27,11 @@ _ADVICE = (
 )
 _PAIRS = {"vocab.json": "merges.txt", "encoder.json": "vocab.bpe"}
 _SPECIAL = ("<|endoftext|>", "<s>", "</s>", "<pad>", "<unk>", "<mask>")
-_OPTIONAL = ("config.json", "chat_template.jinja", TOOL_TEMPLATE, TOKEN_MAP, ADDED)
+_OPTIONAL = ("config.json", TEMPLATE, TOOL_TEMPLATE, TOKEN_MAP, ADDED)
+_IF_UNFETCHED = {
+    **dict.fromkeys([TOKEN_MAP, ADDED], "any tokens that only this file lists are missing"),
+    **dict.fromkeys([TEMPLATE, TOOL_TEMPLATE], "if it has one, that template is not used"),
+}
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,7 @@ def _from_object(source: object) -> TokenizerFiles:
         raise UsageError(f"A {type(source).__name__} is no tokenizer. {_ADVICE}")
     keys = [f"{role}_token" for role in TOKEN_ROLES]
     config: dict[str, Any] = {k: str(token) for k in keys if (token := getattr(source, k, None))}
+    config[configuration.MODEL_TOKENS] = dict(getattr(source, "special_tokens_map", None) or {})
     config["chat_template"] = getattr(source, "chat_template", None)
     return TokenizerFiles("custom", tokenizers.Tokenizer.from_str(engine.to_str()), config)
 
@@ -171,10 +177,10 @@ def _on_hub(name: str) -> FindFile:
                 # Some mirrors answer for a missing file with a bare 403 or 404.
                 answer = getattr(error.__cause__ or error, "response", None)
                 is_missing = getattr(answer, "status_code", None) in (403, 404)
-                if file in (TOKEN_MAP, ADDED) and not (is_missing or hub.constants.HF_HUB_OFFLINE):
+                if file in _IF_UNFETCHED and not (is_missing or hub.constants.HF_HUB_OFFLINE):
                     warn(
-                        f"{name}: fetching its {file} failed ({type(error).__name__}), so any "
-                        "tokens that only this file lists are missing. Check the network."
+                        f"{name}: fetching its {file} failed ({type(error).__name__}), so "
+                        f"{_IF_UNFETCHED[file]}. Check the network."
                     )
                 return None
             kind = UsageError if isinstance(error, errors.RepositoryNotFoundError) else Error

@@ -29,11 +29,12 @@ def in_blocks(items: Iterable[Item]) -> Iterator[Block]:
         for item in items:
             size += 32
             if isinstance(item, Record):
-                if len(item.text) > LARGE and records:
+                own = len(item.text) or _size_of_cells(item.fields)
+                if own > LARGE and records:
                     yield Block.of(records, counts)
                     records, counts = [], Counts()
                 records.append(item)
-                size += len(item.text)
+                size += own
             elif isinstance(item, BadRecord):
                 counts.bad.append(item)
                 if item.reason == TOO_LARGE[0]:  # reading on past it could take hours
@@ -49,3 +50,9 @@ def in_blocks(items: Iterable[Item]) -> Iterator[Block]:
         raise
     if size:
         yield Block.of(records, counts)
+
+
+def _size_of_cells(fields: object) -> int:
+    """Measure a record that has no text, such as a table's row that is read for chat."""
+    cells = fields.values() if isinstance(fields, dict) else ()
+    return sum(len(cell) for cell in cells if isinstance(cell, bytes | str)) + 32 * len(cells)

@@ -48,6 +48,11 @@ class Columns:
         self._fields = [name for name in schema.names if options.wants(name)]
         if not (self._text or self._fields):
             self._fields = schema.names[:1]  # so that a message can say what the table has
+        for name in self._fields:
+            if schema.names.count(name) > 1:
+                raise Unreadable("missing field", f'two columns are named "{name}". Rename one.')
+        unread = [name for name in schema.names if name not in self._fields]
+        self._unread = dict.fromkeys(unread if options.for_chat else (), ...)
 
     @property
     def names(self) -> list[str]:
@@ -86,6 +91,8 @@ class Columns:
                     rows_read = fields.slice(low, count).to_pylist() or [{}] * count
                 rows_read = [rows_read[number - first] for number in block.numbers]
                 block.fields = _as_json_values(rows_read, fields.schema, self._options)
+                for record in block.fields if self._unread else ():
+                    record.update(self._unread)
             yield block
             del block  # or a large row would stay alive while the next is read
 
@@ -151,7 +158,7 @@ def _as_json_values(rows: list[Any], schema: pa.Schema, options: ReadOptions) ->
     """Give rows the values that they would have in a JSON file: dates as text, and NaN as null."""
     if options.needs_text and all(map(_is_plain, schema.types)):
         return rows
-    if options.all_fields:  # a user's function may count on every column
+    if options.all_fields or options.for_chat:  # both count on every column
         rows = [{name: _without_nulls(value) for name, value in row.items()} for row in rows]
     else:
         rows = list(map(_without_nulls, rows))
@@ -170,6 +177,12 @@ def _outline(scalar: pa.Scalar) -> object:
         return None
     if isinstance(scalar, pa.ListScalar):
         return [_outline(item) for item in scalar.values[:1]]
+    if isinstance(scalar, pa.ExtensionScalar):
+        return _outline(scalar.value)
+    if isinstance(scalar, pa.StringScalar) and scalar.as_buffer()[:2].to_pybytes() == b"[{":
+        return "[{}]"
+    if pa.types.is_primitive(scalar.type):
+        return scalar.as_py()
     return {} if isinstance(scalar, pa.StructScalar) else ""
 
 

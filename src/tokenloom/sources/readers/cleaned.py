@@ -100,7 +100,7 @@ def _record(
         message = f"not as tokenloom clean wrote it ({error}). Pass {option('format', 'jsonl')}."
         return BadRecord(place, number, "broken JSON", message)
     record = Record(text, found.record, Place(place.slot, found.member, found.file))
-    if not options.gives_columns:
+    if options.for_chat or not options.gives_fields:
         return record
     cells = {name: str(found.fields.get(name, "")).encode() for name in found.cells}
     return record._replace(fields=found.fields | cells | options.text_as_field(text))

@@ -13,6 +13,7 @@ from tokenloom.sources.encodings import convert_to_utf8, undecodable
 from tokenloom.sources.fields import match_name, missing, text_fields
 from tokenloom.sources.options import BLOCK, MAX_DOCUMENT, TOO_LARGE, ReadOptions
 from tokenloom.sources.readers import Item, in_blocks
+from tokenloom.sources.readers.chat_columns import as_wanted, chat_record
 from tokenloom.sources.streams import ByteStream, Unreadable, sequential
 
 _DELIMITERS = ",\t;|"
@@ -60,7 +61,8 @@ def _records(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator
     names, text_name = layout.names, match_name(options.text_field, layout.names)
     column = names.index(text_name) if text_name else 0
     wanted = [(i, name) for i, name in enumerate(names) if name and options.wants(name)]
-    needed = max(i for i, name in enumerate(names) if name) + 1
+    needed = max((i for i, name in enumerate(names) if name), default=0) + 1
+    chat_names = as_wanted(names, options) if options.for_chat else []
     while True:
         stream.records = layout.line + rows.line_num
         line, problem = stream.records + 1, None
@@ -78,6 +80,9 @@ def _records(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator
             problem = _uneven(len(row), layout)
         else:
             try:
+                if chat_names:
+                    yield chat_record(_chat_cells(chat_names, row, options), line, place, options)
+                    continue
                 (text := row[column].encode(errors="surrogateescape")).decode()
                 cells = {name: row[i].encode(errors="surrogateescape") for i, name in wanted}
                 if options.all_fields:
@@ -85,11 +90,26 @@ def _records(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator
             except UnicodeDecodeError as error:
                 problem = undecodable(stream, error)
             else:
-                yield Record(text, line, place, cells if options.gives_columns else ...)
+                yield Record(text, line, place, cells if options.gives_fields else ...)
         if problem:
             if (last := layout.line + rows.line_num) > line:
                 problem = problem[0], f"{problem[1]} It runs to line {last}."
             yield BadRecord(place, line, *problem)
+
+
+def _chat_cells(names: list[str], row: list[str], options: ReadOptions) -> dict[str, object]:
+    """Return a row's cells as UTF-8. Other bytes raise only in a column that chat needs."""
+    cells: dict[str, object] = {}
+    for name, cell in zip(names, row, strict=False):
+        try:
+            cells[name] = cell.encode()
+        except UnicodeEncodeError:
+            raw = cell.encode(errors="surrogateescape")
+            if name in options.fields:
+                check_utf8(raw)
+            cells[name] = raw if options.wants(name) else ...
+    cells.pop("", None)
+    return cells
 
 
 def _broken(error: csv.Error, layout: _Layout) -> tuple[str, str]:
@@ -133,7 +153,8 @@ def _lines(stream: ByteStream) -> Iterator[str]:
 def _layout(sample: list[str], options: ReadOptions) -> _Layout:
     """Take the first line that names the field as the header, unless it is a one-word title.
 
-    Whole records need no such field, and then the widest of the first lines is the header.
+    For conversations, any of their fields will do. They and whole records need no such field,
+    and then the widest of the first lines is the header.
     """
     field = options.text_field
     splits = [
@@ -142,9 +163,14 @@ def _layout(sample: list[str], options: ReadOptions) -> _Layout:
         for delimiter in _DELIMITERS
     ]
     headers = [split for split in splits if match_name(field, split.names)]
+    if not options.needs_text:
+        wanted = {name.casefold() for name in options.fields}
+        others = [s for s in splits if any(n.strip().casefold() in wanted for n in s.names)]
+        if not headers or (others and others[0].line < headers[0].line):
+            headers = others
     if not headers:
         widest = max(splits[: 5 * len(_DELIMITERS)], key=lambda s: len(s.names), default=None)
-        if widest and options.all_fields:
+        if widest and not options.finds_text:
             return widest
         names = widest.names if widest else []
         texts = _text_columns(sample, widest) if widest else []
@@ -155,6 +181,8 @@ def _layout(sample: list[str], options: ReadOptions) -> _Layout:
     for above in splits:  # under a header without the field, the line that names it is data
         filled = len(above.names) > 1 and all(map(str.strip, above.names))
         if above.line < headers[0].line and filled and _is_even(sample, above):
+            if not options.needs_text:
+                return above
             raise Unreadable(*missing(field, above.names, "column", _text_columns(sample, above)))
     tables = [header for header in headers if len(header.names) > 1]
     if tables and (tables[0].line == headers[0].line or _is_even(sample, tables[0])):

@@ -33,7 +33,7 @@ from tokenloom.sources.readers.json_wrappers import Wrapper, each_record, find_w
 from tokenloom.sources.readers.large_json import (
     Source,
     outline,
-    raw_fields,
+    raw_object,
     raw_text,
     string_as_utf8,
 )
@@ -209,14 +209,17 @@ def _parse(
 def _parse_plain(
     items: Sequence[Source], first: int, place: Place, options: ReadOptions
 ) -> Block | None:
-    """Parse records that all have a string in the text's field, quickly. Raise at any other."""
+    """Parse records quickly. Raise at any that is faulty, or lacks a text that is needed."""
     if not options.gives_fields:
         decode, extract = _text_decoder(options.text_field)
         return Block.consecutive(Texts.from_strings(map(extract, map(decode, items))), first, place)
-    if not _has_plain_text(options):
+    if options.needs_text and not _has_plain_text(options):
         return None
     records = list(map(_DECODER.decode, items))
-    texts = Texts.from_strings([record.pop(options.text_field) for record in records])
+    if options.needs_text:
+        texts = Texts.from_strings([record.pop(options.text_field) for record in records])
+    else:
+        texts = Texts(b"", np.zeros(len(records) + 1, np.int64))
     return replace(Block.consecutive(texts, first, place), fields=records)
 
 
@@ -309,15 +312,12 @@ def _parse_large(item: Source, options: ReadOptions) -> tuple[bytes, Any] | None
             return b"", outline(item, options.fields)
         if options.all_fields or (options.fields and options.needs_text):
             return None
-        found = raw_fields(item, options.fields) if options.fields else {}
-        if options.named_fields:
-            found = msgspec.json.decode(item, type=dict[str, msgspec.Raw])
+        found = raw_object(item) if options.gives_fields else {}
         fields = {n: json.loads(str(raw, "utf-8")) for n, raw in found.items() if options.wants(n)}
         if options.needs_text:
             text = string_as_utf8(raw_text(item, options.text_field))
             return text, fields if options.gives_fields else ...
-        if fields:
-            return b"", fields
+        return b"", dict.fromkeys(found, ...) | fields
     return None
 
 
@@ -352,17 +352,25 @@ def _parse_int(digits: str) -> int | float:
     return int(digits) if len(digits) <= 640 else float(digits)
 
 
+def parse_text(text: bytes, options: ReadOptions) -> Any:
+    """Parse a document's text, or a table's cell, as a JSON record."""
+    if len(text) > BLOCK and (large := _parse_large(text, options)):
+        return large[1]
+    try:
+        return json.loads(text.decode())
+    except ValueError as error:
+        raise NoText("broken JSON", f"broken JSON ({error}). Mend it.") from None
+    except RecursionError:
+        raise NoText(*TOO_DEEP) from None
+
+
 def parse_texts(block: Block, options: ReadOptions) -> Block:
-    """Parse each text as a JSON record, for formats such as CSV that hold JSON in a column."""
+    """Parse each text as a JSON record, for formats that have nothing but text."""
     records = []
     for text, number, place in zip(block.texts.utf8(), block.numbers, block.places, strict=True):
-        if len(text) > BLOCK and (large := _parse_large(text, options)):
-            records.append(Record(b"", number, place, large[1]))
-            continue
         try:
-            records.append(Record(b"", number, place, json.loads(text.decode())))
-        except (ValueError, RecursionError) as error:
-            broken = "broken JSON", f"broken JSON ({error}). Mend it."
-            fault = TOO_DEEP if isinstance(error, RecursionError) else broken
-            block.counts.bad.append(BadRecord(place, number, *fault, "record"))
+            records.append(Record(b"", number, place, parse_text(text, options)))
+        except NoText as fault:
+            reason, message = fault.args
+            block.counts.bad.append(BadRecord(place, number, reason, message, "record"))
     return Block.of(records, block.counts)

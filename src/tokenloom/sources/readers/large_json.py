@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -16,8 +16,9 @@ Source = bytes | bytearray | memoryview
 
 _LONGEST_CHARACTER = len(r"\ud83d\ude00")
 _NO_OBJECT = re.compile(rb"\s*[^\s{\xef]")  # a byte order mark starts with 0xef
-_LIST_OF_OBJECTS = re.compile(rb"\[\s*\{")
-_EMPTY: dict[bytes, object] = {b"[": [], b"{": {}, b"n": None}
+_LIST_OF_OBJECTS = re.compile(rb'("?)\[\s*\{')  # or such a list as JSON text
+_SMALL = 1 << 16
+_EMPTY: dict[bytes, object] = {b"[": [], b"{": {}}
 
 
 def raw_fields(item: Source, names: Iterable[str]) -> dict[str, Raw]:
@@ -34,16 +35,27 @@ def _decoder(names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(msgspec.defstruct("Fields", fields, rename=own_names))
 
 
-def outline(item: Source, names: Iterable[str]) -> dict[str, object] | None:
-    """Make a small value of the same type for each named field. Return None for a non-object."""
+def raw_object(item: Source) -> dict[str, Raw]:
+    """Find all the fields of an object. Their values are not parsed or copied."""
+    return msgspec.json.decode(item, type=dict[str, Raw])
+
+
+def outline(item: Source, names: Container[str]) -> dict[str, object] | None:
+    """Return an object's named fields, with `...` for the others. Return None for a non-object.
+
+    A large value is replaced by a small one of the same type.
+    """
     if _NO_OBJECT.match(item):
         return None
-    return {
-        name: [{}]
-        if _LIST_OF_OBJECTS.match(value)
-        else _EMPTY.get(bytes(memoryview(value)[:1]), "")
-        for name, value in raw_fields(item, names).items()
-    }
+    return {name: _small(raw) if name in names else ... for name, raw in raw_object(item).items()}
+
+
+def _small(value: Raw) -> object:
+    if len(value) <= _SMALL:
+        return msgspec.json.decode(value)
+    if found := _LIST_OF_OBJECTS.match(value):
+        return "[{}]" if found[1] else [{}]
+    return _EMPTY.get(bytes(memoryview(value)[:1]), "")
 
 
 def raw_text(item: Source, field: str) -> Raw:

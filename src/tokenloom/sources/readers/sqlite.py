@@ -11,10 +11,11 @@ from tokenloom.core.records import BadRecord, Block, Place, Record
 from tokenloom.core.spelling import option
 from tokenloom.io.inputs import InputFile
 from tokenloom.io.urls import is_url
-from tokenloom.sources.encodings import utf8_record
+from tokenloom.sources.encodings import undecodable, utf8_record
 from tokenloom.sources.fields import NoText, as_utf8, match_name, missing
 from tokenloom.sources.options import MAX_DOCUMENT, TOO_LARGE, ReadOptions
 from tokenloom.sources.readers import Item, in_blocks
+from tokenloom.sources.readers.chat_columns import as_wanted, chat_record
 from tokenloom.sources.streams import ByteStream, FileRange, Unreadable, damaged, in_memory
 
 _MAGIC = b"SQLite format 3\0"
@@ -33,14 +34,21 @@ def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Blo
         yield Block(skipped=[(place.inside(name), "other table") for name in others])
         database.text_factory = bytes
         database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_DOCUMENT)
-        fields = [name for name in tables[table] if options.wants(name)]
+        names = {name: name for name in tables[table]}
+        if options.for_chat:
+            names, column = _chat_names(table, tables[table], column, options), ""
+        fields = [name for name in names if options.wants(names[name])]
         succeeded = _identifier(_SUCCEEDED) if _SUCCEEDED in tables[table] else "1"
         selected = ", ".join(
             [_identifier(column) if column else "''", succeeded, *map(_identifier, fields)]
         )
         rows = database.execute(f"SELECT {selected} FROM {_identifier(table)} NOT INDEXED")
-        wanted = fields if options.gives_columns else None
-        yield from in_blocks(_records(rows, column, wanted, stream, place.inside(table)))
+        if options.for_chat:
+            items = _chat_records(rows, list(names.values()), stream, place.inside(table), options)
+        else:
+            wanted = fields if options.gives_fields else None
+            items = _records(rows, column, wanted, stream, place.inside(table))
+        yield from in_blocks(items)
 
 
 @contextmanager
@@ -74,6 +82,37 @@ def _records(
                 )
                 record = record._replace(fields=dict(zip(fields, values, strict=True)))
             yield record
+
+
+def _chat_names(table: str, columns: list[str], text: str, options: ReadOptions) -> dict[str, str]:
+    """Map each column to the field that it stands for, which may be `table.column`."""
+    dotted = {field.casefold(): field for field in options.fields}
+    names = [dotted.get(f"{table}.{column}".casefold(), column) for column in columns]
+    spelled = dict(zip(columns, as_wanted(names, options), strict=True))
+    return spelled | ({text: options.text_field} if text else {})
+
+
+def _chat_records(
+    rows: sqlite3.Cursor, names: list[str], stream: ByteStream, place: Place, options: ReadOptions
+) -> Iterator[Item]:
+    unread, wanted = dict.fromkeys(names, ...), list(filter(options.wants, names))
+    with _as_unreadable():
+        for _, succeeded, *values in rows:
+            stream.records += 1
+            if not succeeded:
+                yield "preprocessing failed"
+                continue
+            try:
+                row = {
+                    name: v.decode(errors="strict" if name in options.fields else "surrogateescape")
+                    if type(v) is bytes
+                    else v
+                    for name, v in zip(wanted, values, strict=True)
+                }
+            except UnicodeDecodeError as error:
+                yield BadRecord(place, stream.records, *undecodable(stream, error), "row")
+            else:
+                yield chat_record(unread | row, stream.records, place, options)
 
 
 def _connect(stream: ByteStream) -> sqlite3.Connection:
@@ -128,20 +167,26 @@ def tables_of(database: sqlite3.Connection) -> dict[str, list[str]]:
 def _choose(tables: dict[str, list[str]], options: ReadOptions) -> tuple[str, str]:
     """Return the text's table and column: a column that one table has, or `table.column`.
 
-    Whole records need no such column if there is only one table.
+    Whole records need no such column if there is only one table. Conversations then come from
+    the table that has the most of their fields.
     """
     field = options.text_field
     pairs = {f"{table}.{name}": (table, name) for table, names in tables.items() for name in names}
     if name := match_name(field, pairs):
         return pairs[name]
+    for wanted in options.fields:
+        if name := match_name(wanted, pairs):
+            return pairs[name][0], ""
     found = [(table, c) for table, names in tables.items() if (c := match_name(field, names))]
     if len(found) == 1:
         return found[0]
     bigquery = {"main_files.content", "main_files.repo_name"} <= pairs.keys()
     if bigquery and (field == "content" or (field == "text" and not found)):
         return "main_files", "content"
-    if not found and options.all_fields and len(tables) == 1:
+    if not found and not options.finds_text and len(tables) == 1:
         return next(iter(tables)), ""
+    if not found and not options.needs_text and (table := _chat_table(tables, options)):
+        return table, ""
     if not found:
         raise Unreadable(*missing(field, pairs, "column"))
     raise Unreadable(
@@ -149,6 +194,22 @@ def _choose(tables: dict[str, list[str]], options: ReadOptions) -> tuple[str, st
         f'the tables {quoted(table for table, _ in found)} all have a "{field}" column. '
         f"Choose one, as in {option('text_field', '.'.join(found[0]))}.",
     )
+
+
+def _chat_table(tables: dict[str, list[str]], options: ReadOptions) -> str | None:
+    counts = {
+        table: sum(match_name(field, names) is not None for field in set(options.fields))
+        for table, names in tables.items()
+    }
+    best = [table for table, count in counts.items() if 0 < count == max(counts.values())]
+    if len(best) > 1:
+        raise Unreadable(
+            "missing field",
+            f"the tables {quoted(best)} could all hold the conversations. Name the columns as "
+            f"TABLE.COLUMN, in {option('prompt_field')} and {option('completion_field')}, or in "
+            f"{option('text_field')} for a column of messages.",
+        )
+    return best[0] if best else None
 
 
 def _identifier(name: str) -> str:

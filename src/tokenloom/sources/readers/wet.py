@@ -57,7 +57,7 @@ def _item(record: Any, stream: ByteStream, place: Place, options: ReadOptions) -
     if len(text := record.raw_stream.read()) < record.length:
         raise damaged("the last WARC record ends too early")
     found = utf8_record(text, stream, place, number)
-    if not (isinstance(found, Record) and options.gives_columns):
+    if not (isinstance(found, Record) and options.gives_fields and not options.for_chat):
         return found
     fields = {name: record.rec_headers.get_header(header) for name, header in _FIELDS.items()}
     return found._replace(fields=fields | options.text_as_field(text))
