@@ -282,7 +282,7 @@ def test_following_the_advice_gives_the_records(tmp_path, name):
 
 
 def test_no_field_is_advised_where_that_would_lose_text(tmp_path):
-    row = {"question": "When is low tide?", "answer": "At noon, as a rule."}
+    row = {"heading": "When is low tide?", "summary": "At noon, as a rule."}
     split = {"columns": ["id", "text"], "index": [0], "data": [[1, "low tide"]]}
     nested = {"title": "Of tides", "pages": [{"prose": "low tide"}]}
     for source in (

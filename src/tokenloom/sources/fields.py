@@ -1,6 +1,5 @@
 """Find a document's text in a record."""
 
-import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, Literal
@@ -8,6 +7,7 @@ from typing import Any, Literal
 from tokenloom.core.errors import quoted
 from tokenloom.core.spelling import option
 from tokenloom.core.utf8 import check_utf8
+from tokenloom.sources.advice import LIKELY, SAMPLE, is_likely, missing, text_fields
 
 _KINDS = {
     type(None): "null",
@@ -17,13 +17,7 @@ _KINDS = {
     list: "a list",
     dict: "an object",
 }
-_LIKELY = ("content", "body", "contents", "document", "article", "code", "message")
-_LABEL = re.compile(
-    r"(?i)(.*[._ ])?(u?u?id|idx|index|key|ur[il]|path|date|time|timestamp|version|lang(uage)?)"
-)
-"""Names of fields that are about a text, and so are never advised as one."""
 _DEEPEST = 4
-_LETTER = re.compile(r"[^\W\d_]")
 Position = Literal["alone", "first", "later"]
 EACH = "*"
 """In a field's name, it stands for each item of a list, or each value of an object."""
@@ -40,40 +34,6 @@ def match_name(wanted: str, names: Iterable[str]) -> str | None:
         return wanted
     alike = [name for name in names if name.strip().casefold() == wanted.casefold()]
     return alike[0] if len(alike) == 1 else None
-
-
-def missing(
-    field: str, names: Iterable[str], noun: str = "field", texts: Iterable[str] | None = None
-) -> tuple[str, str]:
-    """Return the reason and the message for a record that has `names`, but not `field`.
-
-    `texts` are those of `names` that may hold text. The advice names one only if it is clearly
-    the right one, since a build from the wrong field would succeed.
-    """
-    names = list(names)
-    if not names:
-        return "missing field", f'no "{field}" {noun}, nor any other. Remove or mend the record.'
-    texts = [name for name in (names if texts is None else texts) if not _LABEL.fullmatch(name)]
-    likely = list(filter(_is_likely, texts))
-    remedy = f"{option('text_field', 'NAME')}, with the one that holds the text"
-    if len(guesses := likely or texts) == 1 and re.fullmatch(r"[\w.*]+", guesses[0]):
-        remedy = option("text_field", guesses[0])
-    return "missing field", f'no "{field}" {noun} (it has {quoted(names)}). Pass {remedy}.'
-
-
-def text_fields(values: Iterable[tuple[str, str]]) -> list[str]:
-    """List the fields whose samples read like prose, and those whose names are usual for it."""
-    found = (
-        name
-        for name, value in values
-        if _is_likely(name)
-        or (_LETTER.search(value) and (" " in value.strip() or not value.isascii()))
-    )
-    return list(dict.fromkeys(found))
-
-
-def _is_likely(name: str) -> bool:
-    return name.lower().rpartition(".")[2] in ("text", *_LIKELY)
 
 
 def field_of(record: object, name: str) -> Any:
@@ -109,13 +69,14 @@ def text_of(record: object, field: str, position: Position = "first") -> bytes:
             raise NoText("not text", f'"{field}" is a whole column, not one text. Pass {remedy}.')
         if value is ... or (isinstance(value, dict) and is_alone):
             found = dict(_candidates(record, is_alone=is_alone))
-            texts = text_fields((n, v[:1000]) for n, v in found.items() if isinstance(v, str))
+            samples = {n: v[:SAMPLE] for n, v in found.items() if isinstance(v, str)}
+            texts = text_fields(samples.items())
             texts += [f"{n}[]" for n, v in found.items() if v and isinstance(v, list | dict)]
             if value is not ...:
                 texts = [name for name in texts if name.startswith(f"{field}.")]
             if position == "later":
-                texts = list(filter(_is_likely, texts))
-            raise NoText(*missing(field, found, texts=texts))
+                texts = list(filter(is_likely, texts))
+            raise NoText(*missing(field, found, texts=texts, samples=samples))
         return as_utf8(value, field)
     if isinstance(record, str):
         return as_utf8(record, field)
@@ -177,7 +138,7 @@ def _candidates(
         if isinstance(inner, dict) and inner and prefix.count(".") < _DEEPEST:
             yield from _candidates(inner, is_alone=is_alone, prefix=f"{name}.")
         elif isinstance(first, str):
-            yield f"{name}.{EACH}" if is_alone and own not in _LIKELY else name, first
+            yield f"{name}.{EACH}" if is_alone and own not in LIKELY else name, first
         else:
             yield name, value
 

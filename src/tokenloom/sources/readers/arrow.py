@@ -1,8 +1,10 @@
 """Arrow, and the record batches of Parquet. Only the columns that are needed are decoded."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -12,9 +14,11 @@ import pyarrow as pa
 from tokenloom.core.arrays import to_offsets
 from tokenloom.core.records import BadRecord, Block, Counts, Place, Record, Texts
 from tokenloom.core.spelling import option
-from tokenloom.sources.fields import NoText, as_utf8, match_name, missing
+from tokenloom.sources.advice import SAMPLE, missing
+from tokenloom.sources.fields import NoText, as_utf8, match_name
 from tokenloom.sources.options import BLOCK, LARGE, MAX_DOCUMENT, TOO_LARGE, ReadOptions
 from tokenloom.sources.readers.arrow_sizes import row_sizes
+from tokenloom.sources.readers.large_json import outline_of_text
 from tokenloom.sources.streams import ByteStream, Unreadable, damaged, seekable
 
 _END_OF_STREAM = b"\0\0\0\0"
@@ -26,6 +30,9 @@ _TOKENIZED = (
     'its "input_ids" are tokens already. Open it with tl.open, or copy it into a dataset with '
     f"`tokenloom convert --to tokenloom`. For a column of text, pass {option('text_field')}."
 )
+
+Start = Callable[[list[str]], Iterable[pa.RecordBatch]]
+"""Reads a table from its start, with at least the named columns. Only advice needs it."""
 
 
 @contextmanager
@@ -42,9 +49,9 @@ def as_damage(kind: str) -> Iterator[None]:
 class Columns:
     """The columns of a table that a read needs."""
 
-    def __init__(self, schema: pa.Schema, options: ReadOptions) -> None:
+    def __init__(self, schema: pa.Schema, options: ReadOptions, start: Start) -> None:
         self._options = options
-        self._text = _text_path(schema, options.text_field) if options.finds_text else []
+        self._text = _text_path(schema, options.text_field, start) if options.finds_text else []
         self._fields = [name for name in schema.names if options.wants(name)]
         if not (self._text or self._fields):
             self._fields = schema.names[:1]  # so that a message can say what the table has
@@ -116,7 +123,7 @@ def _runs(arrays: list[pa.Array], length: int, rows: int) -> Iterator[tuple[int,
             low = high
 
 
-def _text_path(schema: pa.Schema, field: str) -> list[str]:
+def _text_path(schema: pa.Schema, field: str, start: Start) -> list[str]:
     """Return the names that lead to the text: a column's, then those of fields inside it."""
     path, level = [], list(schema)
     has_field = match_name(field.partition(".")[0], schema.names) or field in schema.names
@@ -126,14 +133,29 @@ def _text_path(schema: pa.Schema, field: str) -> list[str]:
         if (name := match_name(part, [entry.name for entry in level])) is None:
             if (name := match_name(field, schema.names)) is None:
                 types = _candidates(schema)
-                texts = [name for name, kind in types.items() if "string" in str(kind)]
-                raise Unreadable(*missing(field, types, "column", texts))
+                texts = [
+                    name for name, kind in types.items() if re.search("string|json", str(kind))
+                ]
+                raise Unreadable(*missing(field, types, "column", texts, _samples(texts, start)))
             return [name]
         if len(kinds := [entry.type for entry in level if entry.name == name]) > 1:
             raise Unreadable("missing field", f'two columns are named "{name}". Rename one.')
         path.append(name)
         level = list(kinds[0]) if pa.types.is_struct(kinds[0]) else []
     return path
+
+
+def _samples(names: list[str], start: Start) -> dict[str, str]:
+    """Return the start of the first row's value in each of these columns that is a string."""
+    samples = {}
+    for batch in islice(filter(len, start(names)), 1):
+        table = pa.Table.from_batches([batch.slice(0, 1)]).flatten()
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            if name in names:
+                column.validate(full=True)
+                if isinstance(value := column[0].as_py(), str | None):
+                    samples[name] = (value or "")[:SAMPLE]
+    return samples
 
 
 def _candidates(schema: pa.Schema) -> dict[str, pa.DataType]:
@@ -179,8 +201,8 @@ def _outline(scalar: pa.Scalar) -> object:
         return [_outline(item) for item in scalar.values[:1]]
     if isinstance(scalar, pa.ExtensionScalar):
         return _outline(scalar.value)
-    if isinstance(scalar, pa.StringScalar) and scalar.as_buffer()[:2].to_pybytes() == b"[{":
-        return "[{}]"
+    if isinstance(scalar, pa.StringScalar):
+        return outline_of_text(scalar.as_buffer()[:SAMPLE].to_pybytes())
     if pa.types.is_primitive(scalar.type):
         return scalar.as_py()
     return {} if isinstance(scalar, pa.StructScalar) else ""
@@ -239,16 +261,20 @@ def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Blo
     with as_damage("Arrow"):
         if stream.peek(6) == b"ARROW1":
             with seekable(stream, "Arrow file") as file:
-                schema = pa.ipc.open_file(file).schema
-                columns = Columns(schema, options)
+                whole = pa.ipc.open_file(file)
+                schema, batches = (
+                    whole.schema,
+                    map(whole.get_batch, range(whole.num_record_batches)),
+                )
+                columns = Columns(schema, options, lambda _: batches)
                 reader = pa.ipc.open_file(file, options=columns.ipc_options(schema))
                 for number in range(reader.num_record_batches):
                     yield from columns.blocks(reader.get_batch(number), stream, place)
             return
         source = _TrackedFile(stream)
         # A reader is told which columns to decode before it reads the schema, so one reads ahead.
-        schema = pa.ipc.open_stream(_Lookahead(stream)).schema
-        columns = Columns(schema, options)
+        ahead = pa.ipc.open_stream(_Lookahead(stream))
+        schema, columns = ahead.schema, Columns(ahead.schema, options, lambda _: ahead)
         for batch in pa.ipc.open_stream(source, options=columns.ipc_options(schema)):
             yield from columns.blocks(batch, stream, place)
             del batch

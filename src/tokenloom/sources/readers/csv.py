@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from tokenloom.core.records import BadRecord, Block, Place, Record
 from tokenloom.core.spelling import option
 from tokenloom.core.utf8 import check_utf8
+from tokenloom.sources.advice import missing, text_fields
 from tokenloom.sources.encodings import convert_to_utf8, undecodable
-from tokenloom.sources.fields import match_name, missing, text_fields
+from tokenloom.sources.fields import match_name
 from tokenloom.sources.options import BLOCK, MAX_DOCUMENT, TOO_LARGE, ReadOptions
 from tokenloom.sources.readers import Item, in_blocks
 from tokenloom.sources.readers.chat_columns import as_wanted, chat_record
@@ -173,8 +174,7 @@ def _layout(sample: list[str], options: ReadOptions) -> _Layout:
         if widest and not options.finds_text:
             return widest
         names = widest.names if widest else []
-        texts = _text_columns(sample, widest) if widest else []
-        reason, message = missing(field, filter(None, names), "column", texts)
+        reason, message = _missing(field, sample, widest or _Layout(0, ",", []))
         may_be_dialogues = widest and widest.delimiter == "\t" and len(names) == 2
         other = f"; for dialogues, pass {option('format', 'dialogpt')}" if may_be_dialogues else ""
         raise Unreadable(reason, f"{message} If the table has no header, add one{other}.")
@@ -183,7 +183,7 @@ def _layout(sample: list[str], options: ReadOptions) -> _Layout:
         if above.line < headers[0].line and filled and _is_even(sample, above):
             if not options.needs_text:
                 return above
-            raise Unreadable(*missing(field, above.names, "column", _text_columns(sample, above)))
+            raise Unreadable(*_missing(field, sample, above))
     tables = [header for header in headers if len(header.names) > 1]
     if tables and (tables[0].line == headers[0].line or _is_even(sample, tables[0])):
         first = max((t for t in tables if t.line == tables[0].line), key=lambda t: len(t.names))
@@ -193,9 +193,11 @@ def _layout(sample: list[str], options: ReadOptions) -> _Layout:
     return headers[0]._replace(delimiter=_NO_DELIMITER)
 
 
-def _text_columns(sample: list[str], layout: _Layout) -> list[str]:
+def _missing(field: str, sample: list[str], layout: _Layout) -> tuple[str, str]:
     rows = _rows(sample[layout.line + 1 :][:_HEADER_WITHIN], layout.delimiter, strict=False)
-    return text_fields(pair for row in rows for pair in zip(layout.names, row, strict=False))
+    cells = [pair for row in rows for pair in zip(layout.names, row, strict=False)]
+    longest = dict(sorted(cells, key=lambda pair: len(pair[1])))
+    return missing(field, filter(None, layout.names), "column", text_fields(cells), longest)
 
 
 def _is_even(sample: list[str], layout: _Layout, *, quoted: bool = True) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from tokenloom.sources.advice import MESSAGES, SAMPLE
 from tokenloom.sources.options import BLOCK
 
 Source = bytes | bytearray | memoryview
@@ -16,7 +17,7 @@ Source = bytes | bytearray | memoryview
 
 _LONGEST_CHARACTER = len(r"\ud83d\ude00")
 _NO_OBJECT = re.compile(rb"\s*[^\s{\xef]")  # a byte order mark starts with 0xef
-_LIST_OF_OBJECTS = re.compile(rb'("?)\[\s*\{')  # or such a list as JSON text
+_LIST_OF_OBJECTS = re.compile(rb"\[\s*\{")
 _SMALL = 1 << 16
 _EMPTY: dict[bytes, object] = {b"[": [], b"{": {}}
 
@@ -53,9 +54,14 @@ def outline(item: Source, names: Container[str]) -> dict[str, object] | None:
 def _small(value: Raw) -> object:
     if len(value) <= _SMALL:
         return msgspec.json.decode(value)
-    if found := _LIST_OF_OBJECTS.match(value):
-        return "[{}]" if found[1] else [{}]
-    return _EMPTY.get(bytes(memoryview(value)[:1]), "")
+    if _is_string(value):
+        return outline_of_text(bytes(memoryview(value)[1:SAMPLE]))
+    return [{}] if _LIST_OF_OBJECTS.match(value) else _EMPTY.get(bytes(memoryview(value)[:1]), "")
+
+
+def outline_of_text(start: bytes) -> str:
+    """Make a small text for a large one. If that holds messages as JSON, so does this."""
+    return '[{"role": "user"}]' if MESSAGES.match(start.decode(errors="replace")) else ""
 
 
 def raw_text(item: Source, field: str) -> Raw:

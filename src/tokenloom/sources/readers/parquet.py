@@ -24,7 +24,11 @@ def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Blo
         table = pq.ParquetFile(
             file, buffer_size=BLOCK, pre_buffer=False, page_checksum_verification=True
         )
-        columns = Columns(table.schema_arrow, options)
+        columns = Columns(
+            table.schema_arrow,
+            options,
+            lambda names: table.iter_batches(1, columns=names, use_threads=False),
+        )
         leaves = _expanded_leaves(table, columns.names)
         for number in range(table.num_row_groups):
             group = table.metadata.row_group(number)

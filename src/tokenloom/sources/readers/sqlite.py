@@ -11,8 +11,9 @@ from tokenloom.core.records import BadRecord, Block, Place, Record
 from tokenloom.core.spelling import option
 from tokenloom.io.inputs import InputFile
 from tokenloom.io.urls import is_url
+from tokenloom.sources.advice import SAMPLE, missing
 from tokenloom.sources.encodings import undecodable, utf8_record
-from tokenloom.sources.fields import NoText, as_utf8, match_name, missing
+from tokenloom.sources.fields import NoText, as_utf8, match_name
 from tokenloom.sources.options import MAX_DOCUMENT, TOO_LARGE, ReadOptions
 from tokenloom.sources.readers import Item, in_blocks
 from tokenloom.sources.readers.chat_columns import as_wanted, chat_record
@@ -29,7 +30,7 @@ def read(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator[Blo
         raise Unreadable("damaged file", f"not an SQLite database. {remedy}")
     with _as_unreadable(), closing(_connect(stream)) as database:
         tables = tables_of(database)
-        table, column = _choose(tables, options)
+        table, column = _choose(database, tables, options)
         others = [name for name in tables if name != table]
         yield Block(skipped=[(place.inside(name), "other table") for name in others])
         database.text_factory = bytes
@@ -164,7 +165,9 @@ def tables_of(database: sqlite3.Connection) -> dict[str, list[str]]:
     return {table: [row[0] for row in database.execute(query, [table])] for (table,) in names}
 
 
-def _choose(tables: dict[str, list[str]], options: ReadOptions) -> tuple[str, str]:
+def _choose(
+    database: sqlite3.Connection, tables: dict[str, list[str]], options: ReadOptions
+) -> tuple[str, str]:
     """Return the text's table and column: a column that one table has, or `table.column`.
 
     Whole records need no such column if there is only one table. Conversations then come from
@@ -188,12 +191,27 @@ def _choose(tables: dict[str, list[str]], options: ReadOptions) -> tuple[str, st
     if not found and not options.needs_text and (table := _chat_table(tables, options)):
         return table, ""
     if not found:
-        raise Unreadable(*missing(field, pairs, "column"))
+        raise Unreadable(*missing(field, pairs, "column", samples=_samples(database, tables)))
     raise Unreadable(
         "missing field",
         f'the tables {quoted(table for table, _ in found)} all have a "{field}" column. '
         f"Choose one, as in {option('text_field', '.'.join(found[0]))}.",
     )
+
+
+def _samples(database: sqlite3.Connection, tables: dict[str, list[str]]) -> dict[str, str]:
+    """Return the start of each text in each table's first row, under `table.column`."""
+    samples: dict[str, str] = {}
+    database.text_factory = lambda data: data.decode(errors="replace")
+    for table, names in tables.items():
+        starts = [
+            f"iif(typeof({n}) = 'text', substr({n}, 1, {SAMPLE}), NULL)"
+            for n in map(_identifier, names)
+        ]
+        row = database.execute(f"SELECT {', '.join(starts)} FROM {_identifier(table)}").fetchone()
+        pairs = zip(names, row or (), strict=False)
+        samples |= {f"{table}.{name}": start for name, start in pairs if start is not None}
+    return samples
 
 
 def _chat_table(tables: dict[str, list[str]], options: ReadOptions) -> str | None:
