@@ -25,10 +25,22 @@ TEMPLATE = (
 )
 
 
-def conversations(corpus: Corpus) -> Iterator[bytes]:
-    """One to three exchanges each, with the corpus's paragraphs as messages."""
-    paragraphs = (part.strip() for text in corpus.texts() for part in text.split("\n\n"))
-    texts = cycle(islice((part for part in paragraphs if 40 < len(part) < 2000), 500_000))
+def paragraphs(bench: Bench) -> Iterator[str]:
+    """The corpus's paragraphs of a message's length, without end."""
+    prose = bench.source / "prose"
+    corpus = Corpus(prose) if prose.is_dir() else bench.corpus
+    parts = (part.strip() for text in corpus.texts() for part in text.split("\n\n"))
+    return cycle(islice((part for part in parts if 40 < len(part) < 2000), 500_000))
+
+
+def fetch_tokenizer() -> None:
+    """Fill the Hub's cache, from which the peers read it."""
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        hf_hub_download(NAME, name)
+
+
+def conversations(texts: Iterator[str]) -> Iterator[bytes]:
+    """One to three exchanges each."""
     generator = random.Random(0)
     for _ in range(CONVERSATIONS):
         roles = ["user", "assistant"] * generator.randint(1, 3)
@@ -36,12 +48,11 @@ def conversations(corpus: Corpus) -> Iterator[bytes]:
 
 
 def measure(bench: Bench) -> Iterator[Result]:
-    prose, counts = bench.source / "prose", {}
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        hf_hub_download(NAME, name)
+    counts = {}
+    fetch_tokenizer()
     with bench.fresh_folder() as folder:
         (folder / "in").mkdir()
-        lines = conversations(Corpus(prose) if prose.is_dir() else bench.corpus)
+        lines = conversations(paragraphs(bench))
         size = (folder / "in/chat.jsonl").write_bytes(b"".join(lines))
         (folder / "plain").write_text(TEMPLATE.replace("«", "").replace("»", ""))
         marked = TEMPLATE.replace("«", "{% generation %}").replace("»", "{% endgeneration %}")
@@ -70,5 +81,5 @@ def measure(bench: Bench) -> Iterator[Result]:
         unit = "conversations/s"
         speeds = medians({"tokenloom": ours, "datasets": theirs}, bench.repeats, unit)
     peer = f"datasets {pins()['datasets']}", speeds["datasets"]
-    yield Result("build, chat", unit, speeds["tokenloom"], peer, ("at least", 5))
+    yield Result("build, chat", unit, speeds["tokenloom"], peer, ("at least", 10))
     bench.notes.append(f"chat: {CONVERSATIONS:,} conversations, {size / 1e6:.0f} MB of JSON.")
