@@ -156,7 +156,8 @@ def write(
 
     Args:
         documents: Each is a sequence of ids, or a dict with "ids" and any of "weights" and
-            "token_type_ids" (a value for each token) and "features" (one vector).
+            "token_type_ids" (a value for each token) and "features" (one vector). With
+            "chosen_length" or "label" (one number) they are preferences: see docs/preferences.md.
         out: A new or empty folder, or a dataset to replace.
         tokenizer: As for `build`. It is recorded for `text` and for checks; no token is added.
         dtype: "uint16" or "uint32". By default the narrower, if the ids fit.

@@ -15,6 +15,7 @@ from tokenloom.store.manifest import COLUMNS, ColumnInfo
 from tokenloom.tokenization.tokenizer import Tokenizer
 
 Document = dict[str, NDArray[np.number]]
+_PREFERENCES = {"chosen_length", "label"}
 
 
 def write_ids(items: Iterable[Any], out: str, tokenizer: Tokenizer | None, dtype: object) -> None:
@@ -32,7 +33,8 @@ def write_ids(items: Iterable[Any], out: str, tokenizer: Tokenizer | None, dtype
             writer.add(TokenBlock(values.pop("ids"), lengths, columns=values))
         if columns is None:
             raise Error(f"{out}: there were no documents to write. Is the iterator used up?")
-        writer.commit(*((tokenizer_info(tokenizer), tokenizer.definition) if tokenizer else ()))
+        named = (tokenizer_info(tokenizer), tokenizer.definition) if tokenizer else ()
+        writer.commit(*named, kind="preferences" if _PREFERENCES & columns.keys() else "text")
 
 
 def _batches(items: Iterable[object]) -> Iterator[list[Document]]:
@@ -51,6 +53,7 @@ def _batches(items: Iterable[object]) -> Iterator[list[Document]]:
                 f"{quoted(COLUMNS)}."
             )
         batch.append({name: _to_array(fields[name], name, number) for name in sorted(fields)})
+        _check_preference(batch[-1], number)
         size += len(batch[-1]["ids"]) + 64  # even an empty document takes memory
         if size >= 1 << 19:
             yield batch
@@ -67,6 +70,10 @@ def _to_array(values: object, name: str, number: int) -> NDArray[np.number]:
     except (ValueError, TypeError):
         array = np.asarray(None)
     whole = dtype.kind == "i"
+    if name in _PREFERENCES:
+        if array.size != 1 or array.dtype.kind not in ("iub" if name == "label" else "iu"):
+            raise Error(f"Document {number}: {name} must be one whole number, not {values!r:.60}.")
+        array = array.reshape(1).astype(np.int64)
     if array.ndim != 1 or (len(array) and array.dtype.kind not in ("iu" if whole else "iufb")):
         advice = " For text, use tl.build." if isinstance(values, str) else ""
         if isinstance(values, int | np.integer):
@@ -81,6 +88,22 @@ def _to_array(values: object, name: str, number: int) -> NDArray[np.number]:
     if name != "ids" and not ((copy == array).all() if whole else np.isfinite(copy).all()):
         raise Error(f"Document {number}: {name} has a value that is no finite {dtype}. Mend it.")
     return copy
+
+
+def _check_preference(document: Document, number: int) -> None:
+    if document.keys() >= _PREFERENCES:
+        raise Error(
+            f"Document {number} has both chosen_length and label. Give a pair only the first, and "
+            "a single completion only the second."
+        )
+    if "label" in document and (label := document["label"][0]) not in (0, 1):
+        raise Error(f"Document {number}: label is {label}. Give 1 if it is good, and 0 if bad.")
+    tokens = len(document["ids"])
+    if "chosen_length" in document and not 0 < (chosen := document["chosen_length"][0]) < tokens:
+        raise Error(
+            f"Document {number}: chosen_length is {chosen}, which does not cut its {tokens:,} ids "
+            "in two. Give the chosen sequence and then the rejected one, each with the prompt."
+        )
 
 
 def _columns_of(document: Document) -> dict[str, ColumnInfo]:

@@ -12,7 +12,7 @@ from tokenloom.api import tokens as tokens_api
 from tokenloom.api.examining import CheckOptions, PageOptions
 from tokenloom.api.tokens import open_dataset
 from tokenloom.cli.options import AsJson, Limit, print_json, with_flags
-from tokenloom.cli.terminal import attribute_line, excerpt
+from tokenloom.cli.terminal import attribute_line, excerpt, label_note
 from tokenloom.core.errors import UsageError, one_line, one_of, quoted, warn, whole_number
 from tokenloom.core.options import option_field
 from tokenloom.core.records import Origin
@@ -135,7 +135,8 @@ def trace(
         where = (
             f"{span['source']} document {span['document']}, tokens {span['start']}:{span['stop']}"
         )
-        print(one_line(f"--- row {span['row']}: {where} ({origin})"))
+        name = f"row {span['row']}" + (f", {span['side']}" if "side" in span else "")
+        print(one_line(f"--- {name}: {where} ({origin}){label_note(span.get('label'))}"))
         if "attributes" in span:
             print(attribute_line(span["attributes"]))
         print(excerpt(decode, np.array(span["input_ids"]), supervised, limit))

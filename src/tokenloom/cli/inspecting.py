@@ -1,19 +1,20 @@
 """The commands that look at a dataset."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from typer import Argument, Option
 
 from tokenloom.api.tokens import open_dataset
 from tokenloom.cli.options import AsJson, Data, Limit, print_json, with_flags
-from tokenloom.cli.terminal import attribute_line, excerpt
+from tokenloom.cli.terminal import attribute_line, excerpt, label_note
 from tokenloom.core.errors import printable, whole_number
 from tokenloom.core.wording import count, table
 from tokenloom.formats.options import OpenOptions, TokenOptions
 from tokenloom.store import describe
-from tokenloom.store.dataset import decoder_of, storage_of
+from tokenloom.store.dataset import Dataset, decoder_of, storage_of, text_decoder
+from tokenloom.store.preferences import StoredSequence, label_of, preference_form, sequences_of
 
 
 @with_flags
@@ -32,7 +33,8 @@ def info(data: Data, options: TokenOptions, as_json: AsJson = False) -> None:
         rows["settings"] = ", ".join(settings)
     if manifest.libraries:
         rows["libraries"] = ", ".join(map(" ".join, manifest.libraries.items()))
-    print(printable(f"{storage.location}: {manifest.kind}\n{table(rows)}"))
+    kind = f"{manifest.kind} ({form})" if (form := preference_form(storage)) else manifest.kind
+    print(printable(f"{storage.location}: {kind}\n{table(rows)}"))
     if len(versions) > 1:
         print(f"Versions:\n{table(describe.version_rows(versions))}")
 
@@ -58,24 +60,35 @@ def show(
     storage, has_text = storage_of(dataset), dataset.vocab_size is not None
     for number in index or range(min(3, len(dataset))):
         origin = dataset.origin(number)
-        (attributes,) = storage.attributes_of([storage.checked_index(number)])
-        start, stop = storage.ends.offsets(at := storage.checked_index(number), at + 1).tolist()
-        head = start, stop if as_json or not limit else min(stop, start + 4 * limit + 1)
-        tokens, weights = storage.tokens.read(*head), storage.columns.get("weights")
-        supervised = weights.read(*head) != 0 if weights else np.zeros(len(tokens), bool)
+        (attributes,) = storage.attributes_of([at := storage.checked_index(number)])
+        sequences, label = sequences_of(storage, at), label_of(storage, at)
         if as_json:
-            text = dataset.text(number) if has_text else None
-            entry = {
-                "index": number,
-                "origin": asdict(origin),
-                **({"attributes": attributes} if attributes else {}),
-                "text": text,
-                "ids": tokens.tolist(),
-            }
-            print_json(entry | {"supervised": supervised.tolist()} if weights else entry)
+            entry: dict[str, Any] = {"index": number, "origin": asdict(origin)}
+            entry |= {"attributes": attributes} if attributes else {}
+            for sequence in sequences:
+                whole = _as_json(dataset, sequence)
+                entry |= {sequence.side: whole} if sequence.side else whole
+            print_json(entry if label is None else entry | {"label": label})
             continue
-        print(f"--- document {number}: {origin}, {count(stop - start, 'token')}")
+        size = count(sequences[-1].stop - sequences[0].start, "token")
+        print(f"--- document {number}: {origin}, {size}{label_note(label)}")
         if attributes:
             print(attribute_line(attributes))
+        weights = storage.columns.get("weights")
         decode = decoder_of(dataset, keep_ends=bool(weights)) if has_text and not ids else None
-        print(excerpt(decode, tokens, supervised, limit))
+        for side, start, stop in sequences:
+            if side:
+                print(f"--- {side}, {count(stop - start, 'token')}")
+            head = start, min(stop, start + 4 * limit + 1) if limit else stop
+            tokens = storage.tokens.read(*head)
+            supervised = weights.read(*head) != 0 if weights else np.zeros(len(tokens), bool)
+            print(excerpt(decode, tokens, supervised, limit))
+
+
+def _as_json(dataset: Dataset, sequence: StoredSequence) -> dict[str, Any]:
+    storage, (_, start, stop) = storage_of(dataset), sequence
+    ids = storage.tokens.read(start, stop).tolist()
+    entry = {"text": None if dataset.vocab_size is None else text_decoder(dataset)(ids), "ids": ids}
+    if weights := storage.columns.get("weights"):
+        entry["supervised"] = (weights.read(start, stop) != 0).tolist()
+    return entry

@@ -25,6 +25,11 @@ def attribute_line(values: Mapping[str, object]) -> str:
     return one_line(f"    {' '.join(pairs)}")
 
 
+def label_note(label: int | None) -> str:
+    """Say what a completion's label means, at the end of a heading."""
+    return "" if label is None else f", label {label} ({'good' if label else 'bad'})"
+
+
 def excerpt(decode: Decode | None, ids: Ids, supervised: Mask, limit: int) -> str:
     """Return the first `limit` characters, or ids if there is no decoder. 0 means all."""
     shown = ids[: (limit * 4 if decode else limit) or None]

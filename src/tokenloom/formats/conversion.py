@@ -18,6 +18,7 @@ from tokenloom.loading.batch import IGNORE
 from tokenloom.loading.order.permutation import permute
 from tokenloom.store.id_writer import TokenBlock
 from tokenloom.store.manifest import MAX_ID, TokenizerInfo
+from tokenloom.store.preferences import preference_form
 from tokenloom.store.storage import Storage
 
 BLOCK = 1 << 20
@@ -120,6 +121,12 @@ class DatasetConversion(Conversion):
         super().__init__(options, out)
         if not storage.num_tokens:
             raise Error(f"{storage.location} ({storage.split}) holds no tokens.")
+        if (form := preference_form(storage)) and WRITERS[options.to] != "native":
+            raise UsageError(
+                f"{storage.location} holds {form}, and a trainer that reads "
+                f"{option('to', options.to)} would learn the bad answers along with the good. "
+                f"Train with tl.Loader, or copy the data with {option('to', 'tokenloom')}."
+            )
         self.storage, self.location, self.tokens = storage, storage.location, storage.num_tokens
         self.columns, self.tokenizer = sorted(storage.columns), storage.manifest.tokenizer
         self.row = None if options.seq_len is None else options.seq_len + 1

@@ -16,6 +16,7 @@ from tokenloom.core.progress import DelayedProgress
 from tokenloom.core.spelling import option
 from tokenloom.io.files import atomic_write
 from tokenloom.store.dataset import Dataset, attribute_column, storage_of, text_decoder
+from tokenloom.store.preferences import preference_form
 
 FILE_TOKENS = 1 << 27
 _ROWS_AT_ONCE = 1 << 18
@@ -28,6 +29,11 @@ def export_text(
     """Files get their names only once all are whole."""
     for data in splits:
         storage = storage_of(data)
+        if form := preference_form(storage):
+            raise UsageError(
+                f"{storage.location} holds {form}, and as plain text the bad answers would pass "
+                "for good ones. Use the records that it was built from, or `tokenloom show --json`."
+            )
         text_decoder(data)
         storage.require_attributes(storage.attribute_infos)
         if text_field in storage.attribute_infos:

@@ -38,6 +38,11 @@ class LoaderConversion(Conversion):
 
     def __init__(self, feed: Feed, options: ConvertOptions, out: Path) -> None:
         super().__init__(options, out)
+        if feed.preferences:
+            raise UsageError(
+                f"This loader gives {feed.preferences}, and a file of rows cannot tell a good "
+                "answer from a bad one. Train from the loader itself."
+            )
         if feed.length is None:
             raise UsageError("This loader is endless, and a file is not. Give it epochs or steps.")
         self._feed, self._steps = feed, range(feed.first_step(), feed.length)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from tokenloom.core.errors import whole_number
+from tokenloom.core.errors import UsageError, whole_number
+from tokenloom.loading.feed import Feed
 from tokenloom.loading.loader import Loader, feed_of
 
 T = TypeVar("T")
@@ -25,6 +26,16 @@ def caller() -> str:
     """Name the module that called the function which calls this."""
     frame: Any = inspect.currentframe()
     return str(frame.f_back.f_back.f_globals.get("__name__"))
+
+
+def refuse_preferences(feed: Feed) -> None:
+    """Raise for preferences, on behalf of an adapter whose trainer learns every row as it is."""
+    if feed.preferences:
+        raise UsageError(
+            f"This loader gives {feed.preferences}, and a trainer of this adapter would learn the "
+            "bad answers along with the good. Use tokenloom.frameworks.torch.Batches with a loss "
+            "for preferences, as examples/train_dpo.py does."
+        )
 
 
 class LoaderAdapter:

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from tokenloom.core.errors import UsageError, warn
+from tokenloom.frameworks._common import refuse_preferences
 from tokenloom.frameworks.torch import attention_mask
 from tokenloom.loading.batch import IGNORE, Batch
 from tokenloom.loading.feed import Feed
@@ -46,6 +47,7 @@ class InputFormat:
         mask_dtype: torch.dtype | None = None,
         exact_width: bool = False,
     ) -> Self:
+        refuse_preferences(feed)
         made = cls(
             causal=feed.causal,
             packed=not feed.one_document_per_row,

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from tokenloom.core.errors import UsageError, warn
+from tokenloom.frameworks._common import refuse_preferences
 from tokenloom.loading.batch import Batch
 from tokenloom.loading.feed import Feed
 
@@ -21,6 +22,7 @@ class RowReader:
     """
 
     def __init__(self, feed: Feed, *, in_order: str) -> None:
+        refuse_preferences(feed)
         if feed.length is None:
             raise UsageError("This dataset needs a length. Give the loader epochs=1, or steps.")
         if feed.layout["input_ids"].width is None:

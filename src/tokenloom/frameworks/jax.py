@@ -91,11 +91,14 @@ class Batches(LoaderAdapter):
 
     def _array(self, key: str, local: NDArray[Any], size: int) -> jax.Array:
         (rows, held), sharding = self._layout(size), self._sharding
-        if self._feed.layout[key].per == "document" and isinstance(sharding, NamedSharding):
-            spec: Any = PartitionSpec  # the last axis is not the sequence, so it stays whole
+        if self._feed.layout[key].per != "token" and isinstance(sharding, NamedSharding):
+            spec: Any = PartitionSpec  # the array has no axis for the sequence
             sharding = NamedSharding(sharding.mesh, spec(*sharding.spec[: rows.ndim]))
-        return jax.make_array_from_callback(
-            (*rows.shape, local.shape[1]),
-            sharding,
-            lambda at: local[np.searchsorted(held, rows[at[:-1]]), at[-1]],  # type: ignore[index]
-        )
+
+        def part(at: Any) -> NDArray[Any]:
+            own: NDArray[Any] = local[
+                np.searchsorted(held, rows[at[: rows.ndim]]), *at[rows.ndim :]
+            ]
+            return own
+
+        return jax.make_array_from_callback((*rows.shape, *local.shape[1:]), sharding, part)

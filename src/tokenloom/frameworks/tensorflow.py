@@ -63,7 +63,10 @@ def dataset(
     micro = feed.share.microbatch_size
     heights = {shares[0].height(size) // (micro or 1) for size in sizes}
     lead = [heights.pop() if len(heights) == 1 else None, *([micro] if micro else [])]
-    signature = {key: tf.TensorSpec([*lead, a.width], a.dtype) for key, a in feed.layout.items()}
+    signature = {
+        key: tf.TensorSpec(lead if array.per == "row" else [*lead, array.width], array.dtype)
+        for key, array in feed.layout.items()
+    }
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     made = tf.data.Dataset.from_generator(generate, output_signature=signature)

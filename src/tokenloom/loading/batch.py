@@ -18,7 +18,9 @@ class ArrayLayout(NamedTuple):
     width: int | None
     """None if the width varies from step to step."""
     per: str = "token"
-    """"token" for a value at each position, or "document" for one vector in each row."""
+    """"token" for a value at each position, "document" for one vector in each row, or "row" for
+    one number in each row. An array of the last kind has no axis for its width.
+    """
 
 
 BatchLayout = dict[str, ArrayLayout]

@@ -1,6 +1,7 @@
 """All sources of a loader, joined end to end, so that one read serves any mix of them."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tokenloom.store.column import Column, Extent, join_items
 from tokenloom.store.ends import join_ends
 from tokenloom.store.items import Items
 from tokenloom.store.manifest import COLUMNS
+from tokenloom.store.preferences import PreferenceForm, preference_form
 from tokenloom.store.storage import Storage
 
 
@@ -30,10 +32,30 @@ class Corpus:
         unknown = [name for name, s in self.present.items() if not s.manifest.tokenizer]
         if unknown and (known := self.tokenizer):
             self.check_ids = VocabularyCheck(unknown, known.name, known.vocab_size)
-        self.widths = {name: width for name in columns if (width := self._width(name))}
+        self.preferences = self._preferences()
+        delivered = [name for name in columns if name != "chosen_length"]
+        self.widths = {name: width for name in delivered if (width := self._width(name))}
         joined = {n: join_items([self._column(s, n) for s in stores]) for n in self.widths}
         self.per_token = {n: column for n, column in joined.items() if COLUMNS[n].per == "token"}
         self.per_document = {n: column for n, column in joined.items() if n not in self.per_token}
+
+    @cached_property
+    def chosen_lengths(self) -> Items:
+        """Where each document is cut in two. Only a corpus of pairs has them."""
+        return join_items([storage.columns["chosen_length"] for storage in self.present.values()])
+
+    def _preferences(self) -> PreferenceForm | None:
+        """Tell which preferences the sources hold. Raise unless all hold the same."""
+        names = {preference_form(storage): name for name, storage in self.present.items()}
+        if len(names) > 1:
+            found = " and ".join(
+                f"{quoted([name])} holds {form or self.present[name].manifest.kind}"
+                for form, name in names.items()
+            )
+            raise UsageError(
+                f"The sources cannot share a batch: {found}. Give each a loader of its own."
+            )
+        return next(iter(names), None)
 
     def _width(self, column: str) -> int:
         widths = {

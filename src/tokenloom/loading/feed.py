@@ -52,7 +52,7 @@ class Feed:
         self.tokenizer = stream.corpus.tokenizer
         self.causal = bool(stream.options.objective._shift)
         self.one_document_per_row = stream.packing._one_document
-        self.packing, self.tokenizer = stream.packing, stream.corpus.tokenizer
+        self.packing, self.preferences = stream.packing, stream.corpus.preferences
 
     def batch_size_at(self, step: int) -> int:
         return self._stream.schedule.at(step).size

@@ -43,7 +43,7 @@ class Share:
     def in_microbatches(self, batch: Batch) -> Batch:
         if (size := self.microbatch_size) is None:
             return batch
-        return {key: rows.reshape(-1, size, rows.shape[1]) for key, rows in batch.items()}
+        return {key: rows.reshape(-1, size, *rows.shape[1:]) for key, rows in batch.items()}
 
     def warn_if_uneven(self, sizes: Iterable[int]) -> None:
         for size in sizes:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tokenloom.core.errors import Error, OutOfRange, UsageError, quoted, whole_number
+from tokenloom.loading import preferences
 from tokenloom.loading.batch import ArrayLayout, Batch, BatchLayout
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.mix import Mix
@@ -37,14 +38,16 @@ class BatchStream:
         sources = mix._storages()
         self.corpus = corpus = Corpus(sources, options.columns(sources.values()))
         self.packing = packing = packing_for(corpus, options.packing)
+        preferences.refuse_unsuitable(corpus, packing, options)
         self.pad_id = corpus.pad_id(options.pad_id)
         # A packing without epochs gets its randomness from the full shuffle.
         shuffle = options.shuffle if packing._has_epochs else SHUFFLES["full"]
         self.options = replace(options, packing=packing, shuffle=shuffle, pad_id=self.pad_id)
 
         packed = packing._rows(corpus, self.seq_len, objective._shift, shuffle)
+        packed, naming = preferences.adapt_rows(packed, corpus, packing, self.seq_len)
         self.rows, self._transforms = options.expand(packed, corpus)
-        self._transforms += objective._transforms(corpus, self.pad_id, seed)
+        self._transforms += objective._transforms(corpus, self.pad_id, seed) + naming
         self._refuse_empty(mix._stages or {0: dict.fromkeys(corpus.names, 1.0)})
 
         by_size = {0: dict(zip(corpus.names, self.rows.counts.tolist(), strict=True))}
@@ -88,12 +91,14 @@ class BatchStream:
 
     def read(self, first: int, count: int, share: Share, spent: Window | None = None) -> Window:
         height = share.height(self.schedule.at(first).size)
-        if height * self.seq_len >= _MAX_CELLS:
+        if height * self.rows.sequences * self.seq_len >= _MAX_CELLS:
             raise UsageError(
                 f"A rank's batch of {height:,} rows of {self.seq_len:,} has 2^31 tokens or more. "
                 "global_batch_size counts rows, not tokens."
             )
         picks, spans = self.locate(first, count, share)
+        if self.rows.sequences > 1:
+            spans, height = preferences.stack_sides(spans, height), 2 * height
         finish = self._finisher(picks, count * height) if self._transforms else None
         shift = self.options.objective._shift
         return Window(self.corpus, spans, height, picks.widths, self.pad_id, shift, finish, spent)

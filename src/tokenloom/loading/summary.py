@@ -69,6 +69,6 @@ def _measure_fill(stream: BatchStream, steps: int | None) -> float:
     while step < min(stop, stage.first_step + _MEASURED_STEPS):
         picks, spans = stream.locate(step, min(order.next_break(step), stop) - step, Share())
         positions += int(spans.length.sum())
-        cells += int(picks.widths.sum()) * stage.size
+        cells += int(picks.widths.sum()) * stage.size * stream.rows.sequences
         step += len(picks.widths)
     return positions / max(cells, 1)

@@ -11,6 +11,7 @@ from tokenloom.core.errors import UsageError, one_of, quoted
 from tokenloom.core.spelling import option
 from tokenloom.loading.ranks import Share
 from tokenloom.loading.stream import BatchStream
+from tokenloom.store.preferences import SIDES
 from tokenloom.store.storage import Storage
 
 _CHUNK = 1 << 18
@@ -19,6 +20,8 @@ _CHUNK = 1 << 18
 @dataclass(frozen=True)
 class Span:
     """The part of one document that is in a row: its inputs are `dataset[document][start:stop]`.
+
+    The row of a pair has two, whose `side` is "chosen" and "rejected".
 
     >>> loader = tl.Loader(tl.write([[1, 2, 3], [4, 5]], "data"), seq_len=4, global_batch_size=1)
     >>> [(span.document, span.start, span.stop) for span in loader.trace(0)[0]]
@@ -34,6 +37,7 @@ class Span:
     file: str | None
     record: int
     member: str | None = None
+    side: str | None = None
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -52,7 +56,9 @@ def trace(stream: BatchStream, share: Share, step: int) -> list[list[Span]]:
         start -= int(corpus.ends.offsets(document, document)[0])
         name, document = corpus.names[source], document - int(corpus.document_bases[source])
         origin = corpus.present[name].origin(document)
-        rows[row].append(span := Span(name, document, start, start + length, **vars(origin)))
+        side = SIDES[len(rows[row])] if corpus.preferences == "pairs" else None
+        span = Span(name, document, start, start + length, **vars(origin), side=side)
+        rows[row].append(span)
         if corpus.present[name].attribute_infos:
             vars(span)["_storage"] = corpus.present[name]
     return rows

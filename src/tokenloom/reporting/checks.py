@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices, to_offsets
+from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import Error, UsageError, quoted
 from tokenloom.core.hashing import checksum_of
 from tokenloom.core.records import Origin
@@ -19,7 +19,9 @@ from tokenloom.io.inputs import stat_file
 from tokenloom.io.urls import is_url
 from tokenloom.reporting.duplicates import DuplicateFinder
 from tokenloom.reporting.findings import CheckResult, Findings, describe_document
+from tokenloom.reporting.preferences import PreferenceTally, count_targets
 from tokenloom.store.manifest import MAX_ID, Manifest, Tokenizing, require_same_tokenizer
+from tokenloom.store.preferences import preference_form, sequence_edges
 from tokenloom.store.storage import Storage
 
 Mask = NDArray[np.bool_]
@@ -74,14 +76,17 @@ def _check_comparable(own: Storage, other: Storage) -> Iterator[str]:
     for storage in (own, other):
         if not storage.has_boundaries:
             raise UsageError(f"{storage.location} has no documents to compare. Pass {eos_id}.")
-    if own.manifest.kind != other.manifest.kind:
-        rows = {own.manifest.kind, other.manifest.kind} == {"rows", "text"}
+    kinds = [preference_form(storage) or storage.manifest.kind for storage in (own, other)]
+    if kinds[0] != kinds[1]:
+        rows = set(kinds) == {"rows", "text"}
         or_cut = f", or cut rows into documents with {eos_id}" if rows else ""
         raise UsageError(
-            f"{own.location} holds {own.manifest.kind} and {other.location} holds "
-            f"{other.manifest.kind}, and only whole documents are compared. Build both the same "
+            f"{own.location} holds {kinds[0]} and {other.location} holds "
+            f"{kinds[1]}, and only whole documents are compared. Build both the same "
             f"way{or_cut}."
         )
+    if own.manifest.kind == "preferences":
+        yield "prompts that the other data has with other answers"
     if not (ours and theirs):
         yield "that the other data has the same tokenizer"
     if own.manifest.kind == "rows" or own.from_rows or other.from_rows:
@@ -144,6 +149,7 @@ def _check_documents(
 ) -> None:
     if not storage.has_boundaries:
         findings.add("no document boundaries", storage.documents, [describe_document(storage, 0)])
+    preferences = PreferenceTally(storage)
     for first, edges in storage.runs():
         ids = _check_ids(storage, first, edges, findings)
         duplicates.add(number, first, edges, ids)
@@ -151,12 +157,17 @@ def _check_documents(
             _check_unknown(storage, first, edges, ids, unknown, findings)
         if storage.from_rows:
             continue
-        faults = _bos_eos_faults(storage, edges, ids) if storage.has_boundaries else iter(())
-        for name, wrong in (*faults, ("nothing to learn", _targets(storage, edges, ids) == 0)):
-            documents = first + np.flatnonzero(wrong)
+        cut = sequence_edges(storage, first, edges)
+        faults = _bos_eos_faults(storage, cut, ids) if storage.has_boundaries else iter(())
+        empty = "nothing to learn", _targets(storage, cut, ids) == 0
+        for name, wrong in (*faults, empty, *preferences.faults(first, cut, ids)):
+            documents = first + np.flatnonzero(wrong.reshape(len(edges) - 1, -1).any(axis=1))
             findings.add(
                 name, len(documents), (describe_document(storage, d) for d in map(int, documents))
             )
+        preferences.add(first, cut)
+    for name, cases, note in preferences.imbalances():
+        findings.add(name, cases, [{"split": storage.split, "text": f"{storage.split}: {note}"}])
 
 
 def _check_ids(storage: Storage, first: int, edges: Indices, findings: Findings) -> Ids:
@@ -199,7 +210,7 @@ def _id_at(storage: Storage, edges: Indices, ids: Ids, place: int) -> Indices:
 
 
 def _bos_eos_faults(storage: Storage, edges: Indices, ids: Ids) -> Iterator[tuple[str, Mask]]:
-    """Yield the name of each possible finding, and which documents it applies to."""
+    """Yield the name of each possible finding, and which sequences it applies to."""
     info, kind, eos = storage.manifest.tokenizer, storage.manifest.kind, storage.eos_id
     for name, id_, place, inner in (
         ("BOS", info.bos_id if info else None, 0, 1),
@@ -210,16 +221,14 @@ def _bos_eos_faults(storage: Storage, edges: Indices, ids: Ids) -> Iterator[tupl
             yield f"doubled {name}", there & (_id_at(storage, edges, ids, inner) == id_)
             if kind == "text":
                 yield f"missing {name}", ~there
-    if kind == "conversations" and info and ids is not None:
+    if kind in ("conversations", "preferences") and info and ids is not None:
         ends = np.isin(ids, [*info.special.values(), -1 if eos is None else eos])
         never_stops = _targets(storage, edges, ids, ends) == 0
         yield "missing EOS", never_stops & (_targets(storage, edges, ids) > 0)
 
 
 def _targets(storage: Storage, edges: Indices, ids: Ids, among: Mask | bool = True) -> Any:
-    """Count each document's targets, optionally only `among` some tokens."""
-    if "weights" not in storage.columns or ids is None:
-        return np.maximum(np.diff(edges) - 1, 0)
-    before = to_offsets((storage.columns["weights"].read(edges[0], edges[-1]) != 0) & among)
-    starts, stops = edges[:-1] - edges[0], edges[1:] - edges[0]
-    return before[stops] - before[np.minimum(starts + 1, stops)]
+    """Count each sequence's targets, optionally only `among` some tokens."""
+    return (
+        np.maximum(np.diff(edges) - 1, 0) if ids is None else count_targets(storage, edges, among)
+    )

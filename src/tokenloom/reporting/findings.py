@@ -15,6 +15,7 @@ _NO_BOS, _NO_EOS = either("bos=False", "--bos none"), either("eos=False", "--eos
 DAMAGE = {
     "damaged files": "Copy the dataset again, or rerun its build.",
     "broken structure": "Copy the data again, or rerun its build.",
+    "labels other than 0 and 1": "Build the data again.",
     "ids outside the vocabulary": (
         f"Check {option('tokenizer')} and {option('dtype')}, or build the data again."
     ),
@@ -36,6 +37,12 @@ WARNINGS = {
         "A message cannot hold a control id. Remove them, unless the model should learn their text."
     ),
     "nothing to learn": "Remove these documents, or give some token of theirs a weight.",
+    "identical sides": "Remove these pairs: they cost time, and prefer nothing.",
+    "length bias": (
+        "The model can win by length alone. Balance the pairs, or use a loss that is normalized by "
+        "length."
+    ),
+    "unbalanced labels": "Weight the rarer label more in the loss, or add more examples of it.",
     "duplicates": "Remove them from the sources, unless you mean to repeat them.",
     "overlap between splits": (
         f"Build with {option('val_fraction')}, which keeps equal texts on one side."

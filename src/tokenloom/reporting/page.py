@@ -70,9 +70,14 @@ def _svg(draw: Draw, numbers: Numbers, size: tuple[float, float]) -> str:
     return "<svg" + out.getvalue().partition("<svg")[2]
 
 
+def _sequence_noun(numbers: Numbers) -> str:
+    """Name what the lengths are of. Each side of a pair must fit in a row by itself."""
+    return "side" if "pairs" in (numbers["preferences"] or ()) else "document"
+
+
 def _length_axis(axes: "Axes", numbers: Numbers) -> Any:
     axes.set_xscale("log", base=2)
-    axes.set_xlabel("tokens in a document")
+    axes.set_xlabel(f"tokens in a {_sequence_noun(numbers)}")
     return np.maximum(numbers["lengths"]["edges"], 0.7)
 
 
@@ -80,16 +85,17 @@ def _lengths(axes: "Axes", numbers: Numbers) -> None:
     axes.stairs(
         numbers["lengths"]["documents"], _length_axis(axes, numbers), fill=True, color=_BLUE
     )
-    axes.set_ylabel("documents")
+    axes.set_ylabel(f"{_sequence_noun(numbers)}s")
 
 
 def _cumulative(axes: "Axes", numbers: Numbers) -> None:
     edges = _length_axis(axes, numbers)
-    for name, color in (("documents", _BLUE), ("tokens", _ORANGE)):
-        shares = np.cumsum([0, *numbers["lengths"][name]]) / numbers[name]
-        axes.plot(edges, 100 * shares, color=color, label=name)
+    plural = f"{_sequence_noun(numbers)}s"
+    for name, label, color in (("documents", plural, _BLUE), ("tokens", "tokens", _ORANGE)):
+        totals = np.cumsum([0, *numbers["lengths"][name]])
+        axes.plot(edges, 100 * totals / totals[-1], color=color, label=label)
     axes.axvline(numbers["seq_len"], color="gray", linestyle=":", label="seq_len")
-    axes.set_ylabel("% in shorter documents")
+    axes.set_ylabel(f"% in shorter {plural}")
     axes.legend(frameon=False)
 
 

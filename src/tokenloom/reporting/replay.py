@@ -7,8 +7,6 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tokenloom.core.errors import Error, OutOfRange, UsageError, one_of, wrap_os_errors
 from tokenloom.io import remote
 from tokenloom.io.urls import is_url, strip_credentials
@@ -122,7 +120,14 @@ def seen(
         )
     for number in numbers:
         for segment, span in enumerate(rows[number], 1):
-            mine = np.flatnonzero(batch["segment_ids"][number] == segment)
-            columns = {key: batch[key][number, mine].tolist() for key in ("input_ids", "targets")}
-            own = attributes[span.source][span.document]
-            yield {"row": number, **asdict(span), **({"attributes": own} if own else {}), **columns}
+            prefix = f"{span.side}_" if span.side else ""  # each side has arrays of its own
+            mine = batch[f"{prefix}segment_ids"][number] == (1 if span.side else segment)
+            entry = {"row": number, **asdict(span)}
+            if not span.side:
+                del entry["side"]
+            if "label" in batch:
+                entry["label"] = int(batch["label"][number])
+            if own := attributes[span.source][span.document]:
+                entry["attributes"] = own
+            keys = "input_ids", "targets"
+            yield entry | {key: batch[prefix + key][number, mine].tolist() for key in keys}

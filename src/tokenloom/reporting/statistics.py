@@ -9,17 +9,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices
-from tokenloom.core.errors import Error
+from tokenloom.core.errors import Error, UsageError
 from tokenloom.core.hashing import key_of
+from tokenloom.core.spelling import option
 from tokenloom.loading.features import values_by_name
 from tokenloom.loading.loader import Loader
 from tokenloom.loading.objectives import Objective
 from tokenloom.loading.order.permutation import permute
+from tokenloom.loading.packing.base import Packing
 from tokenloom.loading.packing.unsaved import UnsavedBestFit, UnsavedBucketed, UnsavedPadded
 from tokenloom.loading.packing.windows import Concat, RandomWindows
 from tokenloom.loading.stream import NoRows
+from tokenloom.reporting.preferences import PreferenceTally
 from tokenloom.store import describe
 from tokenloom.store.dataset import Dataset, Decode, decoder_of, storage_of
+from tokenloom.store.preferences import (
+    StoredSequence,
+    label_of,
+    preference_form,
+    sequence_edges,
+    sequences_of,
+)
 from tokenloom.store.storage import Storage
 
 SAMPLE = 4000
@@ -34,6 +44,11 @@ def statistics(data: Dataset, seq_len: int, objective: Objective | None) -> dict
     storage = storage_of(data)
     if not storage.num_tokens:
         raise Error(f"{storage.location} ({storage.split}) holds no tokens.")
+    if objective and (form := preference_form(storage)):
+        raise UsageError(
+            f"{storage.location} holds {form}, in which nothing is hidden. "
+            f"Leave out {option('objective')}."
+        )
     decode = decoder_of(data, keep_ends=True) if data.vocab_size else None
     sample = _sample(storage.documents)
     facts = describe.facts(storage.manifest)
@@ -52,7 +67,11 @@ def statistics(data: Dataset, seq_len: int, objective: Objective | None) -> dict
         "attributes": _attributes(storage, np.sort(sample)),
         "seq_len": seq_len,
         "packings": list(_packings(data, seq_len)),
-        "samples": [_excerpt(storage, int(number), decode) for number in sample[:_SHOWN]],
+        "samples": [
+            _excerpt(storage, number, sequence, decode)
+            for number in sample[:_SHOWN].tolist()
+            for sequence in sequences_of(storage, number)
+        ],
     }
 
 
@@ -71,8 +90,10 @@ def _counts(storage: Storage, decode: Decode | None) -> dict[str, Any]:
     documents, tokens = np.zeros((2, len(_LENGTHS)), np.int64)
     vocab_size = storage.manifest.tokenizer.vocab_size if storage.manifest.tokenizer else 0
     uses, supervised, longest = np.zeros(vocab_size, np.int64), 0, 0
-    for _, edges in storage.runs():
-        bins = np.searchsorted(_LENGTHS, lengths := np.diff(edges), "right") - 1
+    preferences = PreferenceTally(storage)
+    for first, edges in storage.runs():
+        preferences.add(first, cut := sequence_edges(storage, first, edges))
+        bins = np.searchsorted(_LENGTHS, lengths := np.diff(cut), "right") - 1
         np.add.at(documents, bins, 1)
         np.add.at(tokens, bins, lengths)
         longest = max(longest, int(lengths.max()))
@@ -94,7 +115,7 @@ def _counts(storage: Storage, decode: Decode | None) -> dict[str, Any]:
     ]
     return {
         "lengths": {
-            "mean": storage.num_tokens / storage.documents,
+            "mean": storage.num_tokens / int(documents.sum()),
             "longest": longest,
             "edges": _LENGTHS[low : high + 2].tolist(),
             "documents": documents[low : high + 1].tolist(),
@@ -108,6 +129,7 @@ def _counts(storage: Storage, decode: Decode | None) -> dict[str, Any]:
             "most_common": common,
         },
         "supervised_share": supervised / storage.num_tokens if weighted else None,
+        "preferences": preferences.as_json(),
     }
 
 
@@ -154,10 +176,19 @@ def _spread(values: NDArray[np.float64]) -> dict[str, Any]:
     return {"mean": float(values.mean()), "quantiles": quantiles}
 
 
-def _packings(data: Dataset, seq_len: int) -> Iterator[dict[str, Any]]:
+def _suitable_packings(storage: Storage) -> list[Packing]:
+    if preference_form(storage):
+        overflows = "drop", "truncate", "truncate_left"
+        return [
+            kind(overflow=way) for kind in (UnsavedPadded, UnsavedBucketed) for way in overflows
+        ]
     best_fits = [UnsavedBestFit(overflow=overflow) for overflow in ("split", "truncate", "drop")]
     one_per_row = UnsavedPadded(overflow="split"), UnsavedBucketed(overflow="split")
-    for packing in (Concat(), RandomWindows(), *best_fits, *one_per_row):
+    return [Concat(), RandomWindows(), *best_fits, *one_per_row]
+
+
+def _packings(data: Dataset, seq_len: int) -> Iterator[dict[str, Any]]:
+    for packing in _suitable_packings(storage_of(data)):
         setting = {"packing": packing._name, "overflow": getattr(packing, "overflow", None)}
         try:
             loader = Loader(
@@ -194,9 +225,12 @@ def _masking(data: Dataset, seq_len: int, objective: Objective) -> dict[str, Any
     }
 
 
-def _excerpt(storage: Storage, document: int, decode: Decode | None) -> dict[str, Any]:
-    """Split a document's start into pieces: a token, or the few that make up one character."""
-    ids = storage.tokens.read(*(head := _head(storage, document, _SHOWN_TOKENS))).tolist()
+def _excerpt(
+    storage: Storage, document: int, sequence: StoredSequence, decode: Decode | None
+) -> dict[str, Any]:
+    """Split a sequence's start into pieces: a token, or the few that make up one character."""
+    head = sequence.start, min(sequence.stop, sequence.start + _SHOWN_TOKENS)
+    ids = storage.tokens.read(*head).tolist()
     weights = storage.columns["weights"].read(*head) if "weights" in storage.columns else None
     pieces, first, done = [], 0, 0
     for stop in range(1, len(ids) + 1):
@@ -205,7 +239,11 @@ def _excerpt(storage: Storage, document: int, decode: Decode | None) -> dict[str
             learned = None if weights is None else bool(weights[first:stop].any())
             pieces.append({"ids": ids[first:stop], "text": text[done:], "supervised": learned})
             first, done = stop, len(text)
-    length = int(np.diff(storage.ends.offsets(document, document + 1))[0])
+    length = sequence.stop - sequence.start
     origin = str(storage.origin(document))
     about = {"origin": origin, "attributes": storage.attributes_of([document])[0], "tokens": length}
+    if preference_form(storage):
+        about |= (
+            {"side": sequence.side} if sequence.side else {"label": label_of(storage, document)}
+        )
     return {"document": document, **about, "pieces": pieces}

@@ -12,6 +12,7 @@ from tokenloom.core.records import Origin
 from tokenloom.core.spelling import option
 from tokenloom.io.paths import location_of
 from tokenloom.store.attributes import LENGTH, arrow_type
+from tokenloom.store.preferences import sequences_of
 from tokenloom.store.storage import Storage
 from tokenloom.store.views import choosing
 from tokenloom.store.views.storage import ViewStorage
@@ -107,8 +108,15 @@ class Dataset:
                 yield ids.copy()
 
     def text(self, index: int) -> str:
-        """Decode a document, without the BOS and EOS that the build added."""
-        return text_decoder(self)(self[index].tolist())
+        """Decode a document, without the BOS and EOS that the build added.
+
+        A pair's sides are decoded apart, and each comes under a line with its name.
+        """
+        storage, decode = self._storage, text_decoder(self)
+        return "\n".join(
+            (f"{side}:\n" if side else "") + decode(storage.tokens.read(start, stop).tolist())
+            for side, start, stop in sequences_of(storage, storage.checked_index(index))
+        )
 
     def origin(self, index: int) -> Origin:
         """Return the file and record that a document came from."""
@@ -217,7 +225,8 @@ def storage_of(dataset: Dataset) -> Storage:
 
 def text_decoder(dataset: Dataset) -> Decode:
     """Return what decodes a whole document. A conversation's ends come from its template."""
-    return decoder_of(dataset, keep_ends=dataset._storage.manifest.kind == "conversations")
+    kind = dataset._storage.manifest.kind
+    return decoder_of(dataset, keep_ends=kind in ("conversations", "preferences"))
 
 
 def decoder_of(dataset: Dataset, *, keep_ends: bool = False) -> Decode:

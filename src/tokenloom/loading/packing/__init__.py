@@ -9,7 +9,12 @@ from tokenloom.loading.packing.windows import Concat, RandomWindows
 PACKINGS: dict[str, type[Packing]] = {
     kind._name: kind for kind in (Concat, RandomWindows, BestFit, Padded, Bucketed)
 }
-_DEFAULTS = {"text": Concat(), "conversations": BestFit(), "rows": Padded()}
+_DEFAULTS = {
+    "text": Concat(),
+    "conversations": BestFit(),
+    "preferences": Padded(),
+    "rows": Padded(),
+}
 
 
 def as_packing(choice: str | Packing | None) -> Packing | None:
@@ -30,9 +35,9 @@ def packing_for(corpus: Corpus, packing: Packing | None) -> Packing:
                 'Choose one, as in packing="best_fit".'
             )
         return Padded() if corpus.per_document else _DEFAULTS[kinds[0]]
-    if not packing._one_document and (column := next(iter(corpus.per_document), None)):
+    if not packing._one_document and "features" in corpus.per_document:
         raise UsageError(
-            f"This data has {column}, which need one document in each row. "
-            f'Pass packing="padded" or "bucketed", or {column}=False.'
+            "This data has features, which need one document in each row. "
+            'Pass packing="padded" or "bucketed", or features=False.'
         )
     return packing

@@ -31,6 +31,8 @@ class Rows(ABC):
     counts: Indices
     """The number of rows of each source."""
     tallies: list[PackingTally]
+    sequences = 1
+    """How many sequences the model reads for each row. Two are the sides of a pair."""
 
     @abstractmethod
     def spans(self, sources: Indices, rows: Indices) -> Spans: ...
@@ -46,8 +48,8 @@ class Rows(ABC):
         return int(self.counts[source])
 
     def mean_length(self, source: int) -> float:
-        """Return the mean number of positions in a row, without padding."""
-        return self.tallies[source].positions / int(self.counts[source])
+        """Return the mean number of positions in a row's sequence, without padding."""
+        return self.tallies[source].positions / (int(self.counts[source]) * self.sequences)
 
 
 class Packing(LoaderSetting, ABC):

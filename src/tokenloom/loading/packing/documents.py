@@ -11,6 +11,7 @@ from tokenloom.loading.order.shuffle import Shuffle, Shuffler
 from tokenloom.loading.order.steps import StepOrder
 from tokenloom.loading.packing.base import Packing, Rows
 from tokenloom.loading.packing.planning import PackingTally, PlanRules
+from tokenloom.store.preferences import preference_form
 from tokenloom.store.storage import Storage
 
 OVERFLOWS = ("split", "truncate", "truncate_left", "drop", "error")
@@ -115,9 +116,11 @@ class Bucketed(_PlannedPacking):
 
 
 def _too_long(storage: Storage, tally: PackingTally, seq_len: int, packing: Packing) -> UsageError:
+    form = preference_form(storage)
+    noun, longest = ("pair", "longest side") if form == "pairs" else ("document", "longest")
+    others = '"truncate" or "truncate_left"' if form else '"truncate", "truncate_left" or "split"'
     return UsageError(
-        f"{storage.location}: {tally.too_long:,} of its {count(storage.documents, 'document')} "
-        f"would not fit in seq_len={seq_len}; the longest needs {tally.longest:,}. Raise "
-        f'seq_len, or choose: packing=tl.{type(packing).__name__}(overflow="drop"), or "truncate", '
-        '"truncate_left" or "split".'
+        f"{storage.location}: {tally.too_long:,} of its {count(storage.documents, noun)} "
+        f"would not fit in seq_len={seq_len}; the {longest} needs {tally.longest:,}. Raise "
+        f'seq_len, or choose: packing=tl.{type(packing).__name__}(overflow="drop"), or {others}.'
     )

@@ -19,6 +19,7 @@ from tokenloom.core.cpus import usable_cores
 from tokenloom.core.progress import DelayedProgress
 from tokenloom.core.threads import thread_map
 from tokenloom.loading.packing.best_fit import best_fit, best_fit_in_parts
+from tokenloom.store.preferences import preference_form, sequence_edges
 from tokenloom.store.storage import Storage
 
 GROUP = 1 << 20
@@ -132,6 +133,9 @@ def _is_weighted(storage: Storage, rules: PlanRules) -> bool:
 
 def _select(storage: Storage, rules: PlanRules, documents: range) -> tuple[_Kept, PackingTally]:
     edges, tally = storage.ends.offsets(documents.start, documents.stop), PackingTally()
+    if preference_form(storage) == "pairs":
+        sides = sequence_edges(storage, documents.start, edges)
+        return _select_pairs(storage, sides, rules, tally), tally
     lengths = np.diff(edges) - rules.shift
     starts, lengths = _apply_overflow(storage, edges[:-1], lengths, rules, tally)
     if _is_weighted(storage, rules):
@@ -140,6 +144,31 @@ def _select(storage: Storage, rules: PlanRules, documents: range) -> tuple[_Kept
         kept = _Kept(starts, lengths, np.broadcast_to(1, len(starts)))
     tally.positions = int(kept.lengths.sum())
     return kept, tally
+
+
+def _select_pairs(storage: Storage, sides: Indices, rules: PlanRules, tally: PackingTally) -> _Kept:
+    """Keep or drop each pair whole. Its run starts with it, and is as long as its longer side."""
+    starts, whole = sides[:-1], np.diff(sides) - rules.shift
+    longer = np.maximum(whole[::2], whole[1::2])
+    is_long = longer > rules.seq_len
+    tally.longest, tally.too_long = int(longer.max()), int(is_long.sum())
+
+    lengths = np.minimum(whole, rules.seq_len)
+    before = after = _count_targets(storage, starts, whole, rules).reshape(-1, 2)
+    keep = np.ones_like(is_long)
+    if rules.overflow not in ("truncate", "truncate_left"):
+        tally.drop("too long", tally.too_long, before[is_long].sum())
+        keep = ~is_long
+    elif tally.too_long:
+        moved = starts + whole - lengths if rules.overflow == "truncate_left" else starts
+        after = _count_targets(storage, moved, lengths, rules).reshape(-1, 2)
+    is_empty = keep & ~after.all(axis=1)
+    tally.drop("a side has nothing to learn", is_empty.sum(), before[is_empty].sum())
+    keep &= ~is_empty
+    tally.drop("truncated", (keep & is_long).sum(), (before - after)[keep].sum())
+    tally.positions = int(lengths.reshape(-1, 2)[keep].sum())
+    kept = np.minimum(longer[keep], rules.seq_len)
+    return _Kept(starts[::2][keep], kept, np.ones_like(kept))
 
 
 def _apply_overflow(
