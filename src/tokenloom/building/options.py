@@ -4,8 +4,9 @@ A field here is all that a new option needs: it becomes a keyword, a flag, and a
 key. Those about reading files are in `sources.options`.
 """
 
+import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -235,17 +236,64 @@ class DocumentOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class ChatOptions(Options):
     train_on: str | None = field(
-        None, "assistant|last|all", help="Chat: which turns are targets. Default: assistant."
+        None,
+        "assistant|each|last|all",
+        help="Chat: which turns are targets. each makes a sample of each reply. "
+        "Default: assistant.",
     )
     allow_dropped: bool = field(False, help="Chat: count what the template drops, and go on.")
     chat_template: PathLike | None = field(
-        None, "FILE", help="Chat: a Jinja template. Default: the tokenizer's."
+        None,
+        "FILE|none",
+        help="Chat: a Jinja template; none joins prompt and completion as they are. Default: the "
+        "tokenizer's.",
     )
+    template_var: Iterable[str] | Mapping[str, object] = field(
+        (), "NAME=VALUE", help="Chat: a variable of the template, such as enable_thinking=false."
+    )
+    prompt_field: str | None = field(None, "FIELD", help="Chat: the field with the prompt.")
+    completion_field: str | None = field(None, "FIELD", help="Chat: the field with the reply.")
+    system_field: str | None = field(None, "FIELD", help="Chat: the field with the system prompt.")
+    add_stop: bool = field(
+        False, help="Chat: give a reply that ends in no stop the token that would follow it."
+    )
+    strip_nulls: bool = field(False, help="Chat: remove null values from tools and their calls.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        one_of(option("train_on"), self.train_on or "assistant", ("assistant", "last", "all"))
-        set_field(self, "allow_dropped", bool(self.allow_dropped))
+        choices = ("assistant", "each", "last", "all")
+        one_of(option("train_on"), self.train_on or "assistant", choices)
+        for name in ("allow_dropped", "add_stop", "strip_nulls"):
+            set_field(self, name, bool(getattr(self, name)))
+        if isinstance(self.chat_template, str) and self.chat_template.lower() == "none":
+            set_field(self, "chat_template", "none")
+        set_field(self, "template_var", _template_variables(self.template_var))
+        names = {n: getattr(self, n) for n in ("prompt_field", "completion_field", "system_field")}
+        for name, value in names.items():
+            if value is not None and not (isinstance(value, str) and value):
+                raise UsageError(f"{option(name)} must be a field's name, not {value!r}.")
+        if self.prompt_field and self.prompt_field == self.completion_field:
+            raise UsageError("The prompt and the completion need a field each. Name two.")
+
+
+def _template_variables(given: Iterable[str] | Mapping[str, object]) -> tuple[str, ...]:
+    """Write each variable as its name, "=" and JSON. A typed value that is no JSON is a text."""
+    values = dict(given) if isinstance(given, Mapping) else {}
+    for pair in () if isinstance(given, Mapping) else as_list(given):
+        name, has_value, text = (part.strip() for part in str(pair).partition("="))
+        if not has_value:
+            raise UsageError(f"{option('template_var')} takes NAME=VALUE, not {quoted([pair])}.")
+        try:
+            values[name] = json.loads(text.lower() if text.lower() in ("true", "false") else text)
+        except ValueError:
+            values[name] = text
+    for name in values:
+        if not str(name).isidentifier() or name in ("messages", "tools", "add_generation_prompt"):
+            raise UsageError(f"{option('template_var')} cannot set {quoted([name])}.")
+    try:
+        return tuple(f"{name}={json.dumps(value)}" for name, value in sorted(values.items()))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{option('template_var')} takes values of JSON: {error}.") from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -267,7 +315,9 @@ class BuildOptions(DialogueOptions, ChatOptions, DocumentOptions, RunOptions, To
         None, help="DialoGPT: whether turns begin with weights. Default: by the file."
     )
     kind: str | None = field(
-        None, "text|conversations", help="What the records are. Default: by the first one."
+        None,
+        "text|conversations|preferences",
+        help="What the records are. Default: by the first one.",
     )
     features: Iterable[str] = field(
         (), "grewe|autophase|instcount", help="Code: store these features for each document."

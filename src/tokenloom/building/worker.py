@@ -321,6 +321,7 @@ class _UnitRun:
             self._writers[split].add(*part)
         dropped, added = done.counts.dropped + Counter(b.reason for b in bad), done.counts.added
         ledger = Ledger(added, done.kept, dropped, added, done.incomplete, done.tokenizing)
+        ledger.doubtful, ledger.unused_fields = done.doubtful, list(done.unused_fields)
         self._receipt.ledger.add(ledger)
         add_traits(self._traits, done.counts.traits)
         self.rerouted += done.rerouted

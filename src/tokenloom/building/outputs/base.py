@@ -38,6 +38,8 @@ class Processed:
     samples: list[Sample] = field(default_factory=list)
     incomplete: Counter[str] = field(default_factory=Counter)
     tokenizing: Tokenizing | UnsetType = UNSET
+    doubtful: Counter[str] = field(default_factory=Counter)
+    unused_fields: set[str] = field(default_factory=set)
 
     def record(self, tally: Tally, numbers: Sequence[int], places: Sequence[Place]) -> None:
         """Keep the counts of the `kept` documents. The origins are those of the counted texts."""

@@ -7,7 +7,7 @@ import numpy as np
 from tokenloom.building.outputs.base import Processed
 from tokenloom.building.outputs.text import Encoded, TextOutput
 from tokenloom.cleaning.cleaner import Cleaner
-from tokenloom.core.arrays import to_offsets
+from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.errors import UsageError
 from tokenloom.core.records import Block, Counts, Place, Texts
 
@@ -20,6 +20,10 @@ class ConversationOutput(TextOutput):
     def speed(self) -> float:
         return min(super().speed, 10e6)
 
+    def _sequence_lengths(self, made: Encoded) -> Indices:
+        """Return a row for each document, with the lengths that the limits on tokens apply to."""
+        return made.lengths[:, None]
+
     def _keep(
         self, block: Block, made: Encoded, texts: list[str], searched: Texts, done: Processed
     ) -> None:
@@ -30,8 +34,12 @@ class ConversationOutput(TextOutput):
         """
         weights, starts = made.per_token["weights"], to_offsets(made.lengths)
         weights[starts[:-1][made.lengths > 0]] = 0  # nothing predicts a first token
-        has_targets = np.diff(to_offsets(weights != 0)[starts]) > 0
-        keep = self._within_limits(made.lengths, done, {"nothing to learn": ~has_targets})
+        has_targets = made.lengths > 0
+        has_targets[has_targets] = np.maximum.reduceat(weights, starts[:-1][has_targets]) > 0
+        lengths = self._sequence_lengths(made)
+        faults = {"nothing to learn": ~has_targets}
+        faults["too few tokens"] = lengths.min(1) < (self.options.min_tokens or 0)
+        keep = self._within_limits(lengths.max(1), done, faults)
         for split, mask in self._by_split(block, texts, keep).items():
             done.parts[split] = made.where(mask)
         done.kept, done.tokens = int(keep.sum()), int(made.lengths[keep].sum())

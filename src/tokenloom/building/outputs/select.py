@@ -1,9 +1,9 @@
 """Select a build's output. The options decide, or else the first record does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from itertools import islice
 
 from tokenloom.building.options import (
@@ -15,6 +15,7 @@ from tokenloom.building.options import (
 )
 from tokenloom.building.outputs import dialogpt
 from tokenloom.building.outputs.base import Output
+from tokenloom.building.outputs.chat_fields import ChatFields
 from tokenloom.building.outputs.cleaned import CleanedOutput
 from tokenloom.building.outputs.features import FeatureOutput, chosen_features
 from tokenloom.building.outputs.text import TextOutput
@@ -25,25 +26,29 @@ from tokenloom.core.records import Block, Record
 from tokenloom.core.spelling import option
 from tokenloom.sources.discovery import SourceFile
 from tokenloom.sources.fields import field_names
+from tokenloom.sources.formats import FORMATS
 from tokenloom.sources.options import TOO_LARGE, ReadOptions
 from tokenloom.sources.reading import Reader
-from tokenloom.tokenization.chat import records
-from tokenloom.tokenization.chat.token_sizes import spells_out_text
+from tokenloom.tokenization.chat import preferences, records
+from tokenloom.tokenization.chat.messages import BadConversation, holds_messages
 from tokenloom.tokenization.differences import warn_of_differences
-from tokenloom.tokenization.engines import EngineChoice, choose_engine
+from tokenloom.tokenization.engines import choose_engine
 from tokenloom.tokenization.engines.native import Native
-from tokenloom.tokenization.engines.native.shape import shape_of
-from tokenloom.tokenization.engines.reference import Reference
 from tokenloom.tokenization.files import find_tokenizer
 from tokenloom.tokenization.tokenizer import load_tokenizer, warn_of_clashing_tokens
 
-_OWN_OPTIONS = {
-    "text": ("text", ["features"]),
-    "chat": ("conversations in JSON or Parquet", [*option_infos(ChatOptions)]),
-    "dialogues": (option("format", "dialogpt"), [*option_infos(DialogueOptions), "turn_weights"]),
-}
-"""For each kind of data: how messages call it, and the options that only it takes."""
-_MAY_HOLD_CHAT = ("json", "jsonl", "parquet", "arrow", "auto", "tar", "zip")
+_CHAT_KINDS = ("conversations", "preferences")
+_OWN_OPTIONS = [
+    (("text",), "text", ["features"]),
+    (_CHAT_KINDS, "conversations and preferences", [*option_infos(ChatOptions)]),
+    (
+        ("dialogues",),
+        option("format", "dialogpt"),
+        [*option_infos(DialogueOptions), "turn_weights"],
+    ),
+]
+"""Kinds of data, how messages call them, and the options that only they take."""
+_MAY_HOLD_CHAT = frozenset(FORMATS) - {"text", "dat", "wet", "dialogpt", "cleaned"}
 
 
 def select_output(
@@ -57,28 +62,24 @@ def select_output(
                 f"clean is for text. To clean dialogues, pass {option('clean')} to build."
             )
         return CleanedOutput(), reading
-    field = None if options.text_field == "text" else options.text_field
-    as_chat = replace(reading, fields=(*records.FIELDS, options.text_field), needs_text=False)
-    kind = _kind(options, partial(_first_record, files, as_chat, steps), field)
-    for other, (description, names) in _OWN_OPTIONS.items():
-        given = [name for name in names if getattr(options, name) not in (None, False, ())]
-        if given and other != kind:
+    fields = ChatFields.of(options)
+    as_chat = replace(reading, fields=fields.to_read, needs_text=False)
+    first = cache(lambda: _under_usual_names(_first_record(files, as_chat, steps), fields))
+    kind = _kind(options, first)
+    for kinds, description, names in _OWN_OPTIONS:
+        if (given := _given(options, names)) and kind not in kinds:
             raise UsageError(f"{option(given[0])} is only for {description}.")
-    is_chat, special = kind == "chat", options.allow_special
-    if special and is_chat:
-        raise UsageError(
-            f"With {option('allow_special', True)}, a message could forge a turn. Leave it out."
-        )
+    if kind in _CHAT_KINDS:
+        # Only chat needs Jinja, which is slow to import.
+        from tokenloom.building.outputs.select_chat import select_chat_output
+
+        return select_chat_output(options, kind, first(), reading.named_fields, size), as_chat
+    special = options.allow_special
     source, bos = find_tokenizer(options.tokenizer), False if kind == "dialogues" else options.bos
-    tokenizer = load_tokenizer(
-        source, bos=bos, eos=options.eos, allow_special=special, strict=not is_chat
-    )
-    warn_of_differences(
-        source, checks_bos=bos is None and not is_chat, keeps_special=special or is_chat
-    )
+    tokenizer = load_tokenizer(source, bos=bos, eos=options.eos, allow_special=special)
+    warn_of_differences(source, checks_bos=bos is None, keeps_special=special)
     warn_of_clashing_tokens(tokenizer)
-    as_encoded = replace(tokenizer, allow_special=special or is_chat)
-    engine = choose_engine(as_encoded, size, fast=options.engine == "auto")
+    engine = choose_engine(tokenizer, size, fast=options.engine == "auto")
     reading = replace(reading, compiled=engine.kind is Native)
     common = tokenizer, engine, subset(options, DocumentOptions)
     if kind == "dialogues":
@@ -86,45 +87,41 @@ def select_output(
         return output, replace(reading, fields=dialogpt.FIELDS)
     if options.features:
         return FeatureOutput(*common, chosen_features(options)), reading
-    if not is_chat:
-        return TextOutput(*common, loaded=source.engine), reading
-
-    # Only chat needs Jinja, which is slow to import.
-    from tokenloom.building.outputs.chat import ChatOutput
-    from tokenloom.tokenization.chat.template import find_template
-
-    # For a token that is normalized, `id_to_token` gives the normal form, such as "▁</s>".
-    added = {id_: token.content for id_, token in source.engine.get_added_tokens_decoder().items()}
-    ids = {"bos": tokenizer.bos_id, "eos": tokenizer.eos_id}
-    ends = {
-        end: added.get(id_) or source.engine.id_to_token(id_)
-        for end, id_ in ids.items()
-        if id_ is not None
-    }
-    template = find_template(source, options.chat_template, ends)
-    if engine.kind is Native and not spells_out_text(shape_of(as_encoded)):
-        why = "only it can tell where this tokenizer's tokens lie in a conversation"
-        common = tokenizer, EngineChoice("tokenizers", Reference, why), common[2]
-    return ChatOutput(*common, subset(options, ChatOptions), template, field), as_chat
+    return TextOutput(*common, loaded=source.engine), reading
 
 
-def _kind(
-    options: BuildOptions, first_record: Callable[[], dict[str, object]], field: str | None
-) -> str:
+def _given(options: BuildOptions, names: Iterable[str]) -> list[str]:
+    return [name for name in names if getattr(options, name) not in (None, False, ())]
+
+
+def _under_usual_names(record: dict[str, object], fields: ChatFields) -> Mapping[str, object]:
+    try:
+        return fields.rename(record)[0]
+    except BadConversation:  # the build will say so, with the record's place
+        return {}
+
+
+def _kind(options: BuildOptions, first_record: Callable[[], Mapping[str, object]]) -> str:
     if options.format == "dialogpt":
-        if given := [n for n in ("keep", "where", "map", "val_key") if getattr(options, n)]:
+        if given := _given(options, ("keep", "where", "map", "val_key")):
             raise UsageError(f"DialoGPT's dialogues have no fields. Leave out {option(given[0])}.")
         return "dialogues"
     if options.kind is not None:
-        chosen = one_of(option("kind"), options.kind, ("text", "conversations"))
-        return "text" if chosen == "text" else "chat"
-    if not records.is_conversation(record := first_record(), field):
-        return "text"
-    if field or record.get("text") is None or options.chat_template or options.train_on:
-        return "chat"
+        return one_of(option("kind"), options.kind, ("text", *_CHAT_KINDS))
+    record, chat_options = first_record(), _given(options, option_infos(ChatOptions))
+    is_preference = preferences.is_pair(record) or preferences.is_labelled(record)
+    kind = "preferences" if is_preference else "conversations"
+    if options.text_field != "text":
+        return kind if holds_messages(record.get("messages")) else "text"
+    if not (is_preference or records.is_conversation(record)):
+        # The options ask for chat, and so the error is about the record, whatever is wrong with it.
+        has_fields = options.prompt_field or options.completion_field
+        return kind if has_fields or (chat_options and record.get("text") is None) else "text"
+    if record.get("text") is None or set(chat_options) - {"allow_dropped"}:
+        return kind
     warn(
-        'The records are conversations, but their "text" is used, with no loss mask. '
-        f"Choose with {option('kind', 'conversations')} or {option('kind', 'text')}."
+        f'The records are {kind}, but their "text" is used, with no loss mask. '
+        f"Choose with {option('kind', kind)} or {option('kind', 'text')}."
     )
     return "text"
 

@@ -154,7 +154,12 @@ class TextOutput:
 
     @cached_property
     def _reference(self) -> Reference:
-        return Reference(self.tokenizer, self.loaded)
+        return Reference(self._as_encoded, self.loaded)
+
+    @property
+    def _as_encoded(self) -> Tokenizer:
+        """The tokenizer that `_encoder` has."""
+        return self.tokenizer
 
     @cached_property
     def _counter(self) -> TokenCounter:
@@ -195,7 +200,7 @@ class TextOutput:
         try:
             compare(samples, self._reference, self.engine.name)
         except Error:  # Unigram's scores can change in their last digit on the way to `definition`
-            compare(samples, Reference(self.tokenizer), self.engine.name)
+            compare(samples, Reference(self._as_encoded), self.engine.name)
 
     def writer(self, folder: Folder, unit: Unit, keep: Sequence[str]) -> ShardWriter:
         return ShardWriter(folder, keep)
@@ -247,7 +252,9 @@ class TextOutput:
         for reason, dropped in {
             **faults,
             "no tokens": lengths == 0,
-            "too few tokens": lengths < (self.options.min_tokens or 0),
+            "too few tokens": faults.get(
+                "too few tokens", lengths < (self.options.min_tokens or 0)
+            ),
             "too many tokens": lengths > (self.options.max_tokens or np.inf),
         }.items():
             if count := int((dropped & keep).sum()):

@@ -1,188 +1,141 @@
-"""Turn conversations into ids and weights.
+"""Turn rendered conversations into ids and weights.
 
-The template's special tokens must become control ids, and the same text inside a message must not.
-Such text gets a `SHIELD` before rendering. Afterwards the special tokens that are left are the
-template's: they are swapped for aliases that no message can hold, and the shields are taken out.
+Most texts go through the fast engine. In one with a `SHIELD`, the template's control tokens are
+swapped for aliases that no message can hold, the shields are taken out, and the reference runs.
 """
 
 import json
-import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
-from typing import Any, NamedTuple
+from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices, expand_runs, to_offsets
+from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.records import Texts
-from tokenloom.tokenization.chat.records import BadConversation, Conversation, Message
-from tokenloom.tokenization.chat.rendering import ChatTemplate, Renderer
-from tokenloom.tokenization.chat.replies import ReplyFinder
-from tokenloom.tokenization.chat.token_sizes import token_sizes
-from tokenloom.tokenization.cutting import MAX_UNCUT
+from tokenloom.tokenization.chat.control_tokens import SHIELD, ControlTokens
+from tokenloom.tokenization.chat.rendering import Renderer
+from tokenloom.tokenization.chat.samples import Rendering
+from tokenloom.tokenization.chat.token_sizes import TokenSizes, token_sizes
 from tokenloom.tokenization.encoder import Encoder
 from tokenloom.tokenization.engines import EngineChoice
-from tokenloom.tokenization.engines.base import Frame, Ids
+from tokenloom.tokenization.engines.base import Documents, Frame
 from tokenloom.tokenization.engines.reference import Reference
-from tokenloom.tokenization.tokenizer import Tokenizer
-
-SHIELD = "\ufdd0"
-_RESERVED = re.compile("[\ufdd0-\ufdd5\ud800-\udfff]")
-
-
-class Rendering(NamedTuple):
-    """A conversation as text, with the weights of its characters."""
-
-    text: str
-    spans: list[tuple[int, int, float]]
-    """Each reply's start, stop and weight."""
-    elsewhere: float
-    """The weight of all other characters."""
-    shielded: bool
-    losses: list[str]
-    """The parts of the conversation that the text leaves out."""
+from tokenloom.tokenization.tokenizer import Tokenizer, parse_definition
 
 
 class ChatEncoder:
-    def __init__(self, tokenizer: Tokenizer, engine: EngineChoice, template: ChatTemplate) -> None:
-        self._tokenizer, with_special = tokenizer, replace(tokenizer, allow_special=True)
-        self._encoder = Encoder(with_special, engine)
-        is_fast = engine.kind is not Reference and tokenizer.kind != "bytes"
-        self._sizes = token_sizes(with_special) if is_fast else None
-        self._reference = tokenizers.Tokenizer.from_str(tokenizer.definition)
-        self._reference.post_processor = None  # it would trim the offsets
-        self._added = self._reference.get_added_tokens_decoder()
-        self._render, usual = Renderer(template), ""
-        # Some tokenizers do not mark the tokens of their roles as special.
-        with suppress(BadConversation):
-            turns = [{"role": role, "content": "a"} for role in ("user", "assistant", "user")]
-            usual = self._render(turns, None)
-        self._ids = {
-            token.content: id_
-            for id_, token in self._added.items()
-            if token.special or (len(token.content.strip()) > 2 and token.content in usual)
-        }
-        special = "|".join(map(re.escape, sorted(self._ids, key=len, reverse=True))) or "(?!)"
-        self._special = re.compile(special)
-        self._stripping = [
-            id_ for id_, token in self._added.items() if token.lstrip or token.rstrip
-        ]
-        self._shields = re.compile(f"(?=(?:{special}))(.)", re.DOTALL)
-        self._replies = ReplyFinder(self._render, self._special)
+    def __init__(self, tokenizer: Tokenizer, engine: EngineChoice, render: Renderer) -> None:
+        self._tokenizer, self._engine = replace(tokenizer, allow_special=True), engine
+        self.encoder = Encoder(self._tokenizer, engine, defers=True)
+        entries = parse_definition(tokenizer)["added_tokens"]
+        self._added = {entry.pop("id"): tokenizers.AddedToken(**entry) for entry in entries}
+        self.controls = ControlTokens(self._added, render)
+        self._stripping = [id_ for id_, own in self._added.items() if own.lstrip or own.rstrip]
 
-    def render(self, conversation: Conversation, train_on: str) -> Rendering:
-        messages, weights, tools, unused = conversation
-        safe = messages if self._is_harmless(messages) else self._shielded(messages)
-        safe_tools = tools and self._shielded(tools)
-        of_replies = [w for m, w in zip(messages, weights, strict=True) if m["role"] == "assistant"]
-        given = [1.0 if weight is None else weight for weight in of_replies]
-        uniform = train_on != "last" and all(weight == 1 for weight in given)
-        needed = (
-            "last" if train_on == "last" else "none" if train_on == "all" and uniform else "all"
+    @cached_property
+    def _sizes(self) -> TokenSizes | None:
+        is_fast = self._engine.kind is not Reference and self._tokenizer.kind != "bytes"
+        return token_sizes(self._tokenizer) if is_fast else None
+
+    @cached_property
+    def _reference(self) -> tokenizers.Tokenizer:
+        reference = tokenizers.Tokenizer.from_str(self._tokenizer.definition)
+        reference.post_processor = None  # it would trim the offsets
+        return reference
+
+    def ids_of(self, texts: Sequence[str]) -> Documents:
+        shielded = {i: text for i, text in enumerate(texts) if SHIELD in text}
+        usual = (
+            ["" if i in shielded else text for i, text in enumerate(texts)] if shielded else texts
         )
-        text, replies, dropped = self._replies.find(safe, safe_tools, needed=needed)
-        if len(text) > MAX_UNCUT:
-            raise BadConversation(
-                "too large", "over 4 Mi characters, which is the limit. Cut it up."
-            )
-        if uniform:
-            given = [1.0] * len(replies)
-        elif len(given) != len(replies):
-            raise BadConversation(
-                "unclear markers",
-                f"the template marks {len(replies)} blocks for {len(given)} replies, so they "
-                "cannot have their own weights. Mark each reply once.",
-            )
-        elif train_on == "last":
-            given[:-1] = [0.0] * len(given[:-1])
-        losses = [f"template drops {what}" for what in dropped]
-        losses += [f"{name} is in no message" for name in unused]
-        if train_on != "all" and sum(filter(None, weights)) > sum(filter(None, of_replies)):
-            losses.append("weight on a turn that is not the assistant's")
-        spans = [(*reply, weight) for reply, weight in zip(replies, given, strict=True)]
-        return Rendering(text, spans, float(train_on == "all"), SHIELD in text, losses)
+        documents = self._encode(Texts.from_strings(usual), shielded, texts)
+        slow = {i: self._with_offsets(Rendering(text, []))[0] for i, text in shielded.items()}
+        return self._replaced(documents, slow)
 
-    def _is_harmless(self, messages: list[Message]) -> bool:
-        """Tell with one search that no message needs a shield, as is true of most."""
-        if sum(map(len, messages)) != 2 * len(messages):
-            return False
-        text = "\n".join([f"{message['role']}\n{message['content']}" for message in messages])
-        return not (self._special.search(text) or (not text.isascii() and _RESERVED.search(text)))
+    def _encode(self, usual: Texts, slow: dict[int, str], texts: Sequence[str]) -> Documents:
+        """Encode by the fast engine. Texts that it cannot cut are added to `slow`."""
+        documents, refused = self.encoder.encode(usual, Frame())
+        slow.update({i: texts[i] for i in refused})
+        return documents
 
-    def _shielded(self, value: Any) -> Any:
-        if type(value) is str:
-            if not value.isascii() and (found := _RESERVED.search(value)):
-                raise BadConversation(
-                    "invalid text", f"a message has {found[0]!a}, which is no character. Remove it."
-                )
-            if self._special.search(value):
-                return self._shields.sub(rf"\1{SHIELD}", value)
-            return value
-        if type(value) is dict:
-            return {
-                key if key in ("role", "content") else self._shielded(key): self._shielded(item)
-                for key, item in value.items()
-            }
-        return list(map(self._shielded, value)) if type(value) is list else value
+    def _replaced(self, documents: Documents, others: dict[int, Any]) -> Documents:
+        if not others:
+            return documents
+        parts = [others.get(i, own) for i, own in enumerate(documents.apart())]
+        return Documents.join(parts, Frame(), self._tokenizer.dtype)
 
-    def encode(self, renderings: Sequence[Rendering]) -> tuple[Ids, Indices, NDArray[np.float32]]:
-        """Return the ids end to end, each conversation's length, and each id's weight.
+    def encode(
+        self, renderings: Sequence[Rendering], elsewhere: float
+    ) -> tuple[Documents, NDArray[np.float32]]:
+        """Return the ids, and each id's weight. Those outside of replies get `elsewhere`.
 
         A token belongs to a reply if it has any of the reply's characters. The tokens' sizes
         show where they lie, or else the reference's offsets do.
         """
-        sizes = self._sizes
-        texts = [
-            text if sizes and not shielded and sizes.holds_for(text) else ""
-            for text, _, _, shielded, _ in renderings
-        ]
-        encoded = self._encoder.encode(Texts.from_strings(texts), Frame())[0]
-        documents: list[Any] = encoded.apart()
-        firsts, offsets = encoded.offsets, to_offsets(sizes.of(encoded) if sizes else [])
-        bases, edges, slow = offsets[firsts].tolist(), [], {}
-        for number, rendering in enumerate(renderings):
-            own = [edge for span in rendering.spans for edge in span[:2]] + [len(rendering.text)]
-            if not rendering.text.isascii():
-                parts = (rendering.text[low:high] for low, high in pairwise([0, *own]))
-                own = to_offsets([len(part.encode()) for part in parts])[1:].tolist()
-            if own[-1] != bases[number + 1] - bases[number]:  # tokens do not add up to the text
-                documents[number], slow[number] = self._with_offsets(rendering)
-            edges += [bases[number] + edge for edge in own[:-1]]
-        owners = np.repeat(np.arange(len(renderings)), [len(m.spans) for m in renderings])
-        starts, stops = np.array(edges, np.int64).reshape(-1, 2).T
+        texts, replies, given = zip(*renderings, strict=True)
+        counts = np.fromiter(map(len, replies), np.int64, len(texts))
+        owners, firsts = np.repeat(np.arange(len(texts)), counts), to_offsets(counts)
+        edges = np.fromiter(chain.from_iterable(chain.from_iterable(replies)), np.int64)
+        documents, runs, unsure = self._by_sizes(texts, edges.reshape(-1, 2), owners, firsts)
+        slow = {}
+        for number in unsure:
+            slow[number], runs[firsts[number] : firsts[number + 1]] = self._with_offsets(
+                renderings[number]
+            )
+        documents = self._replaced(documents, slow)
+        values = np.ones(len(owners), np.float32)
+        for number, own in enumerate(given) if any(given) else ():
+            values[firsts[number] : firsts[number + 1]] = own or 1
+        runs += documents.offsets[owners, None]
+        return documents, _paint(runs, values, elsewhere, len(documents.ids))
+
+    def _by_sizes(
+        self, texts: Sequence[str], edges: Indices, owners: Indices, firsts: Indices
+    ) -> tuple[Documents, Indices, list[int]]:
+        """Return the ids, each reply's range of tokens, and the texts for which both are wrong."""
+        if not (sizes := self._sizes):
+            empty = Documents(
+                np.zeros(0, self._tokenizer.dtype), np.zeros(len(texts) + 1, np.int64)
+            )
+            return empty, edges, list(range(len(texts)))
+        usual, slow = list(texts), {}
+        for number, text in enumerate(texts):
+            if text.isascii():
+                continue
+            if SHIELD in text or not sizes.holds_for(text):
+                usual[number], slow[number] = "", text
+                continue
+            own = edges[firsts[number] : firsts[number + 1]].reshape(-1)
+            parts = (text[low:high] for low, high in pairwise([0, *own.tolist()]))
+            own[:] = to_offsets([len(part.encode()) for part in parts])[1:]
+        as_utf8 = Texts.from_strings(usual)
+        documents = self._encode(as_utf8, slow, texts)
+        offsets = to_offsets(sizes.of(documents))
+        bases = offsets[documents.offsets]
+        starts, stops = (edges + bases[owners, None]).T
+        first = np.searchsorted(offsets, starts, "right") - 1
         # A token of no size is a prefix, and goes with the character after it.
-        ends = np.maximum(offsets[1:], offsets[:-1] + 1)
-        runs = np.stack(
-            [np.searchsorted(ends, starts, "right"), np.searchsorted(offsets, stops)], 1
+        first = np.minimum(first, np.searchsorted(offsets, starts))
+        runs = (
+            np.stack([first, np.searchsorted(offsets, stops)], 1) - documents.offsets[owners, None]
         )
         runs[starts == stops] = 0
-        runs -= firsts[owners, None]
-        span_firsts = np.searchsorted(owners, np.arange(len(renderings) + 1))
-        for number, own_runs in slow.items():
-            runs[span_firsts[number] : span_firsts[number + 1]] = own_runs
-        lengths = np.array(list(map(len, documents)))
-        weights = np.repeat(np.array([m.elsewhere for m in renderings], np.float32), lengths)
-        span, within = expand_runs(np.maximum(runs[:, 1] - runs[:, 0], 0))
-        values = np.array(
-            [span[2] for rendering in renderings for span in rendering.spans], np.float32
-        )
-        weights[(to_offsets(lengths)[owners] + runs[:, 0])[span] + within] = values[span]
-        ids = np.concatenate(documents, dtype=self._tokenizer.dtype, casting="unsafe")
-        return ids, lengths, weights
+        uneven = np.flatnonzero(np.diff(bases) != as_utf8.sizes)  # tokens do not add up to the text
+        return documents, np.maximum(runs, 0), sorted({*slow, *uneven.tolist()})
 
     def _with_offsets(self, rendering: Rendering) -> tuple[Indices, Indices]:
         """Encode by the reference. Return the ids, and each reply's range of tokens."""
-        text, edges = rendering.text, [edge for span in rendering.spans for edge in span[:2]]
+        text, edges = rendering.text, [edge for reply in rendering.replies for edge in reply]
         engine, meaning = self._reference, None
-        if rendering.shielded:
+        if SHIELD in text:
             engine, meaning = self._aliased
             parts = [
-                self._special.sub(lambda m: _alias(self._ids[m[0]]), text[low:high])
+                self.controls.pattern.sub(lambda m: _alias(self.controls.ids[m[0]]), text[low:high])
                 for low, high in pairwise([0, *edges, len(text)])
             ]
             parts = [part.replace(SHIELD, "") for part in parts]
@@ -205,19 +158,30 @@ class ChatEncoder:
     @cached_property
     def _aliased(self) -> tuple[tokenizers.Tokenizer, Indices]:
         """An engine that knows special tokens only by their aliases, and what its ids stand for."""
-        definition = json.loads(self._reference.to_str())
+        definition, ids = json.loads(self._reference.to_str()), self.controls.ids
         for entry in definition["added_tokens"]:
-            entry["special"] = entry["content"] in self._ids
+            entry["special"] = entry["content"] in ids
         engine = tokenizers.Tokenizer.from_str(json.dumps(definition))
         engine.encode_special_tokens = True
-        for id_ in self._ids.values():
+        for id_ in ids.values():
             token = self._added[id_]
             flags = {name: getattr(token, name) for name in ("lstrip", "rstrip", "normalized")}
             engine.add_tokens([tokenizers.AddedToken(_alias(id_), **flags)])
-        aliases: list[Any] = [engine.token_to_id(_alias(id_)) for id_ in self._ids.values()]
+        aliases: list[Any] = [engine.token_to_id(_alias(id_)) for id_ in ids.values()]
         meaning = np.arange(max(self._tokenizer.vocab_size, *aliases) + 1)
-        meaning[aliases] = list(self._ids.values())
+        meaning[aliases] = list(ids.values())
         return engine, meaning
+
+
+def _paint(
+    runs: Indices, values: NDArray[np.float32], elsewhere: float, size: int
+) -> NDArray[np.float32]:
+    """Give each run its value. Runs are in order, and a token in two goes with the later one."""
+    is_real = runs[:, 1] > runs[:, 0]
+    edges = np.minimum.accumulate(np.append(runs[is_real], size)[::-1])[::-1]
+    levels = np.full(len(edges), elsewhere, np.float32)
+    levels[1::2] = values[is_real]
+    return np.repeat(levels, np.diff(edges, prepend=0))
 
 
 def _alias(id_: int) -> str:

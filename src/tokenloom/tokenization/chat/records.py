@@ -1,195 +1,275 @@
-"""Turn the common record layouts for conversations into messages for a chat template."""
+"""Turn the common layouts of records into conversations, and keep track of what goes unused."""
 
-import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeGuard
+from dataclasses import dataclass, field
+from typing import Any
 
 from tokenloom.core.errors import quoted
+from tokenloom.core.spelling import option
+from tokenloom.tokenization.chat.messages import (
+    MEDIA,
+    REASONING,
+    BadConversation,
+    Flag,
+    Message,
+    add_reasoning,
+    from_json,
+    holds_messages,
+    list_messages,
+    malformed,
+    parse_flag,
+    parse_message,
+    refuse_media,
+)
 
 MAX_MESSAGES = 2000  # finding the replies can take one rendering of the conversation per reply
-_LISTS = ("messages", "conversations", "conversation")
-_PAIRS = [
-    ("prompt", "completion"),
-    ("prompt", "response"),
-    ("instruction", "output"),
-    ("instruction", "response"),
-]
-_CONTEXTS, _SYSTEMS = ("input", "context"), ("system", "system_prompt")
-_REPLIES = ("completion", "output", "response")
-_EXTRAS = ("history", "tools", "functions")
-FIELDS = (*_LISTS, *sorted(set().union(*_PAIRS)), *_CONTEXTS, *_SYSTEMS, *_EXTRAS)
+LISTS = ("messages", "conversations", "conversation")
+PROMPTS = ("instruction", "prompt", "question")
+REPLIES = ("completion", "output", "response", "answer")
+SIDES = ("chosen", "rejected", "rejected_response")
+LABELS = ("label", "kto_tag")
+CONTEXTS, SYSTEMS = ("input", "context"), ("system", "system_prompt")
+EXTRAS = ("history", "tools", "functions", "chat_template_kwargs", *REASONING)
+VARIABLES = ("documents", "enable_thinking", "reasoning_effort")
+"""Fields that go to a template which has a variable of the same name."""
+_TEXTS = (*LISTS, *PROMPTS, *REPLIES, *SIDES, *CONTEXTS, *SYSTEMS)
+FIELDS = (*_TEXTS, *LABELS, *EXTRAS, *VARIABLES, *MEDIA)
 _OTHER_FIELDS = frozenset(FIELDS) - {"messages"}
-
-_ROLES = {
-    **{role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")},
-    **dict.fromkeys(["human", "prompter"], "user"),
-    **dict.fromkeys(["gpt", "chatgpt", "bing", "bard", "bot", "model"], "assistant"),
-    **dict.fromkeys(["observation", "function", "function_response"], "tool"),
-    "function_call": "assistant",
-}
-_WEIGHTS = ("weight", "loss_weight", "loss", "train")
-_CONSUMED_KEYS = {"role", "from", "content", "value", "function_call", *_WEIGHTS}
-
-Message = dict[str, Any]
+_PLAIN_ROLES = frozenset(["user", "assistant", "system"])
+_VERDICTS = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
 
 
-class BadConversation(Exception):
-    """A conversation that cannot be used. The arguments are the ledger's reason and a message."""
+@dataclass(slots=True)
+class Conversation:
+    """A record's messages. Each later stage adds what it finds to the three lists."""
+
+    messages: list[Message]
+    flags: dict[int, Flag] = field(default_factory=dict)
+    """By the message's index, where the record gives one."""
+    variables: dict[str, Any] = field(default_factory=dict)
+    """For the template, such as `tools`."""
+    losses: list[str] = field(default_factory=list)
+    """The parts that would be lost. They make a bad record, unless the user allows them."""
+    doubts: list[str] = field(default_factory=list)
+    """What may teach something that was not meant. The build goes on, and warns."""
+    unused: list[str] = field(default_factory=list)
+    """The fields that have no effect."""
+    is_plain: bool = False
+    """True if it is known that each message has only a role and a text."""
+
+    def extend(self, items: list[Any], *, as_context: bool = False) -> None:
+        """Add messages as a record has them. Replies `as_context` are not learned by default."""
+        if len(self.messages) + len(items) > MAX_MESSAGES:
+            problem = f"over {MAX_MESSAGES:,} messages, which is the limit. Cut it up."
+            raise BadConversation("too large", problem)
+        for item in items:
+            message = parse_message(item)
+            if flag := parse_flag(item):
+                self.flags[len(self.messages)] = flag
+            elif as_context and message["role"] == "assistant":
+                self.flags[len(self.messages)] = Flag(0.0, "prompt")
+            self.messages.append(message)
+
+    def lacks(self, text: str) -> bool:
+        return all(text.strip() not in message["content"] for message in self.messages)
 
 
-class Conversation(NamedTuple):
-    messages: list[Message]  # each has a "role", and its text as "content"
-    weights: list[float | None]  # one for each message; None where the record gives none
-    tools: list[Any] | None
-    unused: list[str]  # the record's fields that hold a reply which is in no message
+class Fields:
+    """A record's fields. Those that are never taken are its unused ones."""
+
+    def __init__(self, record: Mapping[str, Any]) -> None:
+        self.record, self._taken = record, set[str]()
+
+    def first(self, names: tuple[str, ...]) -> str | None:
+        """Name the first of these fields that has a value."""
+        return next((name for name in names if self.record.get(name) is not None), None)
+
+    def take(self, name: str | None) -> Any:
+        self._taken.add(name or "")
+        return self.record.get(name or "")
+
+    def unused(self) -> list[str]:
+        """A field of a known name is not listed while it is empty."""
+        left = (name for name in self.record if name not in self._taken)
+        return [n for n in left if n not in _OTHER_FIELDS or self.record[n] not in (None, "", [])]
 
 
-def is_conversation(record: object, field: str | None = None) -> bool:
-    if not isinstance(record, dict):
+def is_conversation(record: Mapping[str, Any]) -> bool:
+    has_prompt_and_reply = all(record.keys() & names for names in (PROMPTS, REPLIES))
+    return has_prompt_and_reply or _list_name(record) is not None
+
+
+def _list_name(record: Mapping[str, Any]) -> str | None:
+    for name in LISTS:
+        value = record.get(name)
+        if isinstance(value, list) or (isinstance(value, str) and value.lstrip()[:1] in ("[", "{")):
+            return name
+    return None
+
+
+def verdict_of(value: object) -> bool | None:
+    """Read a label that says whether a completion is good. Any other value gives None."""
+    return (
+        _VERDICTS.get(str(value).strip().lower()) if isinstance(value, str | int | float) else None
+    )
+
+
+def are_plain(items: object) -> bool:
+    """Detect the common, fast case: a list of messages, none of which needs converting."""
+    if type(items) is not list or len(items) > MAX_MESSAGES:
         return False
-    if field is not None:
-        return _is_message_list(record.get(field))
-    has_list = any(isinstance(record.get(name), list) for name in _LISTS)
-    return has_list or any(prompt in record and reply in record for prompt, reply in _PAIRS)
-
-
-def _is_message_list(value: object) -> TypeGuard[list[Any]]:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
-
-
-def parse_conversation(record: Any, field: str | None = None) -> Conversation:
-    if field is None and _is_plain(record):
-        items = [{"role": item["role"], "content": item["content"]} for item in record["messages"]]
-        return Conversation(items, [None] * len(items), None, [])
-    if not is_conversation(record, field):
-        found = f"it has {quoted(record)}" if isinstance(record, dict) else "it is no object"
-        usual = '"messages", "conversations", "prompt" and "completion", or Alpaca\'s fields'
-        wanted = f'messages in "{field}"' if field else usual
-        raise BadConversation("not a conversation", f"no {wanted} ({found}). Mend the record.")
-    names = [field] if field else _LISTS
-    listed = next((record[name] for name in names if isinstance(record.get(name), list)), None)
-    items = _from_prompt_and_reply(record) if listed is None else listed
-    if len(items) > MAX_MESSAGES:
-        problem = f"over {MAX_MESSAGES:,} messages, which is the limit. Cut it up."
-        raise BadConversation("too large", problem)
-    messages, weights = list(map(_message, items)), list(map(_weight, items))
-    for text in filter(None, map(record.get, _SYSTEMS)):
-        if messages[:1] != [system := _message({"role": "system", "content": text})]:
-            messages, weights = [system, *messages], [None, *weights]
-    tools = _from_json(record.get("tools") or record.get("functions"), "tools") or None
-    replies = [name for name in _REPLIES if isinstance(record.get(name), str) and not field]
-    unused = [name for name in replies if all(record[name] not in m["content"] for m in messages)]
-    return Conversation(messages, weights, [tools] if isinstance(tools, dict) else tools, unused)
-
-
-def _is_plain(record: object) -> bool:
-    """Detect the common, fast case: only `messages`, none of which needs converting."""
-    if type(record) is not dict or not _OTHER_FIELDS.isdisjoint(record):
+    try:
+        for item in items:
+            if len(item) != 2 or type(item["content"]) is not str:
+                return False
+            if item["role"] not in _PLAIN_ROLES:
+                return False
+    except (KeyError, TypeError):
         return False
-    if type(items := record.get("messages")) is not list or len(items) > MAX_MESSAGES:
-        return False
-    for item in items:
-        if type(item) is not dict or len(item) != 2 or type(item.get("content")) is not str:
-            return False
-        if item.get("role") not in ("user", "assistant", "system"):
-            return False
     return True
 
 
-def _from_prompt_and_reply(record: Mapping[str, Any]) -> list[Any]:
-    """Convert prompt/completion or Alpaca fields. Replies inside a prompt get the weight 0."""
-    reply = next((record[name] for name in _REPLIES if record.get(name) is not None), None)
-    prompt = record.get("prompt") if record.get("instruction") is None else record["instruction"]
-    history = record.get("history") or []
-    if not (isinstance(history, list) and all(type(p) is list and len(p) == 2 for p in history)):
-        raise _malformed('"history" is not a list of [prompt, reply]')
-    items = [
-        {"role": role, "content": text}
-        for pair in history
-        for role, text in zip(("user", "assistant"), pair, strict=True)
-    ]
-    contexts = list(filter(None, map(record.get, _CONTEXTS)))
-    if _is_message_list(prompt) and not contexts:
-        items += [{"weight": 0, **m} if isinstance(m, dict) else m for m in prompt]
-    elif isinstance(prompt, str) and all(isinstance(context, str) for context in contexts):
-        items.append({"role": "user", "content": "\n\n".join(filter(None, [prompt, *contexts]))})
+def parse_conversation(record: Mapping[str, Any]) -> Conversation:
+    """Read a record whose replies are all good ones."""
+    if _OTHER_FIELDS.isdisjoint(record) and are_plain(items := record.get("messages")):
+        unused = [name for name in record if name != "messages"] if len(record) > 1 else []
+        return Conversation(items, {}, {}, [], [], unused, True)  # type: ignore[arg-type]
+    fields = Fields(record)
+    conversation = read_messages(fields)
+    for name in LABELS:
+        if (verdict := verdict_of(record.get(name))) is not None:
+            fields.take(name)
+        if verdict is False:
+            raise BadConversation(
+                "labelled as bad",
+                f'its "{name}" marks the reply as a bad one, which must not be learned. Pass '
+                f"{option('kind', 'preferences')} to keep the labels, or take only the good "
+                f"replies with {option('where')}. If a number there means something else, pass "
+                f"{option('kind', 'conversations')}.",
+            )
+    for name in ("chosen", "completion", "output", "response"):
+        if (text := _last_text(record.get(name), name)) is None:
+            continue
+        if conversation.lacks(text):
+            conversation.losses.append(f"{name} is in no message")
+        fields.take(name)
+    return finish(conversation, fields)
+
+
+def _last_text(value: object, name: str) -> str | None:
+    if holds_messages(value):
+        return str(parse_message(list_messages(value, name)[-1])["content"])
+    return value if isinstance(value, str) else None
+
+
+def read_messages(fields: Fields) -> Conversation:
+    """Read a list of messages, or else a prompt and its reply."""
+    record, conversation = fields.record, Conversation([])
+    reply = fields.first(REPLIES)
+    if _list_name(record):
+        read_prompt(conversation, fields, _list_name(record), as_context=False)
+    elif reply and begins_before_the_reply(record[reply], reply):
+        conversation.extend(list_messages(fields.take(reply), reply))
+    elif is_conversation(record):
+        read_prompt(conversation, fields, prompt := fields.first(PROMPTS))
+        if reply is None:
+            raise malformed(f"{quoted(sorted(record.keys() & REPLIES))} has no text")
+        is_text = not holds_messages(record.get(prompt or ""))
+        conversation.extend(as_reply(fields.take(reply), reply, prefer_text=is_text))
     else:
-        raise _malformed("the prompt or its input is not text")
-    return items + (reply if _is_message_list(reply) else [{"role": "assistant", "content": reply}])
-
-
-def _message(item: object) -> Message:
-    if not isinstance(item, dict):
-        raise _malformed("a message is not an object")
-    name = item.get("role") or item.get("from")
-    if name is None:
-        raise _malformed('a message has no "role"')
-    if not (role := _ROLES.get(name.lower()) if isinstance(name, str) else None):
         raise BadConversation(
-            "unknown role",
-            f"the role {quoted([name])} is not system, user, assistant or tool. Rename it.",
+            "not a conversation",
+            f'no "messages", "conversations", nor a prompt and a reply under usual names (it has '
+            f"{quoted(record)}). Name the fields with {option('prompt_field')} and "
+            f"{option('completion_field')}, or mend the record.",
         )
-    content = item.get("value") if item.get("content") is None else item["content"]
-    message: Message = {"role": role, "content": content}
-    if len(item) > 2 or content is None:  # it has more than a role and a text
-        message |= {k: v for k, v in item.items() if k not in _CONSUMED_KEYS and v is not None}
-        if not isinstance(message.get("tool_calls", []), list):
-            raise _malformed('"tool_calls" is not a list')
-        if call := item.get("function_call"):
-            message.setdefault("tool_calls", []).append({"type": "function", "function": call})
-    if name == "function_call":
-        content = [{"type": "tool_call", "value": content}]
-    if isinstance(content, list):
-        _merge_parts(content, message)
-    elif content is None and message.get("tool_calls"):
-        message["content"] = ""
-    elif not isinstance(content, str):
-        raise _malformed(f"a message of the {role} has no text")
-    return message
+    return conversation
 
 
-def _merge_parts(parts: list[Any], message: Message) -> None:
-    """Move a message's parts to the keys where templates expect text, reasoning and tool calls."""
-    message["content"] = ""
-    for part in parts:
-        part = part if isinstance(part, dict) else {"text": part}
-        kind = part.get("type") or "text"
-        keys = ("text", "value", "content", "thinking")
-        value = next((part[key] for key in keys if part.get(key) is not None), None)
-        if kind == "tool_call":
-            calls = _from_json(value, "a tool call")
-            calls = calls if isinstance(calls, list) else [calls]
-            made = [{"type": "function", "function": call} for call in calls]
-            message["tool_calls"] = [*message.get("tool_calls", ()), *made]
-        elif kind not in ("text", "input_text", "output_text", "reasoning", "thinking"):
-            problem = f"a message has a part of type {quoted([kind])}. Remove it."
-            raise BadConversation("not text", problem)
-        elif not isinstance(value, str):
-            raise _malformed("a part of a message has no text")
-        else:
-            key = "reasoning_content" if kind in ("reasoning", "thinking") else "content"
-            message[key] = f"{message.get(key, '')}{value}"
+def begins_before_the_reply(value: object, name: str) -> bool:
+    """Tell whether a field that is named for a reply holds the whole conversation."""
+    if not (isinstance(value, list) or name in SIDES) or not holds_messages(value):
+        return False
+    items = list_messages(value, name)
+    return len(items) > 1 and parse_message(items[0])["role"] in ("system", "developer", "user")
 
 
-def _weight(item: Mapping[str, Any]) -> float | None:
-    if len(item) <= 2:  # it has only a role and a text
-        return None
-    if (weight := next((item[key] for key in _WEIGHTS if item.get(key) is not None), None)) is None:
-        return None
-    if isinstance(weight, int | float) and 0 <= weight < 1e30:
-        return float(weight)
-    raise _malformed(f"a weight is {quoted([weight])}, and not a number from 0 up")
+def as_reply(value: object, name: str, *, prefer_text: bool = False) -> list[Any]:
+    """Return a reply as messages. A text may be about messages, so `prefer_text` is strict."""
+    if holds_messages(value):
+        items = list_messages(value, name)
+        is_open = prefer_text and isinstance(value, str)
+        if not is_open or parse_message(items[0])["role"] == "assistant":
+            return items
+    if not isinstance(value, str | list):
+        raise malformed(f"{quoted([name])} is not text")
+    return [{"role": "assistant", "content": value}]
 
 
-def _from_json(value: Any, what: str) -> Any:
-    try:
-        value = json.loads(value) if isinstance(value, str) and value.strip() else value
-    except (ValueError, RecursionError):
-        raise _malformed(f"{what}: not valid JSON") from None
-    if value and not isinstance(value, list | dict):
-        raise _malformed(f"{what}: neither a list nor an object")
-    return value
+def read_prompt(
+    conversation: Conversation, fields: Fields, name: str | None, *, as_context: bool = True
+) -> None:
+    """Add the messages before the reply. `name` is the field that has them, or the question."""
+    prompt = fields.take(name)
+    if name in LISTS:
+        if isinstance(prompt, str):  # the text may be that of a whole record
+            prompt = list_messages(prompt, name)
+            inner = _list_name(prompt[0]) if prompt and isinstance(prompt[0], dict) else None
+            prompt = prompt[0][inner] if inner and len(prompt) == len(prompt[0]) == 1 else prompt
+        conversation.extend(list_messages(prompt, name), as_context=as_context)
+        return
+    history = from_json(fields.take("history"), '"history"') or []
+    if not (isinstance(history, list) and all(type(p) is list and len(p) == 2 for p in history)):
+        raise malformed('"history" is not a list of [prompt, reply]')
+    turns = [zip(("user", "assistant"), pair, strict=True) for pair in history]
+    conversation.extend([{"role": role, "content": text} for turn in turns for role, text in turn])
+    contexts = list(filter(None, map(fields.take, CONTEXTS)))
+    if holds_messages(prompt) and not contexts:
+        conversation.extend(list_messages(prompt, str(name)), as_context=as_context)
+    elif (prompt is not None or contexts) and all(
+        isinstance(text, str) for text in ["" if prompt is None else prompt, *contexts]
+    ):
+        text = "\n\n".join(filter(None, [prompt, *contexts]))
+        conversation.extend([{"role": "user", "content": text}])
+    else:
+        raise malformed("the prompt or its input is not text")
 
 
-def _malformed(problem: str) -> BadConversation:
-    return BadConversation("malformed conversation", f"{problem}. Mend the record.")
+def finish(
+    conversation: Conversation, fields: Fields, *, has_reasoning: bool = True
+) -> Conversation:
+    """Add what a record has beside its messages: a system prompt, tools, reasoning, variables."""
+    refuse_media(record := fields.record, "the record")
+    for text in filter(None, map(fields.take, SYSTEMS)):
+        if conversation.messages[:1] != [
+            system := parse_message({"role": "system", "value": text})
+        ]:
+            conversation.messages = [system, *conversation.messages]
+            conversation.flags = {index + 1: flag for index, flag in conversation.flags.items()}
+    for name in REASONING if has_reasoning else ():
+        thought = record.get(name)
+        if isinstance(thought, str) and thought.strip() not in ("", "on", "off"):
+            _place_reasoning(conversation, fields.take(name), name)
+    given = from_json(fields.take("chat_template_kwargs"), '"chat_template_kwargs"') or {}
+    if not isinstance(given, dict) or given.keys() & {"messages", "add_generation_prompt"}:
+        raise malformed('"chat_template_kwargs" is not an object of the template\'s own variables')
+    variables = {name: value for name, value in given.items() if value is not None}
+    tools = variables.pop("tools", None) or fields.take("tools") or fields.take("functions")
+    if tools := from_json(tools, "tools"):
+        tools = [tools] if isinstance(tools, dict) else tools
+        variables["tools"] = [from_json(tool, "tools") for tool in tools]
+    conversation.variables, conversation.unused = variables, fields.unused()
+    return conversation
+
+
+def _place_reasoning(conversation: Conversation, thought: str, name: str) -> None:
+    """Give a record's reasoning to its reply, if there is only one that it can belong to."""
+    messages = conversation.messages
+    if any(m.get("thinking") == thought for m in messages) or not conversation.lacks(thought):
+        return
+    numbers = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
+    learned = [i for i in numbers if conversation.flags.get(i, Flag(1, "")).weight]
+    if len(learned) == 1 and not messages[learned[0]].get("thinking"):
+        add_reasoning(messages[learned[0]], thought)
+    else:
+        conversation.losses.append(f"{name} is in no message")
