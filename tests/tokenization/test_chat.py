@@ -17,7 +17,8 @@ import transformers
 
 import tokenloom as tl
 from tests.support import build, cli, dataset_of, ledger_of, manifest_of, put, python
-from tests.tokenization import shapes
+from tests.tokenization import chats, shapes
+from tests.tokenization.chats import chat
 from tokenloom.tokenization.chat.encoding import ChatEncoder
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -48,12 +49,6 @@ TOOLS = (
 SPECIALS = ["<|im_start|>", "<|im_end|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
 
 
-def chat(*texts, **last):
-    roles = ["user", "assistant"] * len(texts)
-    messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
-    return [*messages[:-1], messages[-1] | last]
-
-
 CHATS = [
     chat("Hi", "Hello there."),
     chat("1+1?", "\n\n2 ", " and 2024 + ½? ", "Ünïcödé 日本語 🙂", "ok", "ok"),
@@ -72,11 +67,7 @@ def theirs(name):
 
 
 def built(folder, records, template=None, tokenizer=SMOL, **options):
-    records = [{"messages": r} if isinstance(r, list) else r for r in records]
-    path = put(folder / "a.jsonl", "".join(json.dumps(record) + "\n" for record in records))
-    if template:
-        options["chat_template"] = put(folder / "t.jinja", template)
-    return build(path, folder / "d", tokenizer=tokenizer, **options)
+    return chats.built(folder, records, template, tokenizer, **options)
 
 
 def weights_of(data):
@@ -277,7 +268,7 @@ def test_sizes_of_tokens_give_the_masks_that_the_references_offsets_give(
     texts = [
         "".join(rng.choices(pieces, range(10, 0, -1), k=rng.randrange(4))) for _ in range(1200)
     ]
-    chats = [chat(*texts[low : low + 4]) for low in range(0, len(texts), 4)]
+    records = [chat(*texts[low : low + 4]) for low in range(0, len(texts), 4)]
     tokenizer = put(tmp_path / "tokenizer.json", shapes.shape(name))
     eos = (
         "</s>"
@@ -291,12 +282,12 @@ def test_sizes_of_tokens_give_the_masks_that_the_references_offsets_give(
         "{% generation %}{{ m.content }}{{ eos_token }}{% endgeneration %}{% endif %}{% endfor %}"
     )
     options = {"template": template, "tokenizer": tokenizer, "eos": eos, "workers": 1}
-    built(tmp_path / "slow", chats, engine="reference", **options)
+    built(tmp_path / "slow", records, engine="reference", **options)
     slow, with_offsets = [], ChatEncoder._with_offsets
     monkeypatch.setattr(ChatEncoder, "_with_offsets", lambda *a: slow.append(a) or with_offsets(*a))
-    built(tmp_path / "fast", chats, **options)
+    built(tmp_path / "fast", records, **options)
     assert dataset_of(tmp_path / "fast/d") == dataset_of(tmp_path / "slow/d")
-    assert name == "Llama 2" or len(slow) < len(chats) - 10  # its EOS needs a space before it
+    assert name == "Llama 2" or len(slow) < len(records) - 10  # its EOS needs a space before it
 
 
 def test_a_template_gets_the_text_of_an_eos_that_is_normalized(tmp_path):
