@@ -28,7 +28,7 @@ def call(arguments):
 def test_each_reply_is_a_sample_with_the_context_of_inference(tmp_path, name, key):
     template = trl_template(name).replace('strftime_now("%Y-%m-%d")', '"today"')
     messages = chat("a", "b", reasoning="why b") + chat("c", "d", weight=0) + chat("e", "f")
-    with pytest.raises(tl.Error, match="train_on='each'"):
+    with pytest.raises(tl.Error, match='train_on="each"'):
         built(tmp_path, [chat(*"abcd")], template)
     data = built(tmp_path, [messages], template, train_on="each")
     right = chat("a", "b", **{key: "why b"}) + chat(*"cdef")
@@ -168,5 +168,5 @@ def test_jinja_does_not_run_for_each_plain_conversation(tmp_path, name, monkeypa
     calls, render = [], Renderer.__call__
     monkeypatch.setattr(Renderer, "__call__", lambda *a, **k: calls.append(1) or render(*a, **k))
     chats = [chat(f"q{i}", f"a{i}") for i in range(300)]
-    data = built(tmp_path, chats, trl_template(name), workers=1)
+    data = built(tmp_path, chats, trl_template(name), workers=1, bos="</s>")
     assert len(data) == 300 and len(calls) < 50

@@ -55,7 +55,7 @@ class Dialect:
     def __init__(self, render: Renderer, *, strip_nulls: bool) -> None:
         self._render, self._strip_nulls = render, strip_nulls
         self._words = set(re.findall(r"\w+", "\n".join(render.template.sources.values())))
-        self._form = cache(self._probe)
+        self._form, self._shows = cache(self._probe), cache(self._probe_key)
 
     def adapt(self, conversation: Conversation, record: Mapping[str, Any]) -> None:
         """Change the conversation in place, and note what the template does not read."""
@@ -73,11 +73,21 @@ class Dialect:
             variables["tools"] = self._checked_for_nulls(tools, _has_null_property, conversation)
         for message in conversation.messages:
             if len(message) > 2:
-                keys = message.keys() - _CHECKED_KEYS - self._words
-                conversation.unused += [f"messages.{key}" for key in keys]
+                keys, role = message.keys() - _CHECKED_KEYS, message["role"]
+                conversation.unused += [f"messages.{k}" for k in keys if not self._reads(role, k)]
             if "tool_calls" in message:
                 form, calls = self._form(bool(tools)), message["tool_calls"]
                 message["tool_calls"] = [self._call(call, form, conversation) for call in calls]
+
+    def _reads(self, role: str, key: str) -> bool:
+        """Tell whether the template may read a key of a message. Tools have these words too."""
+        return key in self._words and (key not in ("name", "id", "type") or self._shows(role, key))
+
+    def _probe_key(self, role: str, key: str) -> bool:
+        earlier = [] if role in ("system", "developer", "user") else [_QUESTION]
+        message = {"role": role, "content": "a"}
+        without = try_render(self._render, [*earlier, message])
+        return not without or without != try_render(self._render, [*earlier, message | {key: "x"}])
 
     def _call(self, call: object, form: _CallForm, conversation: Conversation) -> Message:
         function = call.get("function") or call if isinstance(call, dict) else None

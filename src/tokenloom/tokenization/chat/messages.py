@@ -127,6 +127,8 @@ def parse_message(item: object) -> Message:
         return message
     refuse_media(item, "a message")
     message |= {k: v for k, v in item.items() if k not in _CONSUMED and v not in (None, [])}
+    if isinstance(item.get("label"), bool):  # it is a loss flag
+        del message["label"]
     _gather_calls(item, message)
     if name.endswith("_call"):
         content = [{"type": "tool_call", "value": content}]
