@@ -32,7 +32,7 @@ def export_text(
         if form := preference_form(storage):
             raise UsageError(
                 f"{storage.location} holds {form}, and as plain text the bad answers would pass "
-                "for good ones. Use the records that it was built from, or `tokenloom show --json`."
+                "for good ones. Use the records that it was built from."
             )
         text_decoder(data)
         storage.require_attributes(storage.attribute_infos)
