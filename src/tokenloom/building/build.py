@@ -87,6 +87,9 @@ def _build(options: RunOptions) -> BuildSummary:
         executor = start_executor(options, stack, partial(_warm_up, options, own))
         output, reading = select_output(options, steps, found.files, sum(u.weight for u in own))
         steps = replace(steps, needs_text=reading.needs_text)
+        if not reading.needs_text:
+            units = plan(found.files, options, is_chat=True)
+            share = part.share(units) if part else range(len(units))
         lock = lock_folder(out, shared=bool(part), scratch=scratch, notify=notify)
         folder, settings = stack.enter_context(lock).for_dataset(), later_settings(options)
         job = Job(folder, reading, cleaner, output, options.skip_bad, settings, steps)

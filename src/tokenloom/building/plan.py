@@ -57,7 +57,9 @@ class Unit:
         return self.files[0].path + (f" and {others:,} more files" if others else "")
 
 
-def plan(files: Sequence[SourceFile], options: SourceOptions) -> list[Unit]:
+def plan(files: Sequence[SourceFile], options: SourceOptions, *, is_chat: bool = False) -> list[Unit]:
+    """Conversations take several times as long for each byte, so their ranges are smaller."""
+    range_bytes = max(RANGE_BYTES // 4, 1) if is_chat else RANGE_BYTES
     units: list[Unit] = []
     group: list[SourceFile] = []
 
@@ -67,10 +69,10 @@ def plan(files: Sequence[SourceFile], options: SourceOptions) -> list[Unit]:
             group.clear()
 
     def spans_of(file: SourceFile) -> list[tuple[int, int]]:
-        size = RANGE_BYTES // FORMATS[file.format].expansion
+        size = range_bytes // FORMATS[file.format].expansion
         return ranges.cut(file, options, size) if file.size > size else []
 
-    large = [file for file in files if file.size > RANGE_BYTES // 4]
+    large = [file for file in files if file.size > range_bytes // 4]
     cuts = dict(zip(large, map_files(spans_of, large), strict=True))
     for file in files:
         if group and group[0].is_val != file.is_val:

@@ -28,6 +28,7 @@ from tokenloom.building.rejects import RejectsWriter, error_for
 from tokenloom.cleaning.cleaner import Cleaner
 from tokenloom.cleaning.steps import library_version
 from tokenloom.core.errors import Error
+from tokenloom.core.garbage import collecting_seldom
 from tokenloom.core.hashing import digest
 from tokenloom.core.records import Block, Traits, add_traits
 from tokenloom.core.threads import thread_map
@@ -142,7 +143,7 @@ def run_unit(job: Job, report: Report, unit: Unit, cores: int | Pool = 1) -> Out
         receipt.tokens_key = tokens_key
         _save(job, unit, key, receipt)
         return Outcome(key, receipt, checksums, started, True, added_to=(tokens_key, built))
-    with _explain_lack_of_memory(unit), ExitStack() as stack:
+    with _explain_lack_of_memory(unit), collecting_seldom(), ExitStack() as stack:
         run = _UnitRun(job, unit, key, report, stack)
         if not run.resume():
             stack.close()
@@ -237,7 +238,8 @@ def _run_in_pool(run: "_UnitRun", job: Job, pool: Pool, about: str) -> None:
 
 
 def _process_in_pool(job: Job, _: Report, block: Block) -> Processed:
-    return job.process(block)
+    with collecting_seldom():
+        return job.process(block)
 
 
 class _UnitRun:

@@ -15,3 +15,18 @@ def without_collecting() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """Collect only once more objects are alive than a block of parsed records has.
+
+    Otherwise those live through several collections, and cause full ones, which take a quarter of
+    the time. Cycles that a user's function leaves are still collected.
+    """
+    usual = gc.get_threshold()
+    gc.set_threshold(max(usual[0], 200_000) if usual[0] else 0, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
