@@ -50,6 +50,7 @@ def conversations(texts: Iterator[str]) -> Iterator[bytes]:
 def measure(bench: Bench) -> Iterator[Result]:
     counts = {}
     fetch_tokenizer()
+    bench.compile_engine(NAME, "<|im_end|>")
     with bench.fresh_folder() as folder:
         (folder / "in").mkdir()
         lines = conversations(paragraphs(bench))
@@ -64,6 +65,7 @@ def measure(bench: Bench) -> Iterator[Result]:
                     *(sys.executable, "-m", "tokenloom", "build", folder / "in", "--out", out),
                     *("--tokenizer", NAME, "--chat-template", folder / "plain"),
                     *("--workers", WORKERS),
+                    env=bench.machine_code,
                 ).seconds
                 weights = storage_of(tl.open(out)).columns["weights"]
                 counts["tokens"] = len(weights)

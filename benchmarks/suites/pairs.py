@@ -33,6 +33,7 @@ def pairs(texts: Iterator[str]) -> Iterator[bytes]:
 def measure(bench: Bench) -> Iterator[Result]:
     counts = {}
     fetch_tokenizer()
+    bench.compile_engine(NAME, "<|im_end|>")
     with bench.fresh_folder() as folder:
         size = (folder / "pairs.jsonl").write_bytes(b"".join(pairs(paragraphs(bench))))
 
@@ -41,6 +42,7 @@ def measure(bench: Bench) -> Iterator[Result]:
                 seconds = run(
                     *(sys.executable, "-m", "tokenloom", "build", folder, "--out", out),
                     *("--tokenizer", NAME, "--workers", WORKERS),
+                    env=bench.machine_code,
                 ).seconds
                 weights = storage_of(tl.open(out)).columns["weights"]
                 counts["tokens"] = len(weights)

@@ -57,7 +57,9 @@ class Unit:
         return self.files[0].path + (f" and {others:,} more files" if others else "")
 
 
-def plan(files: Sequence[SourceFile], options: SourceOptions, *, is_chat: bool = False) -> list[Unit]:
+def plan(
+    files: Sequence[SourceFile], options: SourceOptions, *, is_chat: bool = False
+) -> list[Unit]:
     """Conversations take several times as long for each byte, so their ranges are smaller."""
     range_bytes = max(RANGE_BYTES // 4, 1) if is_chat else RANGE_BYTES
     units: list[Unit] = []

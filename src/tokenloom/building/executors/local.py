@@ -64,7 +64,9 @@ def run_locally(
         while waiting and sum(cores for _, cores in running.values()) < workers:
             begun = sum(seconds[i] * progress.share_left(i) for i, _ in running.values())
             index = waiting.pop()
-            cores = cores_for(index, waiting_work + begun)
+            # A worker's own pool has to load all that the worker has, so it pays off later.
+            is_long = seconds[index] >= 4 * _WORTH_A_PROCESS
+            cores = cores_for(index, waiting_work + begun) if is_long else 1
             waiting_work -= seconds[index]
             task, report = tasks[index], partial(progress.advance, index)
             future = pool.submit(run_task, task, cores, about=str(task), report=report)

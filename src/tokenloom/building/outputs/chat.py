@@ -28,9 +28,9 @@ from tokenloom.tokenization.chat.control_tokens import SHIELD
 from tokenloom.tokenization.chat.dialect import NULLS, renderer_for
 from tokenloom.tokenization.chat.encoding import ChatEncoder
 from tokenloom.tokenization.chat.messages import BadConversation
-from tokenloom.tokenization.chat.records import Conversation, parse_conversation
+from tokenloom.tokenization.chat.records import Conversation, is_plain, parse_conversation
 from tokenloom.tokenization.chat.rendering import ChatTemplate, Renderer
-from tokenloom.tokenization.chat.samples import NO_STOP, SampleMaker
+from tokenloom.tokenization.chat.samples import NO_STOP, Rendering, SampleMaker
 from tokenloom.tokenization.counting import TokenCounter
 from tokenloom.tokenization.encoder import Encoder
 from tokenloom.tokenization.tokenizer import Tokenizer
@@ -118,8 +118,13 @@ class ChatOutput(ConversationOutput):
 
     def process(self, block: Block, cleaner: Cleaner) -> Processed:
         done, owners, samples = Processed(block.counts), list[int](), list[Any]()
+        has_shortcut = self._learns_all_replies and not (cleaner.steps or self.fields.named)
         for index, record in enumerate(block.fields):
             try:
+                if has_shortcut and (sample := self._plain_sample(record, done)):
+                    samples.append(sample)
+                    owners.append(index)
+                    continue
                 own = self._samples(record, block, index, cleaner, done)
             except (BadConversation, RecursionError) as fault:
                 reason, message = fault.args if isinstance(fault, BadConversation) else TOO_DEEP
@@ -137,6 +142,18 @@ class ChatOutput(ConversationOutput):
             searched = Texts.from_strings(made.searched)
             self._keep(block, made.documents, made.split_keys, searched, done)
         return done
+
+    @property
+    def _learns_all_replies(self) -> bool:
+        return type(self) is ChatOutput and self.train_on == "assistant"
+
+    def _plain_sample(self, record: object, done: Processed) -> Rendering | None:
+        """Do what `_samples` does for the commonest kind of record, in half the time."""
+        if type(record) is not dict or not is_plain(record):
+            return None
+        if (sample := self._maker.of_plain(record["messages"])) and len(record) > 1:
+            done.unused_fields.update(record.keys() - {"messages"})
+        return sample
 
     def _samples(
         self, record: object, block: Block, index: int, cleaner: Cleaner, done: Processed

@@ -4,13 +4,13 @@ Most texts go through the fast engine. In one with a `SHIELD`, the template's co
 swapped for aliases that no message can hold, the shields are taken out, and the reference runs.
 """
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any
 
+import msgspec
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
@@ -131,9 +131,8 @@ class ChatEncoder:
     def _with_offsets(self, rendering: Rendering) -> tuple[Indices, Indices]:
         """Encode by the reference. Return the ids, and each reply's range of tokens."""
         text, edges = rendering.text, [edge for reply in rendering.replies for edge in reply]
-        engine, meaning = self._reference, None
-        if SHIELD in text:
-            engine, meaning = self._aliased
+        engine, meaning = self._aliased if SHIELD in text else (self._reference, None)
+        if meaning is not None:
             parts = [
                 self.controls.pattern.sub(lambda m: _alias(self.controls.ids[m[0]]), text[low:high])
                 for low, high in pairwise([0, *edges, len(text)])
@@ -158,10 +157,11 @@ class ChatEncoder:
     @cached_property
     def _aliased(self) -> tuple[tokenizers.Tokenizer, Indices]:
         """An engine that knows special tokens only by their aliases, and what its ids stand for."""
-        definition, ids = json.loads(self._reference.to_str()), self.controls.ids
+        definition, ids = parse_definition(self._tokenizer), self.controls.ids
+        definition["post_processor"] = None
         for entry in definition["added_tokens"]:
             entry["special"] = entry["content"] in ids
-        engine = tokenizers.Tokenizer.from_str(json.dumps(definition))
+        engine = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(definition))
         engine.encode_special_tokens = True
         for id_ in ids.values():
             token = self._added[id_]

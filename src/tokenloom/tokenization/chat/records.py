@@ -129,11 +129,16 @@ def are_plain(items: object) -> bool:
     return True
 
 
+def is_plain(record: Mapping[str, Any]) -> bool:
+    """Tell whether a record has plain messages, and no other field that could matter."""
+    return _OTHER_FIELDS.isdisjoint(record) and are_plain(record.get("messages"))
+
+
 def parse_conversation(record: Mapping[str, Any]) -> Conversation:
     """Read a record whose replies are all good ones."""
-    if _OTHER_FIELDS.isdisjoint(record) and are_plain(items := record.get("messages")):
-        unused = [name for name in record if name != "messages"] if len(record) > 1 else []
-        return Conversation(items, {}, {}, [], [], unused, True)  # type: ignore[arg-type]
+    if is_plain(record):
+        unused = [name for name in record if name != "messages"]
+        return Conversation(record["messages"], unused=unused, is_plain=True)
     fields = Fields(record)
     conversation = read_messages(fields)
     for name in LABELS:

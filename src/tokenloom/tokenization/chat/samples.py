@@ -10,7 +10,7 @@ from tokenloom.tokenization.chat.messages import BadConversation, Message
 from tokenloom.tokenization.chat.outlines import OutlineRenderer
 from tokenloom.tokenization.chat.preferences import Completions
 from tokenloom.tokenization.chat.records import Conversation
-from tokenloom.tokenization.chat.rendering import Renderer
+from tokenloom.tokenization.chat.rendering import NO_VARIABLES, Renderer
 from tokenloom.tokenization.chat.replies import Range, Rendered, Wanted
 from tokenloom.tokenization.cutting import MAX_UNCUT
 
@@ -55,6 +55,14 @@ class SampleMaker:
             and controls.are_absent("\n".join([message["content"] for message in messages]))
         ):
             conversation.messages = list(map(controls.shield_message, messages))
+
+    def of_plain(self, messages: list[Message]) -> Rendering | None:
+        """Render plain messages, to learn every reply. Return None if there is anything to note."""
+        if messages and self._controls.are_absent("\n".join([m["content"] for m in messages])):
+            rendered = self._outlines.quickly(messages, NO_VARIABLES, "all")
+            if rendered and not rendered.unstopped and len(rendered.text) <= MAX_UNCUT:
+                return Rendering(rendered.text, rendered.replies)
+        return None
 
     def of_conversation(self, conversation: Conversation, train_on: str) -> list[Rendering]:
         messages = conversation.messages
