@@ -6,7 +6,7 @@ as nothing. So each form is tried once, with a message that is made for the purp
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -42,11 +42,36 @@ def try_render(
         return ""
 
 
+class _NullContentRenderer(Renderer):
+    """Gives the template null, and not an empty text, in a reply that only calls tools."""
+
+    def __call__(
+        self,
+        messages: Sequence[Message],
+        variables: Variables = NO_VARIABLES,
+        *,
+        prompt: bool = False,
+    ) -> str:
+        messages = [
+            m | {"content": m["content"] or None} if "tool_calls" in m else m for m in messages
+        ]
+        return super().__call__(messages, variables, prompt=prompt)
+
+
+def _wants_null_content(render: Renderer) -> bool:
+    """Tell whether an empty text hides a tool call or gets a block of its own, unlike null."""
+    call = {"type": "function", "function": {"name": _NAME, "arguments": _ARGUMENTS}}
+    replies = ({"role": "assistant", "content": text, "tool_calls": [call]} for text in ("", None))
+    empty, null = (try_render(render, [_QUESTION, reply]).partition(_NAME) for reply in replies)
+    is_shorter = null[1:] == empty[1:] and len(null[0]) < len(empty[0])
+    return bool(null[1]) and (is_shorter or not empty[1])
+
+
 def renderer_for(template: ChatTemplate) -> Renderer:
     """Make a renderer. Some templates for images show a text only if it is a list of parts."""
     render = Renderer(template)
     if _QUESTION["content"] in try_render(render, [_QUESTION]):
-        return render
+        return _NullContentRenderer(template) if _wants_null_content(render) else render
     with_parts = Renderer(template, as_parts=True)
     return with_parts if _QUESTION["content"] in try_render(with_parts, [_QUESTION]) else render
 

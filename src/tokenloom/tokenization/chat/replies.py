@@ -21,7 +21,8 @@ Wanted = Literal["all", "last", "none", "prompt"]
 
 _MARKS = re.compile(f"[{OPEN}{CLOSE}]")
 _SPACE = re.compile(r"\s*")
-_QUESTION, _REPLY = {"role": "user", "content": "a"}, {"role": "assistant", "content": "\ufdd4"}
+_QUESTION = {"role": "user", "content": "probe_question"}
+_REPLY = {"role": "assistant", "content": "\ufdd4"}
 
 
 class Rendered(NamedTuple):
@@ -136,9 +137,10 @@ class ReplyFinder:
             return _Delimiters(header, tail, tail.rstrip() or tail)
         # Several tokens may end a turn. They do not include one that begins a turn, or that
         # only ends the whole conversation.
+        opening = "" if has_prompt else before.rpartition(_QUESTION["content"])[2]
         shared, end = common_length(tail, self._between("user")), token.end()
         while token[0] != self._eos and (token := self._controls.turn_pattern.match(tail, end)):
-            if token.end() > shared or (token[0] != self._eos and token[0] in header):
+            if token.end() > shared or (token[0] != self._eos and token[0] in opening):
                 break
             end = token.end()
         return _Delimiters(header, tail, tail[:end])
