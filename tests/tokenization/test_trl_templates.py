@@ -1,6 +1,11 @@
-"""Every chat template that TRL ships gives the ids of `apply_chat_template`, and right masks."""
+"""The chat templates that TRL ships give the ids of `apply_chat_template`, and right masks.
+
+Compiling all 200 takes over a minute, so the default is a choice with each behaviour that they
+show. Set `ALL_TEMPLATES=1` to run them all, after a change to `tokenization/chat/` or to TRL.
+"""
 
 import json
+import os
 import re
 from copy import deepcopy
 from datetime import datetime
@@ -27,6 +32,10 @@ from tokenloom.tokenization.tokenizer import load_tokenizer
 
 FOLDER = Path(find_spec("trl").origin).with_name("chat_templates")
 NAMES = sorted(path.stem for path in FOLDER.glob("*.jinja"))
+CHOSEN = """cohere2 deepseek_r1_distill deepseek_r1_distill_training deepseekv3 deepseekv4_1_flash
+gemma gemma3 gemma4 glm4moe glm4moe_training glm5_1 glm5_3 gptoss gptoss_training idefics3 inkling
+laguna lfm2_2_5 llama3 llama3_1 llama3_1_v2 llava_next mistral nemotron_3_nano olmo3_instruct phi4
+qwen2_5 qwen3 qwen3_5_think qwen3_coder qwen3_training smollm2""".split()  # noqa: SIM905
 SPECIAL = re.compile(
     r"<[|｜][\w▁/]+[|｜]?>|<\w+\|>|<(?:start|end)_of_\w+>|<sop>|\[/?g?[A-Z_]{4,}\]"
 )
@@ -159,12 +168,15 @@ class Survey:
 
     def expected(self, messages, variables):
         """Return the ids of the forms that render the most, without quoted JSON or Python."""
-        found = {}
+        found, source = {}, self.template.sources["default"]
+        if "｜tool▁calls▁begin｜" in source:
+            # These show a call only if its content is null, which `transformers` takes out.
+            source = source.replace("message['content'] is n", "message.get('content') is n")
         for spelled in map(json.loads, dict.fromkeys(map(json.dumps, spellings(messages)))):
             try:
                 text = self.theirs.apply_chat_template(
                     spelled,
-                    chat_template=self.template.sources["default"],
+                    chat_template=source,
                     **variables,
                     tokenize=False,
                 )
@@ -212,7 +224,7 @@ class Survey:
         return needs
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES if os.getenv("ALL_TEMPLATES") else CHOSEN)
 def test_a_template_gives_their_ids_and_teaches_only_the_replies(name):
     survey, needs = Survey(name), {}
     for kind, record in RECORDS.items():

@@ -58,9 +58,9 @@ class _NullContentRenderer(Renderer):
         return super().__call__(messages, variables, prompt=prompt)
 
 
-def _wants_null_content(render: Renderer) -> bool:
+def _wants_null_content(render: Renderer, arguments: object) -> bool:
     """Tell whether an empty text hides a tool call or gets a block of its own, unlike null."""
-    call = {"type": "function", "function": {"name": _NAME, "arguments": _ARGUMENTS}}
+    call = {"type": "function", "function": {"name": _NAME, "arguments": arguments}}
     replies = ({"role": "assistant", "content": text, "tool_calls": [call]} for text in ("", None))
     empty, null = (try_render(render, [_QUESTION, reply]).partition(_NAME) for reply in replies)
     is_shorter = null[1:] == empty[1:] and len(null[0]) < len(empty[0])
@@ -71,7 +71,9 @@ def renderer_for(template: ChatTemplate) -> Renderer:
     """Make a renderer. Some templates for images show a text only if it is a list of parts."""
     render = Renderer(template)
     if _QUESTION["content"] in try_render(render, [_QUESTION]):
-        return _NullContentRenderer(template) if _wants_null_content(render) else render
+        forms = _ARGUMENTS, json.dumps(_ARGUMENTS)
+        wants_null = any(_wants_null_content(render, arguments) for arguments in forms)
+        return _NullContentRenderer(template) if wants_null else render
     with_parts = Renderer(template, as_parts=True)
     return with_parts if _QUESTION["content"] in try_render(with_parts, [_QUESTION]) else render
 
