@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tokenloom.core.errors import quoted
@@ -31,7 +32,6 @@ _UNCLEAR_FLAGS = ("mask", "train_detail", "training_detail", "train_details")
 """The first means either thing, depending on the trainer. The others choose parts of a text."""
 _CONSUMED = {"role", "from", "content", "value", "function_call", *_LOSS_FLAGS}
 _TEXT_PARTS = ("text", "input_text", "output_text")
-_BOOLEANS = {"true": True, "false": False}
 _JSON_MESSAGES = re.compile(r'\s*(\[\s*)?"?\{\s*\\?"')
 _PYTHON_MESSAGES = re.compile(r"\s*\[?\s*\{'(role|content|from|value)': ")
 
@@ -81,7 +81,7 @@ def _has_role(item: object) -> bool:
     if not isinstance(item, dict):
         return False
     name = item.get("role") or item.get("from")
-    return isinstance(name, str) and name.lower() in _ROLES
+    return isinstance(name, str) and name.strip().lower() in _ROLES
 
 
 def list_messages(value: Any, field: str) -> list[Any]:
@@ -116,7 +116,7 @@ def parse_message(item: object) -> Message:
     name = item.get("role") or item.get("from")
     if name is None:
         raise malformed('a message has no "role"')
-    if not (role := _ROLES.get(name := name.lower()) if isinstance(name, str) else None):
+    if not (role := _ROLES.get(name := name.strip().lower()) if isinstance(name, str) else None):
         raise BadConversation(
             "unknown role",
             f"the role {quoted([name])} is not system, user, assistant or tool. Rename it.",
@@ -207,7 +207,9 @@ def parse_flag(item: Mapping[str, Any]) -> Flag | None:
 
 
 def _weight(name: str, value: Any) -> float:
-    value = _BOOLEANS.get(value.lower(), value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value.lower())
     if name in _SWITCHES:
         if value not in (0, 1):
             raise _unclear_flag(name, "a message")

@@ -59,8 +59,10 @@ def is_labelled(record: Mapping[str, Any]) -> bool:
 def is_bare_text(record: Mapping[str, Any]) -> bool:
     """Tell whether a record is in one of TRL's layouts for text, which get no chat template."""
     names = ("chosen", "rejected") if is_pair(record) else ("prompt", "completion")
-    texts = [record.get(name) for name in (*names, "prompt") if name in (*names, *record)]
-    if "prompt" not in record and record.keys() & records.LISTS:
+    texts = [record.get(name) for name in names]
+    if record.get("prompt") is not None:
+        texts.append(record["prompt"])
+    elif record.keys() & records.LISTS:
         return False
     is_text = all(isinstance(text, str) and not holds_messages(text) for text in texts)
     return is_text and not record.keys() & _NEED_TURNS

@@ -237,7 +237,7 @@ def read_prompt(
         text = "\n\n".join(filter(None, [prompt, *contexts]))
         conversation.extend([{"role": "user", "content": text}])
     else:
-        raise malformed("the prompt or its input is not text")
+        raise malformed("the prompt is empty, or it or its input is not text")
 
 
 def finish(
