@@ -29,7 +29,9 @@ _SOURCES = (
     "tokenization/engines/native/*.py",
     "tokenization/sieve.py",
 )
-"""The files whose code may end up in a kernel."""
+"""The files whose code may end up in a kernel of a build."""
+_OTHER_SOURCES = {"tokenloom.curation.": ("core/intrinsics.py", "curation/**/*kernel*.py")}
+"""The same for packages whose kernels are kept apart, so that a change there spares the others."""
 _KNOWN_NUMBA = (0, 68)
 """The last release whose cache `_load_without_compiler` was tried on. Later ones load as usual."""
 
@@ -44,7 +46,7 @@ def kernel(function: F) -> F:
     def call(*arguments: Any) -> Any:
         nonlocal ready
         if ready is None:
-            with _first_use(function.__name__) as folder:
+            with _first_use(function.__name__, _folder(function.__module__)) as folder:
                 compiled = _dispatcher(function, folder)
                 compiled.compile(tuple(map(compiled.typeof_pyval, arguments)))
             ready = compiled
@@ -61,15 +63,16 @@ def is_compiled(name: str) -> bool:
     return os.access(_folder(), os.W_OK) and any(_folder().glob(f"{name}.ready.*"))
 
 
-def _folder() -> Path:
+def _folder(module: str = "") -> Path:
     base = os.environ.get("NUMBA_CACHE_DIR") or cache_folder()
-    return Path(base, "kernels", _version())
+    own = (files for prefix, files in _OTHER_SOURCES.items() if module.startswith(prefix))
+    return Path(base, "kernels", _version(next(own, _SOURCES)))
 
 
 @cache
-def _version() -> str:
+def _version(sources: tuple[str, ...]) -> str:
     """Hash all that makes numba compile again. It goes by the sizes and times of files."""
-    files = sorted(file for pattern in _SOURCES for file in _PACKAGE.glob(pattern))
+    files = sorted(file for pattern in sources for file in _PACKAGE.glob(pattern))
     numba = find_spec("numba")
     files += [Path(numba.origin)] if numba and numba.origin else []
     found = [(str(file), file.stat()) for file in files]
@@ -78,12 +81,11 @@ def _version() -> str:
 
 
 @contextmanager
-def _first_use(name: str) -> Iterator[Path | None]:
+def _first_use(name: str, folder: Path) -> Iterator[Path | None]:
     """Yield the folder for machine code, or None if it cannot be written.
 
     Until a kernel has run on this host, whose processor may be new to the folder, hold its lock.
     """
-    folder = _folder()
     mark = folder / f"{name}.ready.{digest(platform.node())}"
     with ExitStack() as stack:
         with suppress(OSError):  # without a lock, processes merely compile at the same time

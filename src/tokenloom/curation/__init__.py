@@ -1,0 +1,1 @@
+"""Curation: statistics, filters, duplicates and contamination, over tokens that are built."""
