@@ -12,7 +12,7 @@ if __name__ == "__main__":
     executor, source, out = sys.argv[1:]
     with ExitStack() as stack:
         if executor == "ray":
-            stack.enter_context(ray._connected("local", 2))
+            stack.enter_context(ray.connected("local", 2))
         started = time.perf_counter()
         tl.build(source, out, tokenizer="gpt2", executor=executor, quiet=True)
         print(json.dumps({"seconds": time.perf_counter() - started}))

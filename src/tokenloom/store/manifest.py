@@ -17,6 +17,8 @@ FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 VIEW = "view"
 """What the manifest of a saved view has in `requires`."""
+MEASURES = "measures"
+"""The folder beside the shards in which curation keeps what it has computed from them."""
 MAX_ID = 2**31 - 1  # batches are int32
 ORIGIN = np.dtype([("record", "<u8"), ("slot", "<u4"), ("place", "<u4")])
 _AUXILIARY = re.compile("origins|places|attribute_.*|.*_sums")

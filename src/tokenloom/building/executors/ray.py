@@ -59,7 +59,7 @@ def without_reporting() -> Iterator[None]:
 
 
 @contextmanager
-def _connected(chosen: str | None, workers: int | None) -> Iterator[ModuleType]:
+def connected(chosen: str | None, workers: int | None) -> Iterator[ModuleType]:
     """Connect to Ray, unless the caller has. Such a connection is used, and stays open."""
     if (ray := import_ray(chosen)).is_initialized():
         yield ray
@@ -94,7 +94,7 @@ def run_on_ray(
 
     waiting = sorted(range(len(tasks)), key=lambda index: (tasks[index].weight, -index))
     running: dict[Any, int] = {}
-    with _connected(address, workers) as ray:
+    with connected(address, workers) as ray:
         remote = ray.remote(num_cpus=1, max_retries=RETRIES)(_run)
         packed, versions = ray.put(pickled(job.for_cluster())), job.versions()
         try:

@@ -1,0 +1,119 @@
+"""`TextReader`: documents as text again, by a table of each token's bytes."""
+
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenloom.core.arrays import Indices, to_offsets
+from tokenloom.core.errors import UsageError
+from tokenloom.core.records import Texts
+from tokenloom.core.spelling import option
+from tokenloom.curation.spellings import UNKNOWN, Spellings
+from tokenloom.curation.turns import spell_control, without_template
+from tokenloom.store.storage import Storage
+
+__all__ = ["UNKNOWN", "TextReader", "decoding_of", "is_chat"]
+
+_RECIPE = 1
+"""Raise it when any document decodes differently, so that saved results are not used."""
+_PADDING = 64
+"""`core.intrinsics.PADDING`, whose module loads numba."""
+
+
+def is_chat(storage: Storage) -> bool:
+    """Tell whether a template made the documents, so that `whole` matters."""
+    return storage.manifest.kind in ("conversations", "preferences")
+
+
+def decoding_of(storage: Storage) -> list[object]:
+    """Return all that decides the texts, besides the tokens. Raise if there are no texts."""
+    if (info := storage.manifest.tokenizer) is None:
+        raise UsageError(
+            f"{storage.location} has no tokenizer, so it has no text. "
+            f"Pass {option('tokenizer')} when you open it."
+        )
+    return [_RECIPE, storage.manifest.kind, info.checksum, info.bos_id, storage.eos_id]
+
+
+class TextReader:
+    """Decodes documents as `Dataset.text` does. It pickles, and costs nothing until it is used.
+
+    A control token becomes a line break, and an unknown token becomes `UNKNOWN`. Unless `whole`,
+    conversations lose their role headers and system turns.
+    """
+
+    def __init__(self, storage: Storage, whole: bool = False) -> None:
+        decoding_of(storage)
+        self.storage, self.whole = storage, whole or not is_chat(storage)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return TextReader, (self.storage, self.whole)
+
+    @cached_property
+    def losses(self) -> list[str]:
+        """What the tokenizer has lost of the texts, such as "case"."""
+        return Spellings.of(self.storage.definition() or "").losses()
+
+    @property
+    def is_lossy(self) -> bool:
+        return bool(self.losses)
+
+    def read(self, first: int, stop: int) -> Iterator[tuple[int, Texts]]:
+        """Yield runs of a few MB, as (first document, texts)."""
+        for low, edges in self.storage.runs(first, stop):
+            yield low, self._decode(self.storage.tokens.read(edges[0], edges[-1]), edges - edges[0])
+
+    def take(self, documents: Indices) -> Texts:
+        """Decode the documents with these ascending indices, all at once."""
+        if not len(documents := np.asarray(documents, np.int64)):
+            return Texts.from_utf8([])
+        ends, ones = self.storage.ends, np.ones_like(documents)
+        starts = ends.ends(np.maximum(documents - 1, 0), ones) * (documents > 0)
+        lengths = ends.ends(documents, ones) - starts
+        return self._decode(self.storage.tokens.read_runs(starts, lengths), to_offsets(lengths))
+
+    @cached_property
+    def _table(self) -> tuple[Indices, NDArray[np.uint8]]:
+        return _table_of(self.storage.definition() or "", self.whole)
+
+    def _decode(self, ids: NDArray[Any], edges: Indices) -> Texts:
+        from tokenloom.curation.texts_kernel import spell_out
+
+        info = self.storage.manifest.tokenizer
+        bos, eos = (
+            -1 if id_ is None else id_ for id_ in (info and info.bos_id, self.storage.eos_id)
+        )
+        ids, edges = ids.astype(np.uint32), np.array(edges, np.int64)
+        offsets, out = np.zeros_like(edges), np.empty(8 * len(ids) + _PADDING, np.uint8)
+        while not spell_out(ids, edges, bos, eos, *self._table, out, offsets):
+            out = np.empty(2 * len(out), np.uint8)
+        texts = Texts(out[: offsets[-1]].tobytes(), offsets)
+        if not self.whole:
+            texts = Texts.from_utf8(list(map(without_template, texts.utf8())))
+        return texts if _is_valid(texts) else _mended(texts)
+
+
+@lru_cache(2)
+def _table_of(definition: str, whole: bool) -> tuple[Indices, NDArray[np.uint8]]:
+    inside, first = Spellings.of(definition).by_id((lambda _: b"\n") if whole else spell_control)
+    data = bytearray(b"".join([*inside, *first, bytes(_PADDING)]))
+    return to_offsets(list(map(len, inside + first))), np.frombuffer(data, np.uint8)
+
+
+def _is_valid(texts: Texts) -> bool:
+    """Ids from other tools may cut a character in two, also at a document's edge."""
+    if texts.data.isascii():
+        return True
+    try:
+        texts.data.decode()
+    except UnicodeDecodeError:
+        return False
+    firsts = np.frombuffer(texts.data, np.uint8)[texts.offsets[:-1][texts.sizes > 0]]
+    return not (firsts >> 6 == 2).any()
+
+
+def _mended(texts: Texts) -> Texts:
+    return Texts.from_strings(text.decode(errors="replace") for text in texts.utf8())
