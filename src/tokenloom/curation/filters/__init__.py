@@ -1,4 +1,4 @@
-"""The standard filter sets as rules over attributes, and the attributes that are computed on demand.
+"""The standard filter sets as rules over attributes, and the attributes computed on demand.
 
 Importing this package loads neither numba nor a model. All four sets share one measure, since most
 of the work is the split into words, which they all need.

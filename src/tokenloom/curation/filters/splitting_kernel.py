@@ -1,0 +1,255 @@
+"""Split a line into words as spaCy's English tokenizer does, which is how datatrove counts them.
+
+White space cuts a line into chunks. Prefixes and suffixes are peeled from a chunk until a known
+word is left, and what remains is cut at its infixes unless it is a URL. Each of those parts is a
+word, punctuation included. Every character is looked at a bounded number of times.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tokenloom.core.intrinsics import VECTOR, called, first_flagged, inlined
+from tokenloom.curation.filters.characters_kernel import (
+    APOSTROPHE,
+    BEFORE_PERIOD,
+    CURRENCY,
+    DIGIT,
+    HYPHEN,
+    INFIX,
+    LETTER,
+    LOWER,
+    PREFIX,
+    QUOTE,
+    SPACE,
+    SUFFIX,
+    UPPER,
+    between,
+    packed,
+)
+
+
+def pack(words: str) -> Any:
+    """Turn words of up to 8 ASCII characters into what `packed` reads."""
+    return np.array([int.from_bytes(word.encode(), "little") for word in words.split()], np.uint64)
+
+
+_UNSPLIT = pack(
+    "Mr. Mrs. Ms. Dr. Jr. St. Mt. Prof. Gen. Gov. Sen. Rep. Rev. Adm. Messrs. Ph.D. "
+    "Inc. Ltd. Corp. Bros. Co. co. vs. v.s. e.g. E.g. i.e. I.e. a.m. p.m. "
+    "Jan. Feb. Mar. Apr. Jun. Jul. Aug. Sep. Sept. Oct. Nov. Dec. "
+    "Ala. Ariz. Ark. Calif. Colo. Conn. Del. Fla. Ga. Ill. Ind. Kan. Ky. La. Mass. Md. Mich. "
+    "Minn. Miss. Mo. Mont. Neb. Nev. Okla. Ore. Pa. Tenn. Va. Wash. Wis. "
+    "and/or w/o C++ '' 's 'em :) :-) ;) ;-) :( :-( :D :P :p :/ =) <3 (: ): 8) ^_^"
+)
+_UNITS = pack(
+    "nm mm cm dm m km ha in ft yd mg g kg t oz lb mph kmh km/h m/s Pa hPa mbar "
+    "kb KB mb MB gb GB tb TB K M G T % am pm a.m. p.m."
+)
+_CLITICS = pack("d m ll re ve")
+_PERIOD, _COMMA, _PLUS, _MINUS, _SLASH, _COLON, _AT, _UNDERSCORE = b".,+-/:@_"
+_OPERATORS, _JOINERS, _PATH_STARTS = pack("+ - * ^"), pack(": < > = /"), pack("/ ? #")
+_N, _S, _T = b"nst"
+
+
+@inlined
+def is_among(word: Any, words: Any) -> bool:
+    found = False
+    for index in range(len(words)):
+        found |= words[index] == word
+    return found
+
+
+@inlined
+def _is_unsplit(text: Any, start: int, stop: int) -> bool:
+    """Tell whether a span is an abbreviation or another known word that has punctuation in it."""
+    if stop - start == 2 and text[start + 1] == _PERIOD and 0x61 <= text[start] <= 0x7A:
+        return True
+    return 2 <= stop - start <= 8 and is_among(packed(text, start, stop), _UNSPLIT)
+
+
+@inlined
+def _periods(text: Any, at: int, end: int, step: int) -> int:
+    """Measure a run of two or more periods, in either direction. A single one gives 0."""
+    size = 0
+    while at + size * step != end and text[at + size * step] == _PERIOD:
+        size += 1
+    return size if size > 1 else 0
+
+
+@inlined
+def _prefix(text: Any, flags: Any, start: int, stop: int) -> int:
+    if text[start] == _PLUS:
+        return 0 if start + 1 < stop and flags[text[start + 1]] & DIGIT else 1
+    return 1 if flags[text[start]] & PREFIX else _periods(text, start, stop, 1)
+
+
+@inlined
+def _suffix(text: Any, flags: Any, start: int, stop: int) -> int:
+    last = text[stop - 1]
+    if flags[last] & SUFFIX:
+        return 1
+    if stop - start < 2:
+        return 0
+    before = flags[text[stop - 2]]
+    if last == _PERIOD:
+        if before & BEFORE_PERIOD or (stop - start > 2 and before & flags[text[stop - 3]] & UPPER):
+            return 1
+        return _periods(text, stop - 1, start - 1, -1)
+    if last | 0x20 == _S and before & APOSTROPHE:
+        return 2
+    if before & DIGIT and (last == _PLUS or flags[last] & CURRENCY):
+        return 1
+    for at in range(stop - 1, max(start, stop - 5), -1):
+        if flags[text[at - 1]] & DIGIT:
+            return stop - at if is_among(packed(text, at, stop), _UNITS) else 0
+    return 0
+
+
+@inlined
+def _infix(text: Any, flags: Any, at: int, stop: int) -> int:
+    """Measure the infix at a character that is no letter or digit, or return 0."""
+    kind = text[at]
+    if flags[kind] & INFIX:
+        return 1
+    if at + 1 == stop:
+        return 0
+    before, after = flags[text[at - 1]], flags[text[at + 1]]
+    if kind == _PERIOD:
+        joins_sentences = before & (LOWER | QUOTE) and after & (UPPER | QUOTE)
+        return 1 if joins_sentences else _periods(text, at, stop, 1)
+    if kind == _COMMA:
+        return 1 if before & after & LETTER else 0
+    if before & DIGIT and (after & DIGIT or text[at + 1] == _MINUS) and is_among(kind, _OPERATORS):
+        return 1
+    if not before & (LETTER | DIGIT):
+        return 0
+    if flags[kind] & HYPHEN:
+        end = at + 1
+        while end < min(at + 3, stop - 1) and text[end] == kind:
+            end += 1
+        return end - at if flags[text[end]] & LETTER else 0
+    return 1 if after & LETTER and is_among(kind, _JOINERS) else 0
+
+
+@inlined
+def _clitic(text: Any, flags: Any, start: int, stop: int) -> int:
+    """Measure the second word of a contraction, such as the n't of "don't", or return 0."""
+    at = stop - 2 if flags[text[stop - 2]] & APOSTROPHE else stop - 3
+    if at <= start or not flags[text[at]] & APOSTROPHE or not flags[text[at - 1]] & LETTER:
+        return 0
+    if at == stop - 2 and text[at + 1] == _T and text[at - 1] == _N and at - 1 > start:
+        return 3
+    return stop - at if is_among(packed(text, at + 1, stop), _CLITICS) else 0
+
+
+@inlined
+def _is_url(text: Any, flags: Any, start: int, stop: int) -> bool:
+    """Tell whether a span has a host name, after any scheme or user and before any port or path."""
+    label, periods, is_lower = start, 0, True
+    at = start
+    while at < stop:
+        kind = text[at]
+        if kind == _PERIOD and at > label:
+            label, periods, is_lower = at + 1, periods + 1, True
+        elif kind == _AT:
+            label, periods, is_lower = at + 1, 0, True
+        elif kind == _COLON and at + 2 < stop and text[at + 1] == text[at + 2] == _SLASH:
+            at += 2
+            label, periods, is_lower = at + 1, 0, True
+        elif kind >= 0x80 or flags[kind] & (LETTER | DIGIT) or kind in (_MINUS, _UNDERSCORE):
+            is_lower &= flags[kind] & LOWER != 0
+        else:
+            break
+        at += 1
+    has_host = periods > 0 and is_lower and at - label >= 2
+    if at + 2 < stop and text[at] == _COLON and flags[text[at + 1]] & DIGIT:
+        at += 1
+        while at < stop and flags[text[at]] & DIGIT:
+            at += 1
+    return has_host and (at == stop or is_among(text[at], _PATH_STARTS))
+
+
+@inlined
+def _split_chunk(text: Any, flags: Any, start: int, stop: int, ends: Any, count: int) -> int:
+    """Write where each word of a chunk ends, from `ends[count]` on. Return the new count.
+
+    Suffixes are found last to first, so they wait in the room that the chunk can need at most.
+    """
+    waiting = room = count + stop - start
+    is_whole = False
+    while stop - start > 1:
+        if _is_unsplit(text, start, stop):
+            is_whole = True
+            break
+        prefix = _prefix(text, flags, start, stop)
+        if prefix:
+            start += prefix
+            ends[count] = start
+            count += 1
+            if start == stop or _is_unsplit(text, start, stop):
+                continue
+        suffix = _suffix(text, flags, start, stop)
+        if suffix:
+            waiting -= 1
+            ends[waiting] = stop
+            stop -= suffix
+        elif not prefix:
+            break
+    if not is_whole and stop - start > 1:
+        clitic = _clitic(text, flags, start, stop) if stop - start > 2 else 0
+        if clitic:
+            waiting -= 1
+            ends[waiting] = stop
+            stop -= clitic
+        at, is_cut = start + 1, False
+        while at < stop:
+            is_plain = flags[text[at]] & (LETTER | DIGIT)
+            infix = 0 if is_plain else _infix(text, flags, at, stop)
+            if infix and not is_cut:
+                if _is_url(text, flags, start, stop):
+                    break
+                is_cut = True
+            if infix:
+                if at > start:
+                    ends[count] = at
+                    count += 1
+                start = ends[count] = at + infix
+                count += 1
+            at += max(infix, 1)
+    if start < stop:
+        ends[count] = stop
+        count += 1
+    for place in range(waiting, room):
+        ends[count] = ends[place]
+        count += 1
+    return count
+
+
+@called
+def split_line(
+    text: Any, flags: Any, at: int, stop: int, starts: Any, ends: Any
+) -> tuple[int, int, int]:
+    """Write where the words of a line start and end. White space must follow the line.
+
+    Return the number of words, the number of chunks, and the length of the longest chunk.
+    """
+    count = chunks = longest = 0
+    while at < stop:
+        letters = between(text, at, 0x61, 0x7A) | between(text, at, 0x41, 0x5A)
+        end = at + first_flagged(letters ^ ((1 << VECTOR) - 1))
+        if flags[text[end]] & SPACE:
+            if end > at:
+                starts[count], ends[count] = at, end
+                count += 1
+        else:
+            while not flags[text[end]] & SPACE:
+                end += 1
+            first, count = count, _split_chunk(text, flags, at, end, ends, count)
+            starts[first] = at
+            for word in range(first + 1, count):
+                starts[word] = ends[word - 1]
+        chunks += end > at
+        longest = max(longest, end - at)
+        at = end + 1
+    return count, chunks, longest
