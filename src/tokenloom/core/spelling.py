@@ -7,11 +7,15 @@ and `warn` call `spell`; any other text that names an option must do so before i
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 _BOTH = re.compile("\ufdd8([^\ufdd8-\ufdda]*)\ufdd9([^\ufdd8-\ufdda]*)\ufdda")
 _in_shell = False
+Rename = Callable[[str, object], str | None]
+"""Takes an option's name and value, and returns the text for another option, or None to keep it."""
+_rename: ContextVar[Rename | None] = ContextVar("rename", default=None)
 
 
 def option(name: str, value: object = ..., *, flag: str | None = None) -> str:
@@ -37,7 +41,25 @@ def either(python: str, shell: str) -> str:
 
 def spell(message: str, *, shell: bool | None = None) -> str:
     """Keep one spelling of each option: by default, that of this process's caller."""
+    if rename := _rename.get():
+        message = _BOTH.sub(lambda both: _renamed(both, rename), message)
     return _BOTH.sub(r"\2" if (_in_shell if shell is None else shell) else r"\1", message)
+
+
+def _renamed(both: re.Match[str], rename: Rename) -> str:
+    name, _, literal = both[1].partition("=")
+    value = json.loads(literal) if re.fullmatch(r'"(\\.|[^"\\])*"', literal) else literal or ...
+    return rename(name, value) or both[0]
+
+
+@contextmanager
+def renamed_options(rename: Rename) -> Iterator[None]:
+    """Let messages name other options, while one command uses code that was written for another."""
+    token = _rename.set(rename)
+    try:
+        yield
+    finally:
+        _rename.reset(token)
 
 
 @contextmanager

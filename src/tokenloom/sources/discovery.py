@@ -48,11 +48,14 @@ class Discovery:
     """The fields that `clean` kept in these files."""
 
 
-def find_files(sources: Sequence[str], options: SourceOptions, *, avoid: str) -> Discovery:
+def find_files(
+    sources: Sequence[str], options: SourceOptions, *, avoid: str, in_parts: bool = True
+) -> Discovery:
     """List every file once, in the order of its path's bytes, whatever the order of `sources`.
 
     A file that is named, or matched by a glob, is taken whatever its name, unless it is
     excluded, or a glob matches the test part of a dataset. `avoid` is the output folder.
+    Unless `in_parts`, files that are named as validation or test data are like any others.
     """
     if not sources:
         raise UsageError("No sources were given. Name some files, folders or globs.")
@@ -72,7 +75,8 @@ def find_files(sources: Sequence[str], options: SourceOptions, *, avoid: str) ->
             entry.reason = "excluded"
         if name.endswith(cleaned.VAL_SUFFIX):
             entry.part = "validation"
-    hub_layout.assign_parts(entries, options)
+    if in_parts:
+        hub_layout.assign_parts(entries, options)
     for name in sorted(entries, key=lambda name: os.fsencode(name).replace(b"/", b"\0")):
         if (entry := entries[name]).reason:
             found.skipped.append((_printable(name), entry.reason))

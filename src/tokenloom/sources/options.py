@@ -108,6 +108,11 @@ class ReadOptions(SourceOptions):
     compiled: bool = option_field(
         False, help="If true, numba is loaded anyway, so readers may use it.", changes_output=False
     )
+    may_lack_header: bool = option_field(
+        False,
+        help="If true, a table that starts with a sentence has the columns 1, 2 and so on.",
+        changes_output=False,
+    )
     in_outline: bool = option_field(
         False,
         help="If true, a huge field may come as a small value of the same type.",

@@ -17,13 +17,11 @@ class BenchmarkItem(Struct, frozen=True):
     record: int
     member: str | None
     field: str
-    """Empty if the record is nothing but text."""
     text: str
     """The first 10,000 characters."""
 
     def __str__(self) -> str:
-        origin = Origin(self.file, self.record, self.member)
-        return f'{origin}, "{one_line(self.field)}"' if self.field else str(origin)
+        return f"{Origin(self.file, self.record, self.member)}, {quoted([self.field])}"
 
 
 class BenchmarkHits(Struct):
@@ -31,16 +29,20 @@ class BenchmarkHits(Struct):
 
     name: str
     files: int
-    items: int
+    items: int = 0
     """Its records."""
-    fields: list[str]
+    fields: list[str] = []
     """The fields that were used."""
-    unused_fields: list[str]
+    unused_fields: list[str] = []
     """The other fields that have text."""
-    short_texts: dict[str, int]
+    short_texts: dict[str, int] = {}
     """For each field, how many of its texts are too short to be looked for on their own."""
-    unsearched: dict[str, int]
+    unsearched: dict[str, int] = {}
     """The items of which nothing could be looked for, by reason."""
+    skipped: dict[str, int] = {}
+    """Rows and members of archives that are no records, by reason."""
+    joined: int = 0
+    """The items that are only looked for as a short question and its answers, in a row."""
     ngrams: int = 0
     ignored_ngrams: dict[str, int] = {}
     """By reason."""
@@ -58,10 +60,13 @@ class BenchmarkHits(Struct):
             parts.append(f"fields {quoted(self.fields, limit=20)}")
         if self.unused_fields:
             parts.append(f"not {quoted(self.unused_fields)}")
+        if self.joined:
+            parts.append(f"items that match only with their fields joined: {self.joined:,}")
         counted = {
             "items not looked for": self.unsearched,
             "texts too short to match alone": self.short_texts,
             "n-grams ignored": self.ignored_ngrams,
+            "skipped": self.skipped,
         }
         parts += [f"{what}: {by_reason(counts)}" for what, counts in counted.items() if counts]
         return one_line("; ".join(parts))

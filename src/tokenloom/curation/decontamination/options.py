@@ -19,7 +19,7 @@ from tokenloom.core.spelling import option
 NGRAM = 13
 """The words in an n-gram. A shorter text is matched whole."""
 MIN_WORDS = 8
-_READING = ("format", "encoding", "split_on", "include", "exclude")
+READING = ("format", "encoding", "split_on", "include", "exclude")
 _REPEATABLE = ("include", "exclude")
 
 
@@ -71,6 +71,10 @@ class DecontaminationOptions(Options):
             if is_given and not paths:
                 raise UsageError(f"{option(name)} needs {option('decontaminate')}.")
 
+    @property
+    def benchmark_paths(self) -> list[str]:
+        return as_list(self.decontaminate)
+
     def chosen_fields(self) -> dict[str, list[str]]:
         """Return the fields by benchmark. Those for all other benchmarks are under ""."""
         chosen: dict[str, list[str]] = {}
@@ -90,17 +94,17 @@ class DecontaminationOptions(Options):
         for given in self.benchmark_options:
             name, _, value = given.partition("=")
             name = name.strip().replace("-", "_")
-            one_of(f"The name before = in {option('benchmark_options')}", name, _READING)
+            one_of(f"The name before = in {option('benchmark_options')}", name, READING)
             keywords[name] = [*keywords.get(name, ()), value] if name in _REPEATABLE else value
         return keywords
 
 
 def _as_words(name: str, given: object) -> tuple[str, ...]:
     """Turn a mapping into the NAME=VALUE words that a shell would give."""
-    pairs = given.items() if isinstance(given, Mapping) else [(None, as_list(given))]
-    words = [(key, value) for key, values in pairs for value in as_list(values) or [None]]
-    if isinstance(given, Mapping) or words != [(None, None)]:
-        if not all(isinstance(value, str) for _, value in words):
-            raise UsageError(f"{option(name)} takes text, or a mapping to text, not {given!r}.")
-        return tuple(str(value) if key is None else f"{key}={value}" for key, value in words)
-    return ()
+    if isinstance(given, Mapping):
+        words = [(f"{key}=", value) for key in given for value in as_list(given[key]) or [None]]
+    else:
+        words = [("", value) for value in as_list(given)]
+    if not all(isinstance(value, str) for _, value in words):
+        raise UsageError(f"{option(name)} takes text, or a mapping to text, not {given!r}.")
+    return tuple(f"{key}{value}" for key, value in words)

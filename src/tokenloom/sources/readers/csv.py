@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, NamedTuple
 
 from tokenloom.core.records import BadRecord, Block, Place, Record
@@ -50,14 +51,15 @@ def _records(stream: ByteStream, place: Place, options: ReadOptions) -> Iterator
     if not head.strip():
         return
     sample = io.StringIO(head, newline="").readlines()[: -1 if len(head) > BLOCK // 4 else None]
-    layout = _layout(sample, options)
+    numbered = _without_header(sample, options) if options.may_lack_header else None
+    layout = numbered or _layout(sample, options)
     quoted = options.format != "unquoted-tsv" and _has_quoting(sample, layout, options.format)
     lines = _lines(stream)
     for _, title in zip(range(layout.line), lines, strict=False):
         if title.strip(_DELIMITERS + ' \r\n"') and not title.lower().lstrip('"').startswith("sep="):
             yield "above the header"
     rows = _rows(lines, layout.delimiter, quoted=quoted, spaced=layout.spaced)
-    header = next(rows)
+    header = layout.names if numbered else next(rows)
     layout = layout._replace(names=header) if layout.spaced else layout
     names, text_name = layout.names, match_name(options.text_field, layout.names)
     column = names.index(text_name) if text_name else 0
@@ -191,6 +193,23 @@ def _layout(sample: list[str], options: ReadOptions) -> _Layout:
             raise Unreadable("missing field", f'two columns are named "{field}". Rename one.')
         return first
     return headers[0]._replace(delimiter=_NO_DELIMITER)
+
+
+def _without_header(sample: list[str], options: ReadOptions) -> _Layout | None:
+    """Number the columns if the first row is full, has a sentence, and is as wide as the others."""
+    wanted, layouts = {name.casefold() for name in options.fields}, []
+    for delimiter in _DELIMITERS:
+        rows = list(islice(_rows(sample, delimiter, strict=False), _HEADER_WITHIN))
+        if any(cell.strip().casefold() in wanted for row in rows[:5] for cell in row):
+            return None
+        first = next(filter(any, rows), [])
+        has_sentence = any(len(cell.split()) > 4 or cell.endswith("?") for cell in first)
+        if has_sentence and 2 * sum(map(bool, first)) > len(first):
+            layouts.append(_Layout(0, delimiter, [str(n + 1) for n in range(len(first))]))
+    even = [layout for layout in layouts if _is_even(sample, layout)]
+    if (widest := max(even, key=lambda layout: len(layout.names), default=None)) is None:
+        return None
+    return widest if widest.names[1:] or widest.delimiter == "," else None
 
 
 def _missing(field: str, sample: list[str], layout: _Layout) -> tuple[str, str]:

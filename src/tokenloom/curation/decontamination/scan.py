@@ -1,0 +1,104 @@
+"""The measure that looks for the index's n-grams in documents."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenloom.core.arrays import Indices
+from tokenloom.core.errors import Error, wrap_os_errors
+from tokenloom.core.hashing import digest
+from tokenloom.core.records import Texts
+from tokenloom.curation.decontamination.index import FILE, TOPIC, IndexRecord, NgramIndex
+from tokenloom.curation.decontamination.ngrams import Hashes, Windows
+from tokenloom.curation.words import WORD_RECIPE, hash_words
+from tokenloom.io.inputs import require_file
+from tokenloom.store.derived import derive
+from tokenloom.store.folder import Folder
+
+RECIPE = 1
+"""Raise it if a change gives the same benchmarks another index, or the same index other hits."""
+WORDS_AT_ONCE = 1 << 15
+"""So few that their hashes stay in the processor's cache."""
+
+
+@dataclass(frozen=True)
+class BenchmarkScan:
+    """Finds, for each document, the benchmarks' texts that share n-grams with it.
+
+    `matches` says how many texts each document has. `texts` lists those, document after document,
+    and `ngrams` says how many of each one's n-grams were found.
+    """
+
+    record: IndexRecord
+    entry: str
+    """The index's key in the cache."""
+    copy: str
+    """Where a machine whose cache lacks the index finds it."""
+
+    name: ClassVar[str] = "contamination"
+    speed: ClassVar[float] = 100e6
+    whole: ClassVar[bool] = True
+
+    @property
+    def key(self) -> str:
+        return digest(RECIPE, WORD_RECIPE, self.record.scan_key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BenchmarkScan, (self.record, self.entry, self.copy)
+
+    def measure(self, texts: Texts) -> dict[str, NDArray[Any]]:
+        words, offsets = hash_words(texts)
+        found = [self._candidates(words, start) for start in range(0, len(words) + 1, WORDS_AT_ONCE)]
+        starts, stops, keys = (np.concatenate(column) for column in zip(*found, strict=True))
+        documents = np.searchsorted(offsets, starts, "right") - 1
+        is_inside = stops <= offsets[documents + 1]
+        documents, keys = _once_each(documents[is_inside], keys[is_inside])
+        asked, owners = self._index.texts_with(keys)
+        pairs, ngrams = np.unique(documents[asked] << 32 | owners, return_counts=True)
+        return {
+            "matches": np.bincount(pairs >> 32, minlength=len(texts)).astype(np.uint32),
+            "texts": pairs.astype(np.uint32),
+            "ngrams": ngrams.astype(np.uint32),
+        }
+
+    def _candidates(self, words: Hashes, first: int) -> tuple[Indices, Indices, Hashes]:
+        """Return the starts, stops and keys of the runs that pass both filters, in one stretch.
+
+        Only where the first words are those of some n-gram is each length tried.
+        """
+        words = words[first : first + WORDS_AT_ONCE + self.record.lengths[-1] - 1]
+        windows = Windows(words)
+        anchors = windows.every(self.record.anchor)[:WORDS_AT_ONCE]
+        anchored = self._index.anchor_filter.may_have(anchors)
+        rows, columns = np.nonzero(anchored[:, None] + self.record.lengths <= len(words))
+        starts, lengths = anchored[rows], np.take(self.record.lengths, columns)
+        likely = self._index.key_filter.may_have(keys := windows.keys(starts, lengths))
+        return first + starts[likely], first + (starts + lengths)[likely], keys[likely]
+
+    @cached_property
+    def _index(self) -> NgramIndex:
+        folder, record = derive(TOPIC, self.entry, IndexRecord, self._fetch, what=None)
+        if record.scan_key != self.record.scan_key:
+            raise Error(f"{folder} is another index of the same benchmarks. Delete that folder.")
+        return NgramIndex(folder, record)
+
+    def _fetch(self, folder: Folder) -> IndexRecord:
+        file, temporary = require_file(self.copy), folder.temporary()
+        with wrap_os_errors(temporary, "write"), open(temporary, "wb") as out:
+            out.writelines(file.chunks(0, file.size, 1 << 20))
+        folder.publish(temporary, FILE)
+        if not folder.holds(FILE, self.record.files[FILE]):
+            raise Error(f"{self.copy} is damaged. Delete it, and run the command again.")
+        return self.record
+
+
+def _once_each(documents: Indices, keys: Hashes) -> tuple[Indices, Hashes]:
+    """Sort pairs by key, without those that repeat."""
+    order = np.lexsort((documents, keys))
+    documents, keys = documents[order], keys[order]
+    is_first = np.ones(len(keys), bool)
+    is_first[1:] = (keys[1:] != keys[:-1]) | (documents[1:] != documents[:-1])
+    return documents[is_first], keys[is_first]
