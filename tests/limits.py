@@ -61,6 +61,7 @@ CONSTANTS = {
     "plan_weighted_lot": ["loading.packing.planning._WEIGHTED_LOT"],
     "unsaved_rows_kept": ["loading.packing.unsaved.FEW_ROWS"],
     "seconds_before_progress": ["core.progress._MOMENT"],
+    "words_scanned_at_once": ["curation.decontamination.scan.WORDS_AT_ONCE"],
     "hashes_sorted_at_once": ["reporting.duplicates.BUCKET"],
 }
 

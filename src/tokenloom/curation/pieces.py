@@ -99,7 +99,7 @@ class Measure(Protocol):
         """Whether it reads conversations with all that their template added."""
 
     def measure(self, texts: Texts) -> dict[str, NDArray[Any]]:
-        """Return arrays with a first axis of `len(texts)`."""
+        """Return arrays, usually with a row for each text. Runs of texts are joined end to end."""
 
 
 @dataclass(frozen=True)

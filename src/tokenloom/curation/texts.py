@@ -75,6 +75,23 @@ class TextReader:
         lengths = ends.ends(documents, ones) - starts
         return self._decode(self.storage.tokens.read_runs(starts, lengths), to_offsets(lengths))
 
+    def as_stored(self, texts: Texts) -> Texts:
+        """Return other texts as they would read if they were documents of this dataset."""
+        if not self.is_lossy:
+            return texts
+        encodings = self._engine.encode_batch(texts.strings(), add_special_tokens=False)
+        ids = [np.array(encoding.ids, np.uint32) for encoding in encodings]
+        edges = to_offsets(list(map(len, ids)))
+        return self._decode(np.concatenate([np.empty(0, np.uint32), *ids]), edges)
+
+    @cached_property
+    def _engine(self) -> Any:
+        import tokenizers
+
+        engine = tokenizers.Tokenizer.from_str(self.storage.definition() or "")
+        engine.encode_special_tokens = True
+        return engine
+
     @cached_property
     def _table(self) -> tuple[Indices, NDArray[np.uint8]]:
         return _table_of(self.storage.definition() or "", self.whole)

@@ -94,7 +94,10 @@ def _grouped(files: list[SourceFile]) -> Iterator[tuple[str, SourceFile]]:
         if is_one:
             yield folder or os.getcwd(), file
         else:
-            yield os.path.join("" if file.path == file.name else folder, _SHARD.sub("", entry)), file
+            yield (
+                os.path.join("" if file.path == file.name else folder, _SHARD.sub("", entry)),
+                file,
+            )
 
 
 def _is_split(entry: str) -> bool:

@@ -71,7 +71,9 @@ class NgramIndex:
 
     def texts_with(self, keys: NDArray[np.uint64]) -> tuple[Indices, Indices]:
         """Return each pair of an index into `keys` and a text that has that n-gram."""
-        low, high = (np.searchsorted(self._arrays["keys"], keys, side) for side in ("left", "right"))
+        low, high = (
+            np.searchsorted(self._arrays["keys"], keys, side) for side in ("left", "right")
+        )
         asked, nth = expand_runs(high - low)
         return asked, self._arrays["texts"][low[asked] + nth].astype(np.int64)
 
@@ -83,4 +85,6 @@ class NgramIndex:
     def item(self, text: int) -> BenchmarkItem:
         """Return a text with the first place where it stands."""
         start, stop = self._arrays["catalogue_offsets"][text : text + 2]
-        return msgspec.msgpack.decode(self._arrays["catalogue"][start:stop].data, type=BenchmarkItem)
+        return msgspec.msgpack.decode(
+            self._arrays["catalogue"][start:stop].data, type=BenchmarkItem
+        )

@@ -148,7 +148,10 @@ class Indexer:
         self._text_reasons.extend(reasons.tolist())
 
         windows, starts, lengths = Windows(words), starts[is_kept], lengths[is_kept]
-        keys, owners = windows.keys(starts, lengths), (first_text + texts[is_kept]).astype(np.uint32)
+        keys, owners = (
+            windows.keys(starts, lengths),
+            (first_text + texts[is_kept]).astype(np.uint32),
+        )
         self._anchors.append(windows.at(starts, self._min_words))
         self._lengths.update(np.flatnonzero(np.bincount(lengths)).tolist())
         labels = (keys >> _PARTITION_SHIFT).astype(np.uint8)

@@ -60,7 +60,9 @@ class Item(NamedTuple):
         first = self.texts[question]
         field = "+".join(dict.fromkeys(text.field for text in [first, *answers]))
         plain = [answer.text for answer in answers]
-        lettered = [f"{letter}. {text}" for letter, text in zip(ascii_uppercase, plain, strict=False)]
+        lettered = [
+            f"{letter}. {text}" for letter, text in zip(ascii_uppercase, plain, strict=False)
+        ]
         ways = [plain, lettered][: len(answers)]
         return [FieldText(field, "\n".join([first.text, *way])) for way in ways]
 

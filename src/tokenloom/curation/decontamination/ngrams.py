@@ -48,7 +48,7 @@ def _powers(bits: int) -> tuple[Hashes, Hashes]:
 
 
 class BloomFilter:
-    """A set of hashes that wrongly claims under 1% of all others. It takes 2 to 4 bytes for each."""
+    """A set of hashes that wrongly claims under 1% of all others, in 2 to 4 bytes for each."""
 
     def __init__(self, table: NDArray[np.uint32]) -> None:
         self.table = table

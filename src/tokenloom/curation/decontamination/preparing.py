@@ -1,4 +1,4 @@
-"""Get the index of the benchmarks, from the cache if they have not changed. Refuse a useless one."""
+"""Get the benchmarks' index, from the cache if they have not changed. Refuse a useless one."""
 
 import tempfile
 from collections.abc import Sequence
@@ -56,7 +56,9 @@ def prepare_index(options: DecontaminationOptions, storage: Storage) -> tuple[Pa
         folder, record = derive(TOPIC, key, IndexRecord, make, "the index of the benchmarks")
     for hits in record.benchmarks:
         if 2 * (sum(hits.unsearched.values()) + hits.joined) > hits.items:
-            reasons = hits.unsearched | ({"matched only with their answers": hits.joined} if hits.joined else {})
+            reasons = hits.unsearched | (
+                {"matched only with their answers": hits.joined} if hits.joined else {}
+            )
             warn(
                 f"Most of the {count(hits.items, 'item')} of {quoted([hits.name])} would be missed "
                 f"in a page that has only the question: {by_reason(reasons)}. {_remedy(hits)}"
@@ -86,7 +88,9 @@ def _make(
             for items in reader.lots():
                 indexer.add(items)
             hits.fields = [name for name, used in reader.is_used.items() if used][:_MOST_FIELDS]
-            hits.unused_fields = [n for n, used in reader.is_used.items() if not used][:_MOST_FIELDS]
+            hits.unused_fields = [n for n, used in reader.is_used.items() if not used][
+                :_MOST_FIELDS
+            ]
             hits.skipped = dict(reader.skipped)
             _require_fields(benchmark, reader, hits)
             unmet -= reader.chosen_fields_met

@@ -51,7 +51,9 @@ class BenchmarkScan:
 
     def measure(self, texts: Texts) -> dict[str, NDArray[Any]]:
         words, offsets = hash_words(texts)
-        found = [self._candidates(words, start) for start in range(0, len(words) + 1, WORDS_AT_ONCE)]
+        found = [
+            self._candidates(words, start) for start in range(0, len(words) + 1, WORDS_AT_ONCE)
+        ]
         starts, stops, keys = (np.concatenate(column) for column in zip(*found, strict=True))
         documents = np.searchsorted(offsets, starts, "right") - 1
         is_inside = stops <= offsets[documents + 1]

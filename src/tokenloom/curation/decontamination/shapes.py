@@ -43,13 +43,13 @@ def items_in_wrapper(record: object, questions: Collection[str]) -> list[tuple[s
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         if rows and not all(map(_is_records, record.values())):
             return [("", number, row) for number, row in enumerate(rows, 1)]
-    if len(record) > 1 and _is_records(values := list(record.values())):
-        if values[0].keys() == values[1].keys():  # records under their ids
-            return [("", number, value) for number, value in enumerate(values, 1)]
+    values = list(record.values())
+    if values[1:] and _is_records(values) and values[0].keys() == values[1].keys():  # under ids
+        return [("", number, value) for number, value in enumerate(values, 1)]
     lists = {name: value for name, value in record.items() if _is_records(value)}
     found = [(name, *pair) for name, items in lists.items() for pair in enumerate(items, 1)]
     rest = {name: value for name, value in record.items() if name not in lists}
-    return found + [("", 1, rest)] if found and rest else found
+    return [*found, ("", 1, rest)] if found and rest else found
 
 
 def _column(value: object) -> list[Any]:
