@@ -1,5 +1,6 @@
 import random
 import re
+from itertools import pairwise
 
 import pytest
 
@@ -10,7 +11,7 @@ from tokenloom.curation.words import hash_words
 
 def words_of(*texts):
     hashes, offsets = hash_words(Texts.from_strings(texts))
-    return [hashes[a:b].tolist() for a, b in zip(offsets, offsets[1:], strict=False)]
+    return [hashes[a:b].tolist() for a, b in pairwise(offsets)]
 
 
 def test_words_are_equal_exactly_where_a_regular_expression_finds_equal_ones():

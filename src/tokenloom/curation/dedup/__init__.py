@@ -77,7 +77,7 @@ class Deduplication:
         """What `drops` needs of each corpus. It depends on no threshold and no `kept`."""
         from tokenloom.curation.dedup.search import measures_for
 
-        return measures_for(self.corpora, self.threshold)
+        return measures_for(self.threshold)
 
     def drops(self, runner: "Runner") -> Iterator[Duplicates]:
         """Yield the duplicates. It first has the runner score whatever is missing."""
