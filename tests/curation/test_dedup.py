@@ -98,7 +98,16 @@ def families():
         for _ in range(rng.choice([0, 1, 3, 20])):
             family.append(edited(rng.choice(family), rng.choice([0, 1, 1, 2, 4]), rng))
         pages += family
-    texts = [*map(" ".join, pages), "", "", "so short", "So short!", "so short", "la " * 9, "la " * 7]
+    texts = [
+        *map(" ".join, pages),
+        "",
+        "",
+        "so short",
+        "So short!",
+        "so short",
+        "la " * 9,
+        "la " * 7,
+    ]
     rng.shuffle(texts)
     return texts
 
@@ -120,7 +129,7 @@ def test_pairs_exactly_at_the_threshold_are_found_and_none_just_under_it(write, 
         texts += [" ".join(words[: shared + 4]), " ".join(words[: shared + 4] + added).upper()]
     assert jaccard(*texts[:2]) == threshold > jaccard(*texts[-2:])
     drops, _ = search(write(texts), threshold=threshold)
-    assert 0.98 * 600 <= len(drops)
+    assert len(drops) >= 0.98 * 600
     assert set(drops) <= {(0, 2 * number + 1) for number in range(600)}
 
 
@@ -182,7 +191,8 @@ def test_a_shared_system_prompt_is_no_similarity(tmp_path):
     records = [chat(long, q, a), chat(long, page(9, 10), page(9, 11)), chat(page(3), q, a)]
     source = put(tmp_path / "chat.jsonl", "\n".join(map(json.dumps, [*records, records[1]])))
     template = "{% for m in messages %}<|{{ m.role }}|>\n{{ m.content }}{{ eos_token }}{% endfor %}"
-    drops, _ = search(storage_of(build(source, tmp_path / "data", chat_template=template)))
+    data = build(source, tmp_path / "data", chat_template=put(tmp_path / "a.jinja", template))
+    drops, _ = search(storage_of(data))
     assert drops == {(0, 2): (False, 1, (0, 0)), (0, 3): (True, 1, (0, 1))}
 
 
