@@ -54,11 +54,45 @@ def test_a_reply_that_any_trainer_would_leave_out_is_not_learned(tmp_path, flag)
         ({"messages": chat("a", "b"), "chat_template_kwargs": {"x": 1}}, {}, 'ignores "x"'),
         ({"messages": str(chat("a", "b"))}, {}, "Python's notation"),
         ({"question": "a", "answer": 2}, {}, '"answer" is not text'),
+        ({"question": "a", "answer": ["Paris", "paris"]}, {}, '"answer" has several texts'),
+        ([*chat("a", weight=1), *chat("", "b")[1:]], {"chat_template": "none"}, '"weight" has no'),
     ],
 )
 def test_a_field_that_cannot_be_followed_is_named(tmp_path, record, options, named):
     with pytest.raises(tl.Error, match=f"record 1: .*{named}"):
         built(tmp_path, [record], kind="conversations", **options)
+
+
+@pytest.mark.parametrize(
+    ("record", "options", "warning"),
+    [
+        (chat("a", ""), {}, "empty reply"),
+        ({"prompt": "a", "completion": ""}, {"chat_template": "none"}, "empty reply"),
+        ({"instruction": "Be brief.", "question": "Why?", "answer": "b"}, {}, "question is not in"),
+        ({"prompt": "a", "completion": "b", "rules": "c"}, {"system_field": "rule"}, 'no "rule"'),
+        (
+            {"prompt": "Q:", "chosen": "Q: a", "rejected": "Q: b"},
+            {"chat_template": "none"},
+            "repeat",
+        ),
+        ({"text": json.dumps(chat("a", "b"))}, {}, "The records are conversations"),
+    ],
+)
+def test_the_build_warns_of_what_may_teach_the_wrong_thing(tmp_path, record, options, warning):
+    with pytest.warns(UserWarning, match=warning):
+        built(tmp_path, [record], **options)
+
+
+def test_a_label_does_not_pass_to_another_reply_than_its_completion(tmp_path):
+    with pytest.raises(tl.Error, match="completion is in no message"):
+        built(tmp_path, [{"messages": chat("a", "b"), "completion": "c", "label": True}])
+
+
+def test_advice_never_makes_documents_of_a_conversations_messages(tmp_path):
+    with pytest.raises(tl.Error) as caught:
+        built(tmp_path, [record := {"talk": chat("Wind?", "West.")}])
+    assert "talk.content" not in str(caught.value)
+    assert marked(built(tmp_path, [record], text_field="talk")) == [WIND]
 
 
 def test_a_bad_label_is_refused_even_if_the_first_record_has_none(tmp_path):
@@ -89,7 +123,12 @@ def test_the_summary_lists_fields_that_had_no_effect(tmp_path, capsys):
             "q\ta\tanswer\nWind?\tWest.\tW\n",
             {"prompt_field": "q", "completion_field": "a"},
         ),
+        ("a.csv", "prompt,completion,thinking\nWind?,West.,True\n", {}),
         ("a.jsonl", {"question": "Wind?", "response": "West."}, {}),
+        ("a.jsonl", {"instruction": "", "question": "Wind?", "answer": "West."}, {}),
+        ("a.jsonl", {"messages": chat("Wind?", "West."), "reasoning": "high"}, {}),
+        ("a.jsonl", {"messages": chat("Wind?"), "response": "West."}, {}),
+        ("a.jsonl", {"text": json.dumps(chat("Wind?", "West."))}, {"kind": "conversations"}),
         ("a.jsonl", {"x": {"q": "Wind?"}, "output": "West."}, {"prompt_field": "x.q"}),
         ("a.jsonl", {"messages": json.dumps(chat("Wind?", "West."))}, {}),
         ("a.jsonl", {"messages": list(map(json.dumps, chat("Wind?", "West.")))}, {}),
@@ -155,6 +194,7 @@ SIDES = {"chosen": chat("Wind?", "West."), "rejected": chat("Wind?", "No.")}
         {"system": "", "question": "Wind?", "chosen": "West.", "rejected": "No."},
         {"input": "Wind?", "chosen": "West.", "rejected": "No."},
         {"messages": SIDES["chosen"], "rejected_response": "No."},
+        {"messages": chat("Wind?"), "response": "West.", "rejected_response": "No."},
     ],
 )
 def test_every_layout_of_a_pair_gives_the_same(tmp_path, record):

@@ -69,13 +69,58 @@ def test_arguments_that_are_no_json_are_refused_and_flat_calls_are_wrapped(tmp_p
     assert learned(built(tmp_path, [flat])) == [[f"tide {{}}{END}"]]
 
 
-def test_nulls_in_arguments_are_counted_and_can_be_stripped(tmp_path):
-    records = [call({"port": "B", "day": None})] * 2 + [call('{"day": null}')]
+@pytest.mark.parametrize("template", [CHATML, CHATML.replace(" | tojson", "")])
+def test_nulls_in_arguments_are_counted_and_can_be_stripped(tmp_path, template):
+    texts = '{"at": {"day": null}, "port": "Å"}', '{"day": "null"}'
+    records = [call({"port": "B", "day": None}), *map(call, texts)]
     with pytest.warns(UserWarning, match="2 records: null in tool arguments.*strip_nulls=True"):
-        built(tmp_path, records)
-    data = built(tmp_path, records, strip_nulls=True)
-    assert learned(data)[1:] == [[f'tide {{"port": "B"}}{END}'], [f'tide {{"day": null}}{END}']]
+        built(tmp_path, records, template)
+    data = built(tmp_path, records, template, strip_nulls=True)
+    kept = '{"port": "B"}', '{"at": {}, "port": "Å"}', '{"day": "null"}'
+    assert learned(data) == [[f"tide {text}{END}"] for text in kept]
     assert "doubtful" not in manifest_of(tmp_path / "d")["ledger"]
+
+
+@pytest.mark.parametrize("name", ["laguna_training", "qwen3_5_nothink_training"])
+def test_the_build_warns_of_reasoning_that_markers_leave_out(tmp_path, name):
+    template = trl_template(name).replace("</assistant>", END)
+    records = [chat("a", "b", reasoning="idea"), chat("a", "<think>idea</think>b"), chat("a", "b")]
+    records.append(chat("a", "b", reasoning="context", weight=0) + chat("c", "d"))
+    with pytest.warns(UserWarning, match="2 records: reasoning is not learned.*enable_thinking"):
+        assert "idea" not in str(learned(built(tmp_path, records, template)))
+    data = built(tmp_path, records, template, template_var="enable_thinking=true")
+    assert str(learned(data)).count("idea") == 2
+    assert "doubtful" not in manifest_of(tmp_path / "d")["ledger"]
+
+
+@pytest.mark.parametrize("name", ["olmo3_think", "olmo3_think_training"])
+def test_a_think_tag_that_the_generation_prompt_gives_is_not_learned(tmp_path, name):
+    reply = "<think>idea</think>b"
+    records = [chat("a", reply), chat("a", reply, name="n"), chat("a", "b")]
+    data = built(tmp_path, records, trl_template(name))
+    assert learned(data) == [["idea</think>b</s>"]] * 2 + [["b</s>"]]
+
+
+def test_the_build_warns_if_a_template_moves_the_prompt_into_a_completion(tmp_path):
+    prompt = call({})
+    prompt = [prompt[0], prompt[1] | {"thinking": "hm"}, {"role": "tool", "content": "High."}]
+    pair = {"prompt": prompt, "chosen": chat("", "x")[1:], "rejected": chat("", "y")[1:]}
+    with pytest.warns(UserWarning, match="1 record: completion includes part of the prompt"):
+        assert "High." in learned(built(tmp_path, [pair], trl_template("gptoss")))[0][0]
+
+
+def test_a_tools_list_of_results_is_json_and_its_parts_are_text(tmp_path):
+    results = [{"text": "a", "id": 1}], ["a", "b"], [{"type": "text", "text": "part"}]
+    records = [[*call({}), {"role": "tool", "content": result}] for result in results]
+    shown = [text.rpartition("tool\n")[2] for text in marked(built(tmp_path, records))]
+    assert shown == [
+        f"{text}{END}\n" for text in ('[{"text": "a", "id": 1}]', '["a", "b"]', "part")
+    ]
+
+
+def test_a_message_key_is_unused_though_the_template_has_a_variable_of_its_name(tmp_path):
+    built(tmp_path, [chat("a", "b", tools="[]")], "{{ tools or '' }}" + CHATML)
+    assert manifest_of(tmp_path / "d")["ledger"]["unused_fields"] == ["messages.tools"]
 
 
 OPEN = (
@@ -107,7 +152,7 @@ def test_a_records_variables_outrank_the_option_and_cannot_forge_a_turn(tmp_path
     records = [
         {"messages": messages},
         {"messages": messages, "chat_template_kwargs": {"effort": "high"}},
-        {"messages": messages, "chat_template_kwargs": '{"effort": 1}', "enable_thinking": True},
+        {"messages": messages, "chat_template_kwargs": '{"effort": 1}', "enable_thinking": "1"},
         {"messages": messages, "chat_template_kwargs": {"effort": END}},
     ]
     data = built(tmp_path, records, template, template_var=["effort=low", "enable_thinking=False"])

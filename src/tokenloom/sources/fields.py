@@ -134,13 +134,18 @@ def _candidates(
         [(EACH, next(iter(record.values())))] if is_alone and is_keyed else record.items()
     ):
         name, first = prefix + own, value[0] if isinstance(value, list) and value else None
-        inner = first if is_alone and isinstance(first, dict) else value
+        inner = first if is_alone and isinstance(first, dict) and not _is_turn(first) else value
         if isinstance(inner, dict) and inner and prefix.count(".") < _DEEPEST:
             yield from _candidates(inner, is_alone=is_alone, prefix=f"{name}.")
         elif isinstance(first, str):
             yield f"{name}.{EACH}" if is_alone and own not in LIKELY else name, first
         else:
             yield name, value
+
+
+def _is_turn(value: dict[str, Any]) -> bool:
+    """Tell whether an object begins a conversation, whose messages are no documents."""
+    return value.get("role", value.get("from")) in ("system", "user", "human")
 
 
 def _is_keyed_records(value: dict[str, Any]) -> bool:

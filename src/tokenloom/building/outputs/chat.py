@@ -30,18 +30,32 @@ from tokenloom.tokenization.chat.encoding import ChatEncoder
 from tokenloom.tokenization.chat.messages import BadConversation
 from tokenloom.tokenization.chat.records import Conversation, is_plain, parse_conversation
 from tokenloom.tokenization.chat.rendering import ChatTemplate, Renderer
-from tokenloom.tokenization.chat.samples import NO_STOP, Rendering, SampleMaker
+from tokenloom.tokenization.chat.samples import (
+    EMPTY_REPLY,
+    NO_STOP,
+    PROMPT_LEARNED,
+    UNLEARNED_REASONING,
+    Rendering,
+    SampleMaker,
+)
 from tokenloom.tokenization.counting import TokenCounter
 from tokenloom.tokenization.encoder import Encoder
 from tokenloom.tokenization.tokenizer import Tokenizer
 
-_CHAT_RECIPE = 2
+_CHAT_RECIPE = 3
 """As `keys.RECIPE`, for a change that concerns only conversations."""
 _ADVICE = {
     NULLS: "An export from Arrow adds those for the arguments of other tools, and the model would "
     f"learn them. If so, pass {option('strip_nulls', True)}.",
     NO_STOP: "Nothing there teaches the model to end its turn. With "
     f"{option('add_stop', True)}, a last reply gets the token that would follow it, or EOS.",
+    EMPTY_REPLY: "The model would learn to say nothing there. Remove such replies, or give them a "
+    '"weight" of 0.',
+    UNLEARNED_REASONING: "The template's generation markers leave it out. To learn it, pass "
+    f"{option('template_var', 'enable_thinking=true')} if the template reads that, or else "
+    f"another {option('chat_template')}.",
+    PROMPT_LEARNED: "The template changes earlier turns when it adds a reply, and all that "
+    f"follows the change is supervised. Pass a {option('chat_template')} that keeps them.",
 }
 
 
@@ -159,8 +173,10 @@ class ChatOutput(ConversationOutput):
         self, record: object, block: Block, index: int, cleaner: Cleaner, done: Processed
     ) -> Sequence[Any]:
         """Parse, clean and render one record. If it is dropped, count it in `done`."""
+        doubts = self.fields.doubts(record)
         record, aside = self.fields.rename(record)
         conversation, parsed = self._parse(record)
+        conversation.doubts += doubts
         if cleaner.steps:
             texts = [message["content"] for message in conversation.messages]
             where = block.numbers[index], block.places[index]

@@ -66,6 +66,11 @@ class ChatFields:
             record, aside = {k: v for k, v in record.items() if k != "label"}, [*aside, "label"]
         return record, aside
 
+    def doubts(self, record: object) -> list[str]:
+        """Note a missing system prompt, since the field's name may be misspelled."""
+        name = self.named.get("system_field")
+        return [f"no {quoted([name])} field"] if name and field_of(record, name) is ... else []
+
     def _value(self, record: Mapping[str, Any], own: str) -> Any:
         value = field_of(record, name := self.named[own])
         if value is ... and own == "system_field":  # not every conversation needs one

@@ -22,7 +22,7 @@ from tokenloom.tokenization.chat.control_tokens import SHIELD, require_character
 from tokenloom.tokenization.chat.messages import BadConversation
 from tokenloom.tokenization.chat.preferences import Completions
 from tokenloom.tokenization.chat.records import Conversation
-from tokenloom.tokenization.chat.samples import NO_STOP, require_size
+from tokenloom.tokenization.chat.samples import EMPTY_REPLY, NO_STOP, require_size
 from tokenloom.tokenization.engines.base import Documents, Frame
 from tokenloom.tokenization.tokenizer import parse_definition
 
@@ -49,11 +49,13 @@ class CompletionOutput(ChatOutput):
             raise preferences.no_prompt()
         else:
             prompt, *wholes = self._maker.of_completions(parsed)
-        flag = parsed.whole.flags.get(len(parsed.whole.messages) - 1)
-        if flag and self.kind == "conversations" and flag.weight != 1:
-            if not flag.weight:
+        if self.kind == "conversations":
+            whole, last = parsed.whole, len(parsed.whole.messages) - 1
+            if last in whole.flags and not whole.flags[last].weight:
                 return ()
-            parsed.whole.losses.append(f'"{flag.field}" has no effect without a template')
+            idle = (flag.field for i, flag in whole.flags.items() if flag.weight != (i == last))
+            whole.losses += [f'"{field}" has no effect without a template' for field in idle]
+            whole.doubts += [EMPTY_REPLY] * (not whole.messages[last]["content"])
         return [_Sequences(prompt, wholes, parsed.label)]
 
     @cached_property

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tokenloom.core.errors import quoted
 from tokenloom.tokenization.chat.messages import REASONING, BadConversation, Message, malformed
-from tokenloom.tokenization.chat.records import VARIABLES, Conversation
+from tokenloom.tokenization.chat.records import VARIABLES, Conversation, verdict_of
 from tokenloom.tokenization.chat.rendering import NO_VARIABLES, ChatTemplate, Renderer, Variables
 
 NULLS = "null in tool arguments"
@@ -23,6 +23,10 @@ _TOOLS = {"tools": [{"type": "function", "function": _FUNCTION}]}
 _QUESTION = {"role": "user", "content": "probe_question"}
 _CHECKED_KEYS = frozenset(["role", "content", "tool_calls", *REASONING])
 """The keys of a message whose loss is found by rendering."""
+_KEY = re.compile(r"""[.'"](\w+)""")
+"""A word that a template may use as a key, unlike a variable or a word in a sentence."""
+_KEYS_OF_OTHERS = ("name", "id", "type", "text", "function", "arguments", "description")
+"""Tools, calls and parts of a text have these keys too."""
 
 
 class _CallForm(NamedTuple):
@@ -81,7 +85,7 @@ def renderer_for(template: ChatTemplate) -> Renderer:
 class Dialect:
     def __init__(self, render: Renderer, *, strip_nulls: bool) -> None:
         self._render, self._strip_nulls = render, strip_nulls
-        self._words = set(re.findall(r"\w+", "\n".join(render.template.sources.values())))
+        self._keys = set(_KEY.findall("\n".join(render.template.sources.values())))
         self._form, self._shows = cache(self._probe), cache(self._probe_key)
 
     def adapt(self, conversation: Conversation, record: Mapping[str, Any]) -> None:
@@ -94,7 +98,7 @@ class Dialect:
                 )
         for name in VARIABLES:
             if name in conversation.unused and name in reads and name not in variables:
-                variables[name] = _from_cell(record[name])
+                variables[name] = _from_cell(name, record[name])
                 conversation.unused.remove(name)
         if tools := variables.get("tools"):
             variables["tools"] = self._checked_for_nulls(tools, _has_null_property, conversation)
@@ -107,8 +111,8 @@ class Dialect:
                 message["tool_calls"] = [self._call(call, form, conversation) for call in calls]
 
     def _reads(self, role: str, key: str) -> bool:
-        """Tell whether the template may read a key of a message. Tools have these words too."""
-        return key in self._words and (key not in ("name", "id", "type") or self._shows(role, key))
+        """Tell whether the template may read a key of a message."""
+        return key in self._keys and (key not in _KEYS_OF_OTHERS or self._shows(role, key))
 
     def _probe_key(self, role: str, key: str) -> bool:
         earlier = [] if role in ("system", "developer", "user") else [_QUESTION]
@@ -123,7 +127,7 @@ class Dialect:
         is_flat = function is call
         arguments = function.get("arguments")
         if isinstance(arguments, str):
-            arguments = _from_text(arguments, form, conversation)
+            arguments = self._from_text(arguments, form, conversation)
         elif arguments is not None or "parameters" not in function:
             arguments = self._checked_for_nulls(arguments or {}, _has_null, conversation)
             if form.arguments is str:
@@ -137,6 +141,25 @@ class Dialect:
             return function
         outer = {key: function.pop(key) for key in ("id", "type") if key in function}
         return outer | {"type": "function", "function": function}
+
+    def _from_text(self, arguments: str, form: _CallForm, conversation: Conversation) -> Any:
+        """Convert arguments that came as JSON text. They stay as written wherever they can."""
+        text = arguments if arguments.strip() else "{}"
+        try:
+            if isinstance(parsed := json.loads(text), str):  # it was encoded twice
+                text, parsed = parsed, json.loads(parsed)
+        except (ValueError, RecursionError):
+            parsed = None
+        if isinstance(parsed, dict):
+            kept = self._checked_for_nulls(parsed, _has_null, conversation)
+            if form.arguments is dict:
+                return kept
+            return text if kept == parsed else json.dumps(kept, ensure_ascii=False)
+        if form.arguments is dict:
+            found = quoted([arguments])
+            raise malformed(f'the "arguments" of a tool call are no JSON object: {found}')
+        conversation.doubts.append("tool arguments are no JSON object")
+        return arguments
 
     def _checked_for_nulls(self, value: Any, has_null: Any, conversation: Conversation) -> Any:
         if self._strip_nulls:
@@ -162,24 +185,10 @@ class Dialect:
         return _CallForm(None if as_object == as_text else wanted, needs_function)
 
 
-def _from_text(arguments: str, form: _CallForm, conversation: Conversation) -> Any:
-    """Convert arguments that came as JSON text. They stay as written where the template allows."""
-    text = arguments if arguments.strip() else "{}"
-    try:
-        if isinstance(parsed := json.loads(text), str):  # it was encoded twice
-            text, parsed = parsed, json.loads(parsed)
-    except (ValueError, RecursionError):
-        parsed = None
-    if isinstance(parsed, dict):
-        return parsed if form.arguments is dict else text
-    if form.arguments is dict:
-        raise malformed(f'the "arguments" of a tool call are no JSON object: {quoted([arguments])}')
-    conversation.doubts.append("tool arguments are no JSON object")
-    return arguments
-
-
-def _from_cell(value: Any) -> Any:
-    """Read a variable that a table holds as text, such as FALSE or a list in JSON."""
+def _from_cell(name: str, value: Any) -> Any:
+    """Read a variable that a table holds as text, such as FALSE, 0 or a list in JSON."""
+    if name == "enable_thinking" and (switch := verdict_of(value)) is not None:
+        return switch
     if isinstance(value, str) and (value.lower() in ("true", "false") or value.startswith("[")):
         try:
             return json.loads(value if value.startswith("[") else value.lower())

@@ -132,17 +132,25 @@ def parse_message(item: object) -> Message:
     _gather_calls(item, message)
     if name.endswith("_call"):
         content = [{"type": "tool_call", "value": content}]
-    if isinstance(content, list):
+    if role in ("tool", "ipython") and _is_data(content):
+        message["content"] = json.dumps(content, ensure_ascii=False)
+    elif isinstance(content, list):
         _merge_parts(content, message)
     elif content is None and any(map(message.get, ("tool_calls", *REASONING))):
         message["content"] = ""
-    elif role in ("tool", "ipython") and isinstance(content, dict):
-        message["content"] = json.dumps(content, ensure_ascii=False)
     elif not isinstance(content, str):
         raise malformed(f"a message of the {role} has no text")
     if thought := next(filter(None, map(message.get, REASONING)), None):
         add_reasoning(message, thought)
     return message
+
+
+def _is_data(content: object) -> bool:
+    """Tell a tool's result from a list of parts, each of which has a type or only a text."""
+    if not isinstance(content, list):
+        return isinstance(content, dict)
+    are_parts = (isinstance(p, dict) and ("type" in p or [*p] == ["text"]) for p in content)
+    return not (content and all(are_parts))
 
 
 def add_reasoning(message: Message, thought: object) -> None:

@@ -1,13 +1,22 @@
-"""Find the parts of a conversation that its template leaves out."""
+"""Find the parts of a conversation that its template leaves out, or leaves unlearned."""
 
 import json
 import re
 
 from tokenloom.tokenization.chat.messages import REASONING, BadConversation, Message
 from tokenloom.tokenization.chat.rendering import Variables
-from tokenloom.tokenization.chat.replies import ReplyFinder
+from tokenloom.tokenization.chat.replies import Range, ReplyFinder
 
 _INLINE_REASONING = re.compile(r"(?s)\s*(?:<think>)?(.*)</think>(.*)")
+
+
+def has_unlearned_reasoning(replies: list[Message], text: str, learned: list[Range]) -> bool:
+    """Tell whether `text` shows the reasoning of one of these replies only where it is context."""
+    thoughts = {reply[key] for reply in replies for key in REASONING if reply.get(key)}
+    inline = (reply["content"] for reply in replies if "</think>" in reply["content"])
+    thoughts |= {next(_INLINE_REASONING.finditer(content))[1] for content in inline}
+    targets = "".join(text[start:stop] for start, stop in learned) if thoughts else ""
+    return any(own not in targets and own in text for own in map(str.strip, thoughts))
 
 
 def omitted_parts(

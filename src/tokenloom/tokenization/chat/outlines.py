@@ -37,6 +37,8 @@ class _Outline:
     """For each one's start and stop: how many places and literal characters come before it."""
     unstopped: list[int]
     conditions: Conditions
+    prefill: str
+    """A reply that begins with this is learned from after it, as the model is given it."""
     uses: int = 0
 
     def fill(self, texts: list[str]) -> Rendered:
@@ -47,7 +49,10 @@ class _Outline:
             return Rendered("".join(parts), [], self.unstopped)
         added = [0, *accumulate(map(len, texts))]
         replies = [(added[i] + start, added[j] + stop) for i, start, j, stop in self.replies]
-        return Rendered("".join(parts), replies, self.unstopped)
+        text = "".join(parts)
+        if given := self.prefill:
+            replies = [(at + len(given) * text.startswith(given, at), end) for at, end in replies]
+        return Rendered(text, replies, self.unstopped)
 
     def match(self, texts: list[str], text: str) -> Rendered | None:
         """Fill the outline so that it gives `text`, with each of `texts` stripped or not."""
@@ -81,7 +86,14 @@ class OutlineRenderer:
             if (filled := outline.fill(texts)).text == self._text(messages, variables, wanted):
                 return filled
             raise RuntimeError("An outline differs from its chat template. Please report this.")
-        return outline.match(texts, self._text(messages, variables, wanted))
+        text, blocks = self._finder.text_of(messages, variables, wanted)
+        matched = outline.match(texts, text)
+        if not (matched and matched.replies and self._finder.render.marked):
+            return matched
+        # The same text may have its markers elsewhere, such as after a "<think>" in a reply.
+        blocks = blocks[-len(matched.replies) :] if wanted == "last" else blocks
+        ends_agree = [stop for _, stop in blocks] == [stop for _, stop in matched.replies]
+        return matched._replace(replies=blocks) if ends_agree else None
 
     def slowly(
         self, messages: list[Message], variables: Variables, wanted: Wanted, since: int
@@ -118,6 +130,7 @@ class OutlineRenderer:
         sandbox.conditions = conditions = Conditions()
         try:
             text, replies, unstopped = finder.find(messages, json.loads(settings), wanted)
+            prefill = finder.prefill(json.loads(settings)) if replies else ""
         except BadConversation:
             return None
         parts = PLACEHOLDER.split(text)
@@ -130,7 +143,7 @@ class OutlineRenderer:
             return count, len(literal)
 
         places = [(*place(start), *place(stop)) for start, stop in replies]
-        return _Outline(parts, slots, places, unstopped, conditions)
+        return _Outline(parts, slots, places, unstopped, conditions, prefill)
 
 
 def _is_setting(value: object) -> bool:

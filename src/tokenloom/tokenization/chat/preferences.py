@@ -42,6 +42,9 @@ class Completions(NamedTuple):
             start += size
         if len(sides) == 2 and sides[0] == sides[1]:
             self.whole.doubts.append("chosen and rejected are the same")
+        if len(sides) == 2 and prompt and (last := prompt[-1]["content"]):
+            repeats = (side and side[0]["content"].startswith(last) for side in sides)
+            self.whole.doubts += ["chosen and rejected repeat the prompt"] * all(repeats)
         return prompt, sides
 
 
@@ -133,8 +136,9 @@ def split_texts(chosen: str, rejected: str) -> tuple[str, list[str]]:
 def no_prompt() -> BadConversation:
     return BadConversation(
         "no prompt",
-        'it has no "prompt", and no start that "chosen" and "rejected" share. If another field '
-        f"has the prompt, pass {option('prompt_field', 'NAME')}.",
+        'it has no "prompt", and none was found at the start of "chosen" and "rejected". If '
+        f"another field has it, pass {option('prompt_field', 'NAME')}. Texts that begin with it "
+        f"need {option('chat_template', 'none')}.",
     )
 
 
@@ -166,6 +170,7 @@ def _single(whole: Conversation, fields: Fields, label: bool) -> Completions:
     value, size = fields.record.get(name or ""), _last_reply(whole)
     if name and name not in fields.unused() and isinstance(value, list) and holds_messages(value):
         size = size if records.begins_before_the_reply(value, name) else len(value)
+    records.take_repeated_replies(whole, fields)
     return _finished(Completions(whole, (size,), label), fields)
 
 

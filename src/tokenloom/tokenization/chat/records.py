@@ -37,6 +37,8 @@ FIELDS = (*_TEXTS, *LABELS, *EXTRAS, *VARIABLES, *MEDIA)
 _OTHER_FIELDS = frozenset(FIELDS) - {"messages"}
 _PLAIN_ROLES = frozenset(["user", "assistant", "system"])
 _VERDICTS = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
+_SETTINGS = frozenset(["", "on", "off", "yes", "no", "none", "low", "medium", "high", *_VERDICTS])
+"""In a field for reasoning, these say whether or how much there is."""
 
 
 @dataclass(slots=True)
@@ -81,8 +83,9 @@ class Fields:
         self.record, self._taken = record, set[str]()
 
     def first(self, names: tuple[str, ...]) -> str | None:
-        """Name the first of these fields that has a value."""
-        return next((name for name in names if self.record.get(name) is not None), None)
+        """Name the first of these fields that has a value. An empty text is the last choice."""
+        given = [name for name in names if self.record.get(name) is not None]
+        return next((name for name in given if self.record[name] != ""), next(iter(given), None))
 
     def take(self, name: str | None) -> Any:
         self._taken.add(name or "")
@@ -96,7 +99,7 @@ class Fields:
 
 def is_conversation(record: Mapping[str, Any]) -> bool:
     has_prompt_and_reply = all(record.keys() & names for names in (PROMPTS, REPLIES))
-    return has_prompt_and_reply or _list_name(record) is not None
+    return has_prompt_and_reply or bool(_list_name(record)) or holds_messages(record.get("text"))
 
 
 def _list_name(record: Mapping[str, Any]) -> str | None:
@@ -145,20 +148,26 @@ def parse_conversation(record: Mapping[str, Any]) -> Conversation:
         if (verdict := verdict_of(record.get(name))) is not None:
             fields.take(name)
         if verdict is False:
+            kind = option("kind", "conversations")
+            other = f" If a number there means something else, pass {kind}." * (name == "label")
             raise BadConversation(
                 "labelled as bad",
                 f'its "{name}" marks the reply as a bad one, which must not be learned. Pass '
                 f"{option('kind', 'preferences')} to keep the labels, or take only the good "
-                f"replies with {option('where')}. If a number there means something else, pass "
-                f"{option('kind', 'conversations')}.",
+                f"replies with {option('where')}.{other}",
             )
+    take_repeated_replies(conversation, fields)
+    return finish(conversation, fields)
+
+
+def take_repeated_replies(conversation: Conversation, fields: Fields) -> None:
+    """Check the replies that stand beside the messages, which should hold them too."""
     for name in ("chosen", "completion", "output", "response"):
-        if (text := _last_text(record.get(name), name)) is None:
+        if (text := _last_text(fields.record.get(name), name)) is None:
             continue
         if conversation.lacks(text):
             conversation.losses.append(f"{name} is in no message")
         fields.take(name)
-    return finish(conversation, fields)
 
 
 def _last_text(value: object, name: str) -> str | None:
@@ -173,8 +182,12 @@ def read_messages(fields: Fields) -> Conversation:
     reply = fields.first(REPLIES)
     if _list_name(record):
         read_prompt(conversation, fields, _list_name(record), as_context=False)
+        if reply and _awaits(conversation, record[reply], reply):
+            conversation.extend(as_reply(fields.take(reply), reply))
     elif reply and begins_before_the_reply(record[reply], reply):
         conversation.extend(list_messages(fields.take(reply), reply))
+    elif not reply and holds_messages(record.get("text")):
+        conversation.extend(list_messages(fields.take("text"), "text"))
     elif is_conversation(record):
         read_prompt(conversation, fields, prompt := fields.first(PROMPTS))
         if reply is None:
@@ -189,6 +202,16 @@ def read_messages(fields: Fields) -> Conversation:
             f"{option('completion_field')}, or mend the record.",
         )
     return conversation
+
+
+def _awaits(conversation: Conversation, value: object, name: str) -> bool:
+    """Tell whether the messages are only the prompt of a reply that stands beside them."""
+    messages = conversation.messages
+    if not messages or messages[-1]["role"] == "assistant":
+        return False
+    if not (reply := _last_text(value, name)) or begins_before_the_reply(value, name):
+        return False
+    return all(m["content"].strip() != reply.strip() for m in messages if m["role"] == "assistant")
 
 
 def begins_before_the_reply(value: object, name: str) -> bool:
@@ -208,6 +231,12 @@ def as_reply(value: object, name: str, *, prefer_text: bool = False) -> list[Any
             return items
     if not isinstance(value, str | list):
         raise malformed(f"{quoted([name])} is not text")
+    if isinstance(value, list) and value[1:] and isinstance(value[0], str):
+        raise BadConversation(
+            "malformed conversation",
+            f"{quoted([name])} has several texts, and not one reply. Choose one with "
+            f"{option('map')}, or write them as messages.",
+        )
     return [{"role": "assistant", "content": value}]
 
 
@@ -236,6 +265,10 @@ def read_prompt(
     ):
         text = "\n\n".join(filter(None, [prompt, *contexts]))
         conversation.extend([{"role": "user", "content": text}])
+        for other in PROMPTS:
+            own = fields.record.get(other)
+            if isinstance(own, str) and own.strip() not in text and (prompt or text) not in own:
+                conversation.doubts.append(f"{other} is not in the prompt")
     else:
         raise malformed("the prompt is empty, or it or its input is not text")
 
@@ -246,14 +279,14 @@ def finish(
     """Add what a record has beside its messages: a system prompt, tools, reasoning, variables."""
     refuse_media(record := fields.record, "the record")
     for text in filter(None, map(fields.take, SYSTEMS)):
-        if conversation.messages[:1] != [
-            system := parse_message({"role": "system", "value": text})
-        ]:
+        system = parse_message({"role": "system", "value": text})
+        own = [m["content"].strip() for m in conversation.messages[:1] if m["role"] == "system"]
+        if own != [system["content"].strip()]:
             conversation.messages = [system, *conversation.messages]
             conversation.flags = {index + 1: flag for index, flag in conversation.flags.items()}
     for name in REASONING if has_reasoning else ():
         thought = record.get(name)
-        if isinstance(thought, str) and thought.strip() not in ("", "on", "off"):
+        if isinstance(thought, str) and thought.strip().lower() not in _SETTINGS:
             _place_reasoning(conversation, fields.take(name), name)
     given = from_json(fields.take("chat_template_kwargs"), '"chat_template_kwargs"') or {}
     if not isinstance(given, dict) or given.keys() & {"messages", "add_generation_prompt"}:

@@ -93,6 +93,13 @@ class ReplyFinder:
                 unstopped += [index] * (replies[index] == reply)
         return Rendered(text, replies, unstopped)
 
+    def prefill(self, variables: Variables) -> str:
+        """Return the end of the generation prompt that a reply may lack, such as "<think>"."""
+        if self.render.marked:
+            return ""
+        prompted = self._trial([_QUESTION], variables, prompt=True)
+        return prompted[common_length(prompted, self._trial([_QUESTION, _REPLY], variables)) :]
+
     def _is_stopped(self, text: str, reply: Range) -> bool:
         return text[reply[0] : reply[1]].rstrip().endswith(self._stops)
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from tokenloom.core.spelling import option
 from tokenloom.tokenization.chat.control_tokens import ControlTokens
 from tokenloom.tokenization.chat.dialect import Dialect
-from tokenloom.tokenization.chat.messages import BadConversation, Message
+from tokenloom.tokenization.chat.messages import BadConversation, Message, common_length
+from tokenloom.tokenization.chat.omissions import has_unlearned_reasoning
 from tokenloom.tokenization.chat.outlines import OutlineRenderer
 from tokenloom.tokenization.chat.preferences import Completions
 from tokenloom.tokenization.chat.records import Conversation
@@ -15,6 +16,9 @@ from tokenloom.tokenization.chat.replies import Range, Rendered, Wanted
 from tokenloom.tokenization.cutting import MAX_UNCUT
 
 NO_STOP = "reply without a stop"
+EMPTY_REPLY = "empty reply"
+UNLEARNED_REASONING = "reasoning is not learned"
+PROMPT_LEARNED = "completion includes part of the prompt"
 MAX_EXPANDED = 64 << 20
 """The most characters in all the samples of one conversation."""
 
@@ -39,7 +43,7 @@ class SampleMaker:
     def __init__(
         self, render: Renderer, controls: ControlTokens, *, add_stop: bool, strip_nulls: bool
     ) -> None:
-        self._controls = controls
+        self._controls, self._is_marked = controls, render.marked
         self._dialect = Dialect(render, strip_nulls=strip_nulls)
         self._outlines = OutlineRenderer(render, controls, add_stop=add_stop)
 
@@ -58,10 +62,14 @@ class SampleMaker:
 
     def of_plain(self, messages: list[Message]) -> Rendering | None:
         """Render plain messages, to learn every reply. Return None if there is anything to note."""
-        if messages and self._controls.are_absent("\n".join([m["content"] for m in messages])):
-            rendered = self._outlines.quickly(messages, NO_VARIABLES, "all")
-            if rendered and not rendered.unstopped and len(rendered.text) <= MAX_UNCUT:
-                return Rendering(rendered.text, rendered.replies)
+        texts = [message["content"] for message in messages]
+        if not (texts and all(texts) and self._controls.are_absent(joined := "\n".join(texts))):
+            return None
+        if self._is_marked and "</think>" in joined:
+            return None
+        rendered = self._outlines.quickly(messages, NO_VARIABLES, "all")
+        if rendered and not rendered.unstopped and len(rendered.text) <= MAX_UNCUT:
+            return Rendering(rendered.text, rendered.replies)
         return None
 
     def of_conversation(self, conversation: Conversation, train_on: str) -> list[Rendering]:
@@ -86,6 +94,10 @@ class SampleMaker:
             texts.append((rendered := self._render(whole, prompt + side, "none", len(prompt))).text)
             if rendered.unstopped:
                 whole.doubts.append(NO_STOP)
+            if not rendered.text.startswith(texts[0]):
+                shared, last = common_length(texts[0], rendered.text), prompt[-1]["content"].strip()
+                if last not in rendered.text[:shared] and last in rendered.text:
+                    whole.doubts.append(PROMPT_LEARNED)
         return texts
 
     def _each(self, conversation: Conversation, weights: dict[int, float]) -> list[Rendering]:
@@ -121,6 +133,11 @@ class SampleMaker:
             )
         if unstopped and (weights is None or any(weights[index] for index in unstopped)):
             conversation.doubts.append(NO_STOP)
+        learned = _learned_replies(conversation, messages, wanted)
+        if any(map(_is_empty, learned)):
+            conversation.doubts.append(EMPTY_REPLY)
+        if self._is_marked and has_unlearned_reasoning(learned, text, replies):
+            conversation.doubts.append(UNLEARNED_REASONING)
         return Rendering(text, replies, weights)
 
     def _render(
@@ -133,6 +150,21 @@ class SampleMaker:
             conversation.losses += [f"template drops {part}" for part in omitted]
         require_size(rendered.text)
         return rendered
+
+
+def _is_empty(reply: Message) -> bool:
+    return not reply["content"] and reply.keys() <= {"role", "content", "name", "id"}
+
+
+def _learned_replies(
+    conversation: Conversation, messages: list[Message], wanted: Wanted
+) -> list[Message]:
+    """Return the wanted replies among `messages`, apart from those that are only context."""
+    if wanted == "none":
+        return []
+    numbers = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
+    numbers, flags = numbers[-1:] if wanted == "last" else numbers, conversation.flags
+    return [messages[i] for i in numbers if i not in flags or flags[i].weight]
 
 
 def _weights_of_replies(conversation: Conversation, train_on: str) -> dict[int, float]:
