@@ -6,7 +6,7 @@ import pytest
 
 from tokenloom.core.records import Texts
 from tokenloom.curation.texts import UNKNOWN
-from tokenloom.curation.words import hash_words
+from tokenloom.curation.words import hash_words, split_words
 
 
 def words_of(*texts):
@@ -47,6 +47,16 @@ def test_spellings_of_one_text_have_the_same_words(text, plain, count):
     found, expected = words_of(text, plain)
     assert found == expected
     assert len(found) == count
+
+
+def test_the_words_without_compiled_code_are_the_same_for_any_characters():
+    rng = random.Random(0)
+    characters = [*map(chr, range(0x3400)), *"ａﷺ𝐀😀\ufe0f한", *" aั" * 999]
+    texts = ["".join(rng.choices(characters, k=40)) for _ in range(500)]
+    pairs = set()
+    for text, hashes in zip(texts, words_of(*texts), strict=True):
+        pairs.update(zip(split_words(text), hashes, strict=True))
+    assert len(pairs) == len({word for word, _ in pairs}) == len({hash for _, hash in pairs})
 
 
 def test_accents_tell_words_apart():

@@ -6,8 +6,11 @@ soft hyphen, are left out. In scripts without spaces (Chinese, Japanese, Thai, L
 Burmese) each letter is a word, with the marks that follow it. So is each emoji or other symbol.
 """
 
+import mmap
+import re
 import unicodedata
-from functools import cache
+from bisect import bisect_right
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,18 +24,21 @@ WORD_RECIPE = f"words 1, Unicode {unicodedata.unidata_version}"
 """What the hashes depend on. It belongs in the key of anything that is made from them."""
 
 _WITHOUT_SPACES = (
-    (0x0E00, 0x0EFF),  # Thai and Lao
-    (0x1000, 0x109F),  # Burmese
-    (0x1780, 0x17FF),  # Khmer
-    (0x3005, 0x312F),  # kana and Bopomofo
-    (0x31F0, 0x9FFF),  # Han, as are the others
-    (0xF900, 0xFAFF),
-    (0x20000, 0x3FFFF),
+    *(0x0E00, 0x0F00),  # Thai and Lao
+    *(0x1000, 0x10A0),  # Burmese
+    *(0x1780, 0x1800),  # Khmer
+    *(0x3005, 0x3130),  # kana and Bopomofo
+    *(0x31F0, 0xA000),  # Han, as are the others
+    *(0xF900, 0xFB00),
+    *(0x20000, 0x40000),
 )
-_VARIATION_SELECTORS = ((0xFE00, 0xFE0F), (0xE0100, 0xE01EF))
+"""Where each range of such characters starts and stops."""
+_VARIATION_SELECTOR = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 _ZERO_WIDTH_SPACE = "\u200b"
-_BLOCK = 64
-"""How many characters get their entries when one of them is first met."""
+_BACKSPACE = "\b"
+"""Leads a mark that takes the place of the space before it."""
+_LONGEST = 15
+"""The most bytes that a character becomes, so that an entry of the kernel's table holds them."""
 _GROWTH = 6
 """The most bytes that folding makes of one."""
 
@@ -49,7 +55,7 @@ class Words(NamedTuple):
 
 def hash_words(texts: Texts) -> Words:
     """Split texts into folded words, and give each a well-mixed hash of 64 bits."""
-    from tokenloom.curation.words_kernel import DONE, NO_ROOM, hash_texts
+    from tokenloom.curation.words_kernel import DONE, ENTRY, NO_ROOM, hash_texts
 
     data = np.frombuffer(texts.data, np.uint8)
     data.flags.writeable = False  # the kernel is compiled for one type
@@ -65,67 +71,58 @@ def hash_words(texts: Texts) -> Words:
             return Words(hashes[: offsets[-1]], offsets)
         if reason == NO_ROOM:
             hashes = np.concatenate([hashes, np.empty_like(hashes)])
-        else:  # all of the text's characters at once, since the kernel starts the text again
-            rest = str(data[starts[text] : starts[text + 1]].data, "utf-8", "ignore")
-            for block in {code // _BLOCK for code in (reason, *map(ord, set(rest)))}:
-                _add_entries(block)
+        else:
+            for code in set(edges[:reason].tolist()):
+                _folds()[code * ENTRY : (code + 1) * ENTRY] = np.frombuffer(_entry(code), np.uint8)
+
+
+def split_words(text: str) -> list[str]:
+    """Return the words that `hash_words` hashes. It is far slower, but needs no compiled code."""
+    folded = text.translate({ord(character): _fold(character) for character in set(text)})
+    return folded.replace(" " + _BACKSPACE, "").replace(_BACKSPACE, "").split()
 
 
 @cache
 def _folds() -> NDArray[np.uint8]:
-    """Return the table of what each character becomes. Only pages with entries take memory."""
-    import mmap
-
+    """Return the table of the characters met so far. Only pages with entries take memory."""
     from tokenloom.curation.words_kernel import ENTRY
 
     return np.frombuffer(mmap.mmap(-1, ENTRY << 21, mmap.MAP_PRIVATE), np.uint8)
 
 
-@cache
-def _add_entries(block: int) -> None:
-    from tokenloom.curation.words_kernel import ENTRY
-
-    entries = b"".join(map(_entry, range(block * _BLOCK, (block + 1) * _BLOCK)))
-    _folds()[block * _BLOCK * ENTRY :][: len(entries)] = np.frombuffer(entries, np.uint8)
-
-
 def _entry(code: int) -> bytes:
-    from tokenloom.curation.words_kernel import ATTACHES, IS_UNKNOWN, KNOWN, LENGTH, UNKNOWN_BYTE
+    from tokenloom.curation.words_kernel import ATTACHES, IS_UNKNOWN, KNOWN, UNKNOWN_BYTE
 
     if code == ord(UNKNOWN) or code > 0x10FFFF or 0xD800 <= code <= 0xDFFF:
-        return bytes([UNKNOWN_BYTE]).ljust(LENGTH) + bytes([KNOWN | IS_UNKNOWN | 1])
-    character = chr(code)
-    parts = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
+        data, flags = bytes([UNKNOWN_BYTE]), IS_UNKNOWN
+    else:
+        folded = _fold(chr(code))
+        data, flags = folded.lstrip(_BACKSPACE).encode(), ATTACHES * folded.startswith(_BACKSPACE)
+    return data.ljust(_LONGEST) + bytes([KNOWN | flags | len(data)])
+
+
+@lru_cache(1 << 14)
+def _fold(character: str) -> str:
+    """Return what a character becomes, with a space wherever a word ends."""
     if unicodedata.category(character) == "Sk":  # a lone accent, as typed for an apostrophe
-        parts = " "
-    folded = _spaced(parts)
-    if len(folded) > min(LENGTH, _GROWTH * len(character.encode())):  # a ligature of whole words
-        parts, folded = character, f" {character} ".encode()
-    return folded.ljust(LENGTH) + bytes([KNOWN | ATTACHES * _attaches(parts[0]) | len(folded)])
-
-
-def _spaced(characters: str) -> bytes:
-    """Put spaces in the place of separators, and around letters that are words by themselves."""
+        return " "
     text = ""
-    for character in characters:
-        category = unicodedata.category(character)
+    for part in unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold()):
+        category = unicodedata.category(part)
         if category[0] in "PZ" or category in ("Cc", "Sm", "Sc", "Sk"):
             text += " "
-        elif category == "Cf" or _is_in(character, _VARIATION_SELECTORS):
-            text += " " * (character == _ZERO_WIDTH_SPACE)
-        elif _attaches(character):
-            text = f"{text.removesuffix(' ')}{character} "
-        elif category == "So" or _is_in(character, _WITHOUT_SPACES):
-            text = f"{text.removesuffix(' ')} {character} "
+        elif category == "Cf" or _VARIATION_SELECTOR.match(part):
+            text += " " * (part == _ZERO_WIDTH_SPACE)
+        elif category != "So" and not _is_without_spaces(part):
+            text += part
+        elif category[0] == "M":
+            text = f"{text.removesuffix(' ') if text else _BACKSPACE}{part} "
         else:
-            text += character
-    return text.encode()
+            text = f"{text.removesuffix(' ')} {part} "
+    if len(text.encode()) > min(_LONGEST, _GROWTH * len(character.encode())):
+        return f" {character} "  # a ligature of whole words
+    return text
 
 
-def _attaches(character: str) -> bool:
-    return unicodedata.category(character)[0] == "M" and _is_in(character, _WITHOUT_SPACES)
-
-
-def _is_in(character: str, ranges: tuple[tuple[int, int], ...]) -> bool:
-    code = ord(character)
-    return any(low <= code <= high for low, high in ranges)
+def _is_without_spaces(character: str) -> bool:
+    return bisect_right(_WITHOUT_SPACES, ord(character)) % 2 == 1

@@ -38,13 +38,13 @@ def scrambled(word: Any) -> Any:
 
 
 @inlined
-def _fold(data: Any, at: int, stop: int, folds: Any, folded: Any) -> tuple[int, int]:
+def _fold(data: Any, at: int, stop: int, folds: Any, folded: Any, missing: Any) -> Any:
     """Copy a text, and replace each character outside ASCII by its entry.
 
-    Return the new size and all flags that were met, or else -1 and a character without an entry.
+    Return the new size, all flags that were met, and how many characters were listed as `missing`.
     """
     folded[0] = _SPACE
-    size, met = 1, 0
+    size, met, lacking = 1, 0, 0
     while at < stop:
         lead = np.int64(data[np.uint64(at)])
         if lead < 0x80:
@@ -64,7 +64,8 @@ def _fold(data: Any, at: int, stop: int, folds: Any, folded: Any) -> tuple[int, 
         rest = load_word(folds, code * ENTRY + 8)
         flags = rest >> 56
         if not flags:
-            return -1, int(code)
+            missing[lacking] = code
+            lacking += 1
         if flags & ATTACHES and folded[size - 1] == _SPACE:
             size -= 1
         store_word(folded, size, load_word(folds, code * ENTRY))
@@ -72,7 +73,7 @@ def _fold(data: Any, at: int, stop: int, folds: Any, folded: Any) -> tuple[int, 
         size += flags & LENGTH
         met |= flags
         at += width
-    return size, met
+    return size, met, lacking
 
 
 @inlined
@@ -115,12 +116,13 @@ def hash_texts(
 ) -> tuple[int, int]:
     """Hash the words of the texts from `first` on.
 
-    Return where it stopped, and why: `DONE`, `NO_ROOM`, or a character that has no entry yet.
+    Return where it stopped, and why: `DONE`, `NO_ROOM`, or else how many characters that have no
+    entry yet it has listed in `edges`.
     """
     for text in range(first, len(starts) - 1):
-        size, met = _fold(data, starts[text], starts[text + 1], folds, folded)
-        if size < 0:
-            return text, met
+        size, met, lacking = _fold(data, starts[text], starts[text + 1], folds, folded, edges)
+        if lacking:
+            return text, lacking
         count, out = _find_edges(folded, size, edges), offsets[text]
         if out + count > len(hashes):
             return text, NO_ROOM

@@ -103,7 +103,7 @@ def _write_matches(
 def _choose(numbering: Numbering, pairs: Rows, most: int) -> tuple[Indices, Indices, Indices]:
     """Return the sorted distinct pairs, with at most `most` for a document, and the capped ones.
 
-    Half of a document's candidates are the earliest, and the others those with the closest sketches.
+    Half of a document's candidates are the earliest, and the others have the closest sketches.
     """
     pairs = pairs.compress(first_equals(pairs, 2) == np.arange(len(pairs)), axis=0)
     documents, words = numbering.from_keys(pairs[:, 0]), pairs[:, 1].astype(np.int64)
