@@ -10,6 +10,7 @@ import pytest
 LEFT_OUT = {
     *("accelerate", "datasets", "datatrove", "jax", "lightning", "megatron", "ray"),
     *("tensorflow", "torch", "trl"),
+    *("brotli", "lxml", "resiliparse", "trafilatura", "w3lib"),
 }
 
 

@@ -15,6 +15,7 @@ CONSTANTS = {
     "piece_bytes": ["building.checkpoints._PIECE_BYTES"],
     "worker_seconds": ["building.executors.local._WORTH_A_PROCESS"],
     "document_bytes": ["sources.readers.plain_text.MAX_DOCUMENT", "sources.encodings.MAX_DOCUMENT"],
+    "page_bytes": ["sources.readers.html.MAX_PAGE", "sources.readers.responses.MAX_PAGE"],
     "drive_url": ["sources.registry.DRIVE"],
     "large_bytes": [
         *(f"building.{module}.LARGE" for module in ("worker", "outputs.text", "outputs.cleaned")),

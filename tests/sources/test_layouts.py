@@ -222,11 +222,6 @@ def test_a_crawls_text_has_its_urls_and_damage_is_noticed(tmp_path):
             build(put(tmp_path / "a.wet", damaged), "d")
 
 
-def test_a_crawl_of_pages_is_refused(fixtures):
-    with pytest.raises(tl.Error, match="a WARC file of web pages"):
-        build(fixtures / "warc/sample-0000.warc.gz", "d")
-
-
 @pytest.mark.parametrize("indent", [None, 1])
 def test_records_under_a_key_have_their_own_numbers_and_fields(tmp_path, indent):
     items = [{"text": text, "id": n} for n, text in enumerate(TIDES)]

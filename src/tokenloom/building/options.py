@@ -6,20 +6,20 @@ key. Those about reading files are in `sources.options`.
 
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from tokenloom.core.errors import UsageError, one_of, quoted, whole_number
 from tokenloom.core.expressions import all_of
-from tokenloom.core.options import Options, PathLike, as_list, check_whole_number, set_field
+from tokenloom.core.options import Options, PathLike, as_list, check_whole_number, set_field, subset
 from tokenloom.core.options import option_field as field
 from tokenloom.core.spelling import option
 from tokenloom.io.file_systems import refuse_writing
 from tokenloom.io.paths import location_of
 from tokenloom.io.urls import is_web, strip_credentials
-from tokenloom.sources.options import SourceOptions
+from tokenloom.sources.options import ReadOptions, SourceOptions
 from tokenloom.store.attributes import check_name
 from tokenloom.store.dataset import Dataset
 
@@ -48,7 +48,8 @@ class InputOptions(SourceOptions, _Positional):
         "STEP",
         help="Steps, in order: ftfy[=FORM], normalize[=FORM], strip-trailing-whitespace, "
         "collapse-blank-lines, collapse-spaces, min-lines=N, min-chars=N, wikitext, "
-        "reject-secrets. For code: strip-comments, strip-includes[=local], "
+        "reject-secrets, mask-pii. For web pages: html[=resiliparse|raw], c4-lines[=c4]. "
+        "For code: strip-comments, strip-includes[=local], "
         "split-functions[=context], split-kernels[=context], normalize-identifiers, "
         "require-statement, preprocess, compile, format. Or your own module:function.",
     )
@@ -69,6 +70,19 @@ class InputOptions(SourceOptions, _Positional):
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of(option("on_error"), self.on_error, ("stop", "skip"))
+        if isinstance(self.clean, Iterator):  # it is gone through more than once
+            set_field(self, "clean", list(self.clean))
+
+    @property
+    def reads_pages(self) -> bool:
+        from tokenloom.cleaning.cleaner import takes_pages  # other commands start without it
+
+        return takes_pages(as_list(self.clean))
+
+    @property
+    def reading(self) -> ReadOptions:
+        """What readers are told of these options."""
+        return replace(subset(self, ReadOptions), pages=self.reads_pages)
 
     @property
     def skip_bad(self) -> bool:

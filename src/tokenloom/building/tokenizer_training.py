@@ -24,14 +24,13 @@ from tokenloom.core.errors import (
     wrap_os_errors,
 )
 from tokenloom.core.hashing import key_of
-from tokenloom.core.options import as_list, subset
+from tokenloom.core.options import as_list
 from tokenloom.core.progress import notify
 from tokenloom.core.records import Counts, Place
 from tokenloom.core.spelling import option
 from tokenloom.io.files import atomic_write
 from tokenloom.io.paths import local_path
 from tokenloom.sources.hub_layout import TEST_PART
-from tokenloom.sources.options import ReadOptions
 from tokenloom.sources.reading import Reader
 from tokenloom.tokenization import training
 from tokenloom.tokenization.files import find_tokenizer, read_json
@@ -105,7 +104,7 @@ def _sample(options: TrainingOptions, cleaner: Cleaner) -> list[str]:
 
 
 def _texts(options: TrainingOptions) -> Iterator[str]:
-    reader = Reader(subset(options, ReadOptions))
+    reader = Reader(options.reading)
     with as_files(options) as with_files:
         found = discover(with_files)
         if tests := [name for name, reason in found.skipped if reason == TEST_PART]:

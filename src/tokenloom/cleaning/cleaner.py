@@ -103,19 +103,30 @@ def _step(step: object, language: str | None) -> CleaningStep:
         return CleaningStep(own.label, own.identity, partial(_user_step, own), function=own)
     if not isinstance(step, str):
         raise UsageError(f"A cleaning step is a name or a callable, not {step!r}.")
-    name, equals, value = (part.strip() for part in step.partition("="))
-    name = one_of(option("clean"), name.replace("_", "-"), STEPS)
+    name, equals, value = _parts_of(step)
+    name = one_of(option("clean"), name, STEPS)
     kind = STEPS[name]
     if equals and not kind.argument:
         raise UsageError(f"{option('clean', name)} takes no value.")
     arguments = [kind.argument(name, value or None)] if kind.argument else []
     label = "=".join(map(str, [name, *arguments]))
+    kind = kind.variants.get(arguments[0], kind) if arguments else kind
     if kind.code:
         arguments.insert(0, require_language(language, option("clean", name)))
     identity = "=".join(map(str, [name, *arguments]))
     return CleaningStep(
         label, identity, partial(_built_in, name, *arguments), kind.speed, kind.libraries
     )
+
+
+def _parts_of(step: str) -> tuple[str, str, str]:
+    name, equals, value = (part.strip() for part in step.partition("="))
+    return name.replace("_", "-"), equals, value
+
+
+def takes_pages(steps: Iterable[object]) -> bool:
+    """Tell whether `html` is among the steps, so that markup may be read."""
+    return any(isinstance(step, str) and _parts_of(step)[0] == "html" for step in steps)
 
 
 def language_of(chosen: str | None, include: Iterable[str]) -> str | None:
@@ -135,7 +146,8 @@ def require_language(language: str | None, needed_by: str) -> str:
 
 
 def _built_in(name: str, *arguments: object) -> BatchFunction:
-    return STEPS[name].make(*arguments)
+    kind = STEPS[name]
+    return (kind.variants.get(arguments[-1], kind) if arguments else kind).make(*arguments)
 
 
 def _user_step(function: UserFunction) -> BatchFunction:

@@ -2,14 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple
 
+from tokenloom.cleaning.c4_lines import c4_lines
 from tokenloom.cleaning.code import compiler, lexing, syntax
 from tokenloom.cleaning.code.renaming import normalize_identifiers
 from tokenloom.cleaning.code.splitting import split_functions
+from tokenloom.cleaning.html import main_text
 from tokenloom.core.errors import UsageError, one_of
 from tokenloom.core.records import Reject
 from tokenloom.core.spelling import option
@@ -54,6 +56,12 @@ def _ftfy(form: str) -> BatchFunction:
     return FastFtfy(form)
 
 
+def _mask_pii() -> BatchFunction:
+    from tokenloom.cleaning.pii import mask_pii  # its patterns are slow to compile
+
+    return lambda texts: list(map(mask_pii, texts))
+
+
 def _strip_trailing_whitespace(text: str) -> str:
     return "\n".join(
         line[:-1].rstrip() + "\r" if line.endswith("\r") else line.rstrip()
@@ -95,6 +103,11 @@ def _parse_form(*forms: str) -> ParseArgument:
     return lambda name, value: one_of(f"The form of {name}", (value or forms[0]).upper(), forms)
 
 
+def _parse_choice(*choices: str) -> ParseArgument:
+    """Accept one of `choices`. The first is the default."""
+    return lambda name, value: one_of(f"The value of {name}", value or choices[0], choices)
+
+
 def _parse_count(name: str, value: str | None) -> int:
     if not (value and value.isascii() and value.isdigit() and len(value) < 19):
         example = option("clean", f"{name}=3")
@@ -108,6 +121,7 @@ class BuiltInStep(NamedTuple):
     libraries: tuple[str, ...] = ()
     speed: float = 100e6  # a rough estimate, in bytes per second
     code: bool = False  # whether `make` takes the language before the argument
+    variants: Mapping[object, "BuiltInStep"] = {}  # what runs in its place, for some arguments
 
 
 def _per_text(function: Callable[..., object]) -> Callable[..., BatchFunction]:
@@ -124,17 +138,28 @@ def _code_step(function: Callable[..., object], tool: str | None, *choices: str)
         except Reject as rejection:
             return rejection
 
-    def parse(name: str, value: str | None) -> str:
-        return one_of(f"The value of {name}", value or choices[0], choices)
-
+    parse = _parse_choice(*choices) if choices else None
     libraries = (tool,) if tool else ()
     speed = 20e3 if tool and tool.startswith("clang") else 1e6
-    return BuiltInStep(_per_text(call), parse if choices else None, libraries, speed, code=True)
+    return BuiltInStep(_per_text(call), parse, libraries, speed, code=True)
 
 
 _FTFY_FORM = _parse_form("NFKC", "NFC", "NFD", "NFKD", "NONE")
 _UNICODE_FORM = _parse_form("NFC", "NFKC", "NFD", "NFKD")
 _KEEP = ("alone", "context")
+_FOR_PAGES = ("brotli", "w3lib")  # the readers decode pages with these
+_HTML = BuiltInStep(
+    _per_text(main_text),
+    _parse_choice("trafilatura", "resiliparse", "raw"),
+    ("trafilatura", "lxml", *_FOR_PAGES),
+    speed=4e6,
+    variants={
+        "resiliparse": BuiltInStep(
+            _per_text(main_text), None, ("resiliparse", "lxml", *_FOR_PAGES), speed=20e6
+        ),
+        "raw": BuiltInStep(lambda _: list, None, _FOR_PAGES, speed=1e9),
+    },
+)
 STEPS = {
     "ftfy": BuiltInStep(_ftfy, _FTFY_FORM, ("ftfy", "unicode"), speed=40e6),
     "normalize": BuiltInStep(_per_text(unicodedata.normalize), _UNICODE_FORM, ("unicode",)),
@@ -145,6 +170,9 @@ STEPS = {
     "min-chars": BuiltInStep(_per_text(_min_chars), _parse_count, speed=1e9),
     "wikitext": BuiltInStep(_per_text(_detokenize_wikitext), speed=30e6),
     "reject-secrets": BuiltInStep(_per_text(_reject_secrets), speed=10e6),
+    "html": _HTML,
+    "c4-lines": BuiltInStep(_per_text(c4_lines), _parse_choice("fineweb", "c4"), speed=40e6),
+    "mask-pii": BuiltInStep(_mask_pii),
     "strip-comments": _code_step(lexing.strip_comments, None),
     "strip-includes": _code_step(lexing.strip_includes, None, "all", "local"),
     "split-functions": _code_step(partial(split_functions, kernels=False), "tree-sitter", *_KEEP),
@@ -164,4 +192,9 @@ def library_version(name: str, language: str | None = None) -> str:
         return f"{version(name)} {version(syntax.grammar_of(language))}"
     if name.startswith("clang"):
         return compiler.version(name)
-    return unicodedata.unidata_version if name == "unicode" else version(name)
+    try:
+        return unicodedata.unidata_version if name == "unicode" else version(name)
+    except PackageNotFoundError as error:  # the other steps' libraries are always installed
+        raise UsageError(
+            f"{option('clean', 'html')} needs {name}: pip install 'tokenloom[html]'"
+        ) from error

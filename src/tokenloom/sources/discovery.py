@@ -13,7 +13,7 @@ from tokenloom.io.files import MARKER
 from tokenloom.io.inputs import InputFile, Stamp, is_glob, stamp_of
 from tokenloom.io.urls import is_url, is_web
 from tokenloom.sources import hub_layout, selection
-from tokenloom.sources.formats import CHOICES, UNKNOWN, format_by_name, format_of
+from tokenloom.sources.formats import CHOICES, UNKNOWN, format_by_name, format_of, is_page
 from tokenloom.sources.hub_layout import Found
 from tokenloom.sources.options import SourceOptions
 from tokenloom.sources.readers import cleaned
@@ -81,7 +81,7 @@ def find_files(
         if (entry := entries[name]).reason:
             found.skipped.append((_printable(name), entry.reason))
         else:
-            file = _source_file(entry.path, _printable(name), format_of(name, options.format))
+            file = _source_file(entry.path, _printable(name), format_of(name, options))
             is_val = entry.part and options.use_of(entry.part) == "val"
             found.files.append(file._replace(is_val=True) if is_val else file)
     found.skipped.sort(key=lambda pair: pair[1] != hub_layout.TEST_PART)  # the first are shown
@@ -90,6 +90,8 @@ def find_files(
     found.kept = list(dict.fromkeys(n for folder in sorted(folders) for n in cleaned.kept(folder)))
     if not found.files:
         passed = f" Skipped: {quoted(name for name, _ in found.skipped)}." if found.skipped else ""
+        if any(is_page(name) or format_by_name(name) == "warc" for name, _ in found.skipped):
+            passed += "" if options.reads_pages else f" Web pages need {option('clean', 'html')}."
         raise Error(
             f"No files to read in {quoted(sources)}.{passed} A folder gives its data files and "
             f"its .txt; take others as plain text with {option('include')}, as in "

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokenloom.core.records import Block, Place
-from tokenloom.sources.options import ReadOptions
+from tokenloom.sources.options import ReadOptions, SourceOptions
 from tokenloom.sources.streams import ByteStream
 
 
@@ -38,7 +38,9 @@ FORMATS = {
     "arrow": Format("arrow", ("arrow", "arrows", "feather"), ("text_field", "whole")),
     "sqlite": Format("sqlite", ("db", "sqlite", "sqlite3"), ("text_field",)),
     "dat": Format("dat", ("dat",), ()),
-    "wet": Format("wet", ("wet",), ("text_field",)),
+    "warc": Format("warc", ("warc",), ("text_field",)),
+    "wet": Format("warc", ("wet",), ("text_field",)),
+    "html": Format("html", (), _FIELD),
     "dialogpt": Format("dialogpt", (), ("encoding", "turn_weights")),
     "tar": Format("", ("tar", "tgz", "tbz", "tbz2", "txz", "tzst"), _ALL, 2),
     "zip": Format("", ("zip",), _ALL, 3),
@@ -79,15 +81,21 @@ def format_by_name(name: str) -> str | None:
     return "auto" if bare != name else None
 
 
-def format_of(name: str, chosen: str | None, *, member: bool = False) -> str:
-    """Choose a file's format. A `chosen` format holds for members too, unless it is an archive."""
-    named = format_by_name(name)
+def is_page(name: str) -> bool:
+    return _extension(name) in ("htm", "html", "shtml", "xhtml")
+
+
+def format_of(name: str, options: SourceOptions, *, member: bool = False) -> str:
+    """Choose a file's format. A chosen format holds for members too, unless it is an archive."""
+    named, chosen = format_by_name(name), options.format
     if chosen in ARCHIVES:
         chosen = None if member else chosen
     elif named in (*ARCHIVES, "auto"):
         return str(named)
     if chosen or named:
         return str(chosen or named)
+    if options.reads_pages and is_page(name):
+        return "html"
     if (extension := _extension(name)) in _PLAIN:
         return "text"
     if inner := _INNER_EXTENSION.search(without_compression(name)):  # a piece, as in a.jsonl.ab

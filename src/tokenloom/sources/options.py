@@ -45,7 +45,7 @@ class SourceOptions(Options):
         None,
         "NAME",
         help="Read all as text, jsonl, json, csv, tsv, unquoted-tsv, parquet, arrow, sqlite, dat, "
-        "wet, dialogpt, tar or zip. Default: by name.",
+        "warc, wet, html, dialogpt, tar or zip. Default: by name.",
     )
     text_field: str = option_field(
         "text",
@@ -83,6 +83,11 @@ class SourceOptions(Options):
             set_field(self, "encoding", _codec_name(self.encoding))
         set_field(self, "splits", _uses(self.splits))
 
+    @property
+    def reads_pages(self) -> bool:
+        """Whether a later step extracts the text of web pages."""
+        return False
+
     def use_of(self, part: str) -> str:
         """Return "train", "val" or "skip" for a part of a source."""
         return dict(pair.split("=") for pair in self.splits).get(part, _USES[part])
@@ -118,6 +123,13 @@ class ReadOptions(SourceOptions):
         help="If true, a huge field may come as a small value of the same type.",
         changes_output=False,
     )
+    pages: bool = option_field(
+        False, help="If true, web pages are read, as markup.", changes_output=False
+    )
+
+    @property
+    def reads_pages(self) -> bool:
+        return self.pages
 
     @property
     def gives_fields(self) -> bool:

@@ -119,7 +119,7 @@ class Reader:
         members = archives.tar_members(stream) if kind == "tar" else archives.zip_members(stream)
         for number, (name, content) in enumerate(members, 1):
             name = name.removeprefix("./")
-            inner = format_of(name, self._options.format, member=True)
+            inner = format_of(name, self._options, member=True)
             reason = reason_to_skip_member(name, self._options) if content else "link or device"
             if content is None or (
                 reason and (reason != "not included" or inner not in (*ARCHIVES, "auto"))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from tokenloom.sources.formats import ARCHIVES, format_by_name, without_compression
+from tokenloom.sources.formats import ARCHIVES, format_by_name, is_page, without_compression
 from tokenloom.sources.options import SourceOptions
 
 _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
@@ -23,7 +23,11 @@ def reason_to_skip_file(name: str, options: SourceOptions) -> str | None:
     """Say why a file in a folder is skipped. `include` replaces the choice by known formats."""
     if options.include:
         return None if _matches(name, options.include) else "not included"
-    return None if options.format or format_by_name(name) else "unknown format"
+    if options.format:
+        return None
+    if is_page(name) or format_by_name(name) == "warc":
+        return None if options.reads_pages else "web pages, without the html step"
+    return None if format_by_name(name) else "unknown format"
 
 
 def reason_to_skip_member(name: str, options: SourceOptions) -> str | None:

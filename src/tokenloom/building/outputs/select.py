@@ -48,14 +48,14 @@ _OWN_OPTIONS = [
     ),
 ]
 """Kinds of data, how messages call them, and the options that only they take."""
-_MAY_HOLD_CHAT = frozenset(FORMATS) - {"text", "dat", "wet", "dialogpt", "cleaned"}
+_MAY_HOLD_CHAT = frozenset(FORMATS) - {"text", "dat", "warc", "wet", "html", "dialogpt", "cleaned"}
 
 
 def select_output(
     options: RunOptions, steps: RecordSteps, files: Sequence[SourceFile], size: int
 ) -> tuple[Output, ReadOptions]:
     """Return the output, and how the files must be read for it. They hold about `size` bytes."""
-    reading = steps.reading(subset(options, ReadOptions))
+    reading = steps.reading(options.reading)
     if not isinstance(options, BuildOptions):
         if options.format == "dialogpt":
             raise UsageError(
