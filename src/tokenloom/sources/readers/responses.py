@@ -70,7 +70,8 @@ def _http_headers(stream: Any) -> Any:
 def _join_chunks(body: bytes) -> tuple[bytes, bool]:
     if not _CHUNK.match(body):
         return body, True
-    chunks, at = [], 0
+    chunks: list[bytes] = []
+    at = 0
     while header := _CHUNK.match(body, at):
         if not (size := int(header[1], 16)):
             return b"".join(chunks), True
