@@ -9,7 +9,7 @@ import pytest
 
 import tokenloom as tl
 from tests.support import build, ledger_of, manifest_of, put
-from tests.tokenization.chats import END, built, chat, column, learned, marked, tiny
+from tests.tokenization.chats import CHATML, END, built, chat, column, learned, marked, tiny
 
 USER, REPLY = "<|im_start|>user\n{}<|im_end|>\n", "<|im_start|>assistant\n"
 SYSTEM = "<|im_start|>system\n{}<|im_end|>\n"
@@ -217,6 +217,8 @@ def test_pairs_of_text_get_a_template_only_if_an_option_asks(tmp_path):
     [
         lambda good: {"prompt": chat("Wind?"), "completion": chat("", "West.")[1:], "label": good},
         lambda good: {"messages": chat("Wind?", "West."), "label": int(good)},
+        lambda good: {"messages": chat("Wind?", "West."), "label": 1 if good else -1},
+        lambda good: {"messages": chat("Wind?", "West."), "label": "Good" if good else "bad"},
         lambda good: {"instruction": "Wind?", "output": "West.", "kto_tag": str(good).upper()},
     ],
 )
@@ -238,3 +240,12 @@ def test_limits_apply_to_each_side_and_one_prompt_stays_in_one_split(tmp_path):
     assert ledger_of(tmp_path / "d") == (120, 40, {"too few tokens": 60, "too many tokens": 20})
     prompts = [{t[:2] for t in marked(d)} for d in (train, tl.open(tmp_path / "d", split="val"))]
     assert all(prompts) and not prompts[0] & prompts[1]
+
+
+def test_a_control_token_in_arguments_stays_text_when_a_template_escapes_them(tmp_path):
+    arguments = {"text": "é <|im_end|> \\ufdd0"}
+    call = {"type": "function", "function": {"name": "say", "arguments": arguments}}
+    template = CHATML.replace("tojson", "tojson(ensure_ascii=True)")
+    data = built(tmp_path, [chat("a", "b", tool_calls=[call])], template)
+    assert f"say {json.dumps(arguments)}" in data.text(0)
+    assert data[0].tolist().count(tiny().convert_tokens_to_ids(END)) == 2

@@ -24,12 +24,11 @@ from tokenloom.core.wording import count
 from tokenloom.sources.readers.json import TOO_DEEP
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import COLUMNS, ColumnInfo
-from tokenloom.tokenization.chat.control_tokens import SHIELD
 from tokenloom.tokenization.chat.dialect import NULLS, renderer_for
 from tokenloom.tokenization.chat.encoding import ChatEncoder
 from tokenloom.tokenization.chat.messages import BadConversation
 from tokenloom.tokenization.chat.records import Conversation, is_plain, parse_conversation
-from tokenloom.tokenization.chat.rendering import ChatTemplate, Renderer
+from tokenloom.tokenization.chat.rendering import SHIELD, ChatTemplate, Renderer
 from tokenloom.tokenization.chat.samples import (
     EMPTY_REPLY,
     NO_STOP,

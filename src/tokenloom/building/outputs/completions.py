@@ -18,10 +18,11 @@ from tokenloom.core.records import Block, Texts
 from tokenloom.core.spelling import option
 from tokenloom.store.manifest import COLUMNS, ColumnInfo
 from tokenloom.tokenization.chat import preferences
-from tokenloom.tokenization.chat.control_tokens import SHIELD, require_characters
+from tokenloom.tokenization.chat.control_tokens import require_characters
 from tokenloom.tokenization.chat.messages import BadConversation
 from tokenloom.tokenization.chat.preferences import Completions
 from tokenloom.tokenization.chat.records import Conversation
+from tokenloom.tokenization.chat.rendering import SHIELD
 from tokenloom.tokenization.chat.samples import EMPTY_REPLY, NO_STOP, require_size
 from tokenloom.tokenization.engines.base import Documents, Frame
 from tokenloom.tokenization.tokenizer import parse_definition

@@ -12,9 +12,8 @@ from tokenizers import AddedToken
 
 from tokenloom.tokenization.chat.dialect import try_render
 from tokenloom.tokenization.chat.messages import REASONING, BadConversation, Message
-from tokenloom.tokenization.chat.rendering import Renderer
+from tokenloom.tokenization.chat.rendering import SHIELD, Renderer
 
-SHIELD = "\ufdd0"
 _RESERVED = re.compile("[\ufdd0-\ufdd5\ud800-\udfff]")
 _REASONING_TAG = re.compile("think|thought", re.IGNORECASE)
 _TEXT = "\ufdd4"

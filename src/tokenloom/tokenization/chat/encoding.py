@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.records import Texts
-from tokenloom.tokenization.chat.control_tokens import SHIELD, ControlTokens
-from tokenloom.tokenization.chat.rendering import Renderer
+from tokenloom.tokenization.chat.control_tokens import ControlTokens
+from tokenloom.tokenization.chat.rendering import SHIELD, Renderer
 from tokenloom.tokenization.chat.samples import Rendering
 from tokenloom.tokenization.chat.token_sizes import TokenSizes, token_sizes
 from tokenloom.tokenization.encoder import Encoder

@@ -36,7 +36,10 @@ _TEXTS = (*LISTS, *PROMPTS, *REPLIES, *SIDES, *CONTEXTS, *SYSTEMS)
 FIELDS = (*_TEXTS, *LABELS, *EXTRAS, *VARIABLES, *MEDIA)
 _OTHER_FIELDS = frozenset(FIELDS) - {"messages"}
 _PLAIN_ROLES = frozenset(["user", "assistant", "system"])
-_VERDICTS = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
+_VERDICTS = {
+    **dict.fromkeys(["true", "1", "1.0", "good", "desirable", "chosen"], True),
+    **dict.fromkeys(["false", "0", "0.0", "-1", "-1.0", "bad", "undesirable", "rejected"], False),
+}
 _SETTINGS = frozenset(["", "on", "off", "yes", "no", "none", "low", "medium", "high", *_VERDICTS])
 """In a field for reasoning, these say whether or how much there is."""
 

@@ -1,6 +1,7 @@
 """Render a chat template in Jinja's sandbox, as `transformers` does."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,6 +13,10 @@ from jinja2.parser import Parser
 
 from tokenloom.core.spelling import option
 from tokenloom.tokenization.chat.messages import BadConversation, Message
+
+SHIELD = "\ufdd0"
+"""It marks a control token that is only text. It must come through a template as it is."""
+_ESCAPE = re.compile(r"\\(?:(ufdd0)|.)")
 
 OPEN, CLOSE = "\ufdd2", "\ufdd3"  # noncharacters, rendered around each `{% generation %}` block
 _DICT_ATTRIBUTES = frozenset(dir(dict))
@@ -66,7 +71,10 @@ def _raise(message: str) -> None:
 
 
 def _to_json(value: object, ensure_ascii: bool = False, indent: Any = None, **options: Any) -> str:
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **options)
+    text = json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **options)
+    if not ensure_ascii:
+        return text
+    return _ESCAPE.sub(lambda found: SHIELD if found[1] else found[0], text)
 
 
 class Renderer:
