@@ -202,7 +202,7 @@ def _without_header(sample: list[str], options: ReadOptions) -> _Layout | None:
         rows = list(islice(_rows(sample, delimiter, strict=False), _HEADER_WITHIN))
         if any(cell.strip().casefold() in wanted for row in rows[:5] for cell in row):
             return None
-        first = next(filter(any, rows), [])
+        first: list[str] = next(filter(any, rows), [])
         has_sentence = any(len(cell.split()) > 4 or cell.endswith("?") for cell in first)
         if has_sentence and 2 * sum(map(bool, first)) > len(first):
             layouts.append(_Layout(0, delimiter, [str(n + 1) for n in range(len(first))]))
