@@ -62,7 +62,6 @@ CONSTANTS = {
     "plan_weighted_lot": ["loading.packing.planning._WEIGHTED_LOT"],
     "unsaved_rows_kept": ["loading.packing.unsaved.FEW_ROWS"],
     "seconds_before_progress": ["core.progress._MOMENT"],
-    "words_scanned_at_once": ["curation.decontamination.scan.WORDS_AT_ONCE"],
     "dedup_rows": ["curation.dedup.partitions.LOT"],
     "dedup_tokens": ["curation.dedup.near.TOKENS_AT_ONCE"],
     "dedup_seconds": ["curation.dedup.partitions._WORTH_AN_EXECUTOR"],

@@ -113,7 +113,7 @@ def slow_ngrams(text):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_drops_and_hits_equal_those_of_a_slow_reference(tmp_path, limits, seed):
-    limits(words_scanned_at_once=[16, 61, 1 << 15][seed], shard_documents=40)
+    limits(shard_documents=40)
     rng = random.Random(seed)
     template, shared = sentence(rng, 16), sentence(rng, 20)
     benchmarks = {

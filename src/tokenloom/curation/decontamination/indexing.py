@@ -1,19 +1,20 @@
 """Make the index from the benchmarks' items, without the n-grams that prove nothing.
 
-It takes about 30 bytes of memory for each n-gram.
+It takes about 10 bytes of memory for each n-gram.
 """
 
+import os
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from string import ascii_lowercase
-from typing import BinaryIO
+from typing import IO, Any
 
 import msgspec
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from tokenloom.core.arrays import Indices, expand_runs, group_indices, to_offsets
 from tokenloom.core.hashing import checksum_of
@@ -33,26 +34,43 @@ FILLER, BOILERPLATE = "numbers or repeats", "boilerplate"
 _REASONS = (NO_TEXT, TOO_SHORT, UNKNOWN_TOKENS, FILLER, BOILERPLATE)
 """Why an item is not looked for. Of its texts' reasons, the last in this order is given."""
 _SHOWN = 10_000
-_PARTITION_SHIFT = np.uint64(60)
-"""N-grams are sorted in 16 partitions, so that only one is ever held twice."""
+_PARTITION_BITS = 4
+"""N-grams wait on disk, and are sorted in 16 partitions."""
+_ENTRY = np.dtype([("key", np.uint64), ("text", np.uint32)])
 
-Entries = tuple[Hashes, NDArray[np.uint32]]
-"""The keys of n-grams, and their texts."""
+
+class _Spill:
+    """An array that grows in a temporary file."""
+
+    def __init__(self, file: IO[bytes], dtype: DTypeLike) -> None:
+        self.file, self._dtype = file, np.dtype(dtype)
+
+    def __len__(self) -> int:
+        return self.file.seek(0, os.SEEK_END) // self._dtype.itemsize
+
+    def append(self, part: NDArray[Any]) -> None:
+        self.file.write(part.view(np.uint8).data)
+
+    def parts(self, size: int = 1 << 18) -> Iterator[NDArray[Any]]:
+        self.file.seek(0)
+        while data := self.file.read(size * self._dtype.itemsize):
+            yield np.frombuffer(data, self._dtype)
 
 
 class Indexer:
     """Takes the benchmarks one after the other. Equal texts of a benchmark are one text."""
 
     def __init__(
-        self, min_words: int, as_stored: Callable[[Texts], Texts], catalogue: BinaryIO
+        self, min_words: int, as_stored: Callable[[Texts], Texts], new_file: Callable[[], IO[bytes]]
     ) -> None:
-        self._min_words, self._as_stored, self._catalogue = min_words, as_stored, catalogue
+        self._min_words, self._as_stored = min_words, as_stored
+        self._partitions = [_Spill(new_file(), _ENTRY) for _ in range(1 << _PARTITION_BITS)]
+        self._anchors, self._keys = _Spill(new_file(), np.uint64), _Spill(new_file(), np.uint64)
+        self._texts, self._catalogue = _Spill(new_file(), np.uint32), _Spill(new_file(), np.uint8)
         self._benchmarks: list[BenchmarkHits] = []
         self._first_texts: list[int] = []
         self._first_items: list[int] = []
         self._known: dict[int, int] = {}
-        self._partitions: dict[int, list[Entries]] = {}
-        self._anchors: list[Hashes] = []
         self._lengths: set[int] = set()
         self._holdings = array("q")
         """A text and then an item that has it, over and over."""
@@ -125,7 +143,7 @@ class Indexer:
         file, member = _encodable(str(origin.file)), origin.member and _encodable(origin.member)
         field, shown = _encodable(text.field), _encodable(text.text[:_SHOWN])
         entry = BenchmarkItem(name, file, origin.record, member, field, shown)
-        self._catalogue_sizes.append(self._catalogue.write(msgspec.msgpack.encode(entry)))
+        self._catalogue_sizes.append(self._catalogue.file.write(msgspec.msgpack.encode(entry)))
 
     def _add_ngrams(
         self, words: Hashes, offsets: Indices, sizes: Indices, lengths: Indices, first_text: int
@@ -148,47 +166,45 @@ class Indexer:
         self._text_reasons.extend(reasons.tolist())
 
         windows, starts, lengths = Windows(words), starts[is_kept], lengths[is_kept]
-        keys, owners = (
-            windows.keys(starts, lengths),
-            (first_text + texts[is_kept]).astype(np.uint32),
-        )
+        entries = np.empty(len(starts), _ENTRY)
+        entries["key"], entries["text"] = windows.keys(starts, lengths), first_text + texts[is_kept]
         self._anchors.append(windows.at(starts, self._min_words))
         self._lengths.update(np.flatnonzero(np.bincount(lengths)).tolist())
-        labels = (keys >> _PARTITION_SHIFT).astype(np.uint8)
+        labels = (entries["key"] >> np.uint64(64 - _PARTITION_BITS)).astype(np.uint8)
         for own in group_indices(labels):
-            self._partitions.setdefault(int(labels[own[0]]), []).append((keys[own], owners[own]))
+            self._partitions[labels[own[0]]].append(entries.take(own))
 
     def finish(self, folder: Folder) -> IndexRecord:
         """Write the index, and complete the benchmarks' counts."""
         self._known = {}
-        anchor_filter = BloomFilter.for_size(size := sum(map(len, self._anchors)))
-        while self._anchors:
-            anchor_filter.add(self._anchors.pop())
+        anchor_filter = BloomFilter.for_size(size := len(self._anchors))
+        for anchors in self._anchors.parts():
+            anchor_filter.add(anchors)
         holdings = np.array(self._holdings, np.int64)
         text_count, key_filter = len(self._catalogue_sizes), BloomFilter.for_size(size)
         benchmark_of = np.searchsorted(self._first_texts, np.arange(text_count), "right") - 1
         is_shared = self._is_shared(holdings, benchmark_of)
         kept, ignored = np.zeros((2, text_count), np.int64)
-        entries = []
-        for label in sorted(self._partitions):
-            keys, texts = _sorted_once_each(self._partitions.pop(label))
+        for entries in (whole for own in self._partitions for whole in own.parts(len(own))):
+            keys, texts = _sorted_once_each(entries["key"], entries["text"])
             is_common = is_shared[texts] | _is_common(keys, benchmark_of[texts])
             ignored += np.bincount(texts[is_common], minlength=text_count)
-            entries.append((keys[~is_common], texts[~is_common]))
-            kept += np.bincount(entries[-1][1], minlength=text_count)
-            key_filter.add(entries[-1][0])
+            self._keys.append(keys := keys[~is_common])
+            self._texts.append(texts := texts[~is_common])
+            kept += np.bincount(texts, minlength=text_count)
+            key_filter.add(keys)
         self._count(holdings, kept, ignored)
         places, checksum = write_arrays(
             folder,
             {
-                "keys": [keys for keys, _ in entries],
-                "texts": [texts for _, texts in entries],
+                "keys": self._keys.parts(),
+                "texts": self._texts.parts(),
                 "anchor_filter": [anchor_filter.table],
                 "key_filter": [key_filter.table],
                 "ngrams_in_text": [kept],
                 "holdings": [holdings],
                 "catalogue_offsets": [to_offsets(self._catalogue_sizes)],
-                "catalogue": self._catalogue_parts(),
+                "catalogue": self._catalogue.parts(),
             },
         )
         return IndexRecord(
@@ -196,7 +212,9 @@ class Indexer:
             arrays=places,
             lengths=sorted(self._lengths),
             anchor=self._min_words,
-            scan_key=checksum_of(part.tobytes() for pair in entries for part in pair),
+            scan_key=checksum_of(
+                part.tobytes() for own in (self._keys, self._texts) for part in own.parts()
+            ),
             first_texts=self._first_texts,
             first_items=self._first_items,
             benchmarks=self._benchmarks,
@@ -230,15 +248,9 @@ class Indexer:
             _add_counts(benchmark.ignored_ngrams, {BOILERPLATE: int(own_ignored.sum())})
             benchmark.ngrams, benchmark.joined = int(own_kept.sum()), counts[joined]
 
-    def _catalogue_parts(self) -> Iterator[NDArray[np.uint8]]:
-        self._catalogue.seek(0)
-        while data := self._catalogue.read(1 << 20):
-            yield np.frombuffer(data, np.uint8)
 
-
-def _sorted_once_each(parts: list[Entries]) -> Entries:
+def _sorted_once_each(keys: Hashes, texts: NDArray[np.uint32]) -> tuple[Hashes, NDArray[np.uint32]]:
     """Sort entries by key and then by text. An n-gram that a text repeats is kept once."""
-    keys, texts = (np.concatenate(column) for column in zip(*parts, strict=True))
     order = np.argsort(keys, kind="stable")
     keys, texts = keys[order], texts[order]
     is_first = np.append(True, (keys[1:] != keys[:-1]) | (texts[1:] != texts[:-1]))

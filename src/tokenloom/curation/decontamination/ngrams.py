@@ -21,29 +21,25 @@ class Windows:
     """
 
     def __init__(self, words: Hashes) -> None:
-        powers, self._inverses = _powers(len(words).bit_length())
+        up, self._inverses = powers(len(words).bit_length())
         self._sums = np.zeros(len(words) + 1, np.uint64)
-        np.cumsum(words * powers[: len(words)], out=self._sums[1:])
-
-    def every(self, length: int) -> Hashes:
-        """Hash the run of this length at each start."""
-        hashes = self._sums[length:] - self._sums[:-length]
-        hashes *= self._inverses[: len(hashes)]
-        return hashes
+        np.cumsum(words * up[: len(words)], out=self._sums[1:])
 
     def at(self, starts: Indices, lengths: Indices | int) -> Hashes:
-        """Hash chosen runs as `every` does."""
+        """Hash the runs with these starts and lengths."""
         return (self._sums[starts + lengths] - self._sums[starts]) * self._inverses[starts]
 
     def keys(self, starts: Indices, lengths: Indices) -> Hashes:
-        """Hash chosen runs with their lengths, since an unknown word adds nothing to a sum."""
+        """Hash runs together with their lengths, since an unknown word adds nothing to a sum."""
         return self.at(starts, lengths) + lengths.astype(np.uint64)
 
 
 @cache
-def _powers(bits: int) -> tuple[Hashes, Hashes]:
-    bases = int(GOLDEN), pow(int(GOLDEN), -1, 1 << 64)
-    up, down = (np.cumprod(np.full(1 << bits, base, np.uint64)) for base in bases)
+def powers(bits: int) -> tuple[Hashes, Hashes]:
+    """Return the first 2 ** `bits` powers of the polynomial's base, and those of its inverse."""
+    factors = np.empty((2, 1 << bits), np.uint64)
+    factors[0], factors[1], factors[:, 0] = GOLDEN, pow(int(GOLDEN), -1, 1 << 64), 1
+    up, down = np.cumprod(factors, axis=1, out=factors)
     return up, down
 
 
@@ -52,7 +48,7 @@ class BloomFilter:
 
     def __init__(self, table: NDArray[np.uint32]) -> None:
         self.table = table
-        self._shift = np.uint64(65 - len(table).bit_length())
+        self.shift = np.uint64(65 - len(table).bit_length())
 
     @classmethod
     def for_size(cls, size: int) -> "BloomFilter":
@@ -63,17 +59,16 @@ class BloomFilter:
 
     def may_have(self, hashes: Hashes) -> Indices:
         """Return the indices of the hashes that may be in the set."""
-        slots, masks = self._places(hashes)
-        return np.flatnonzero(self.table.take(slots, mode="wrap") & masks == masks)
+        slots, bits = self._places(hashes)
+        return np.flatnonzero(self.table.take(slots, mode="wrap") & bits == bits)
 
     def _places(self, hashes: Hashes) -> tuple[Indices, NDArray[np.uint32]]:
-        slots = (hashes >> self._shift).view(np.int64)
-        return slots, _masks().take(hashes.view(np.int64) & (_MASKS - 1), mode="wrap")
+        slots = (hashes >> self.shift).view(np.int64)
+        return slots, masks().take(hashes.view(np.int64) & (_MASKS - 1), mode="wrap")
 
 
 @cache
-def _masks() -> NDArray[np.uint32]:
+def masks() -> NDArray[np.uint32]:
     """Return words with a few random bits set."""
     ranks = draw(0, np.arange(32 * _MASKS)).reshape(_MASKS, 32).argsort(axis=1)
-    masks: NDArray[np.uint32] = (1 << ranks[:, :_BITS_FOR_A_HASH]).sum(axis=1).astype(np.uint32)
-    return masks
+    return np.sum(1 << ranks[:, :_BITS_FOR_A_HASH], axis=1).astype(np.uint32)

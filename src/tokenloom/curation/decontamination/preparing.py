@@ -2,8 +2,10 @@
 
 import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 from tokenloom.core.errors import Error, UsageError, quoted, warn, wrap_os_errors
 from tokenloom.core.hashing import checksum_of, digest
@@ -79,8 +81,12 @@ def _make(
     folder: Folder,
 ) -> IndexRecord:
     unmet = {field for one in benchmarks if not one.has_own_fields for field in one.fields}
-    with wrap_os_errors(folder.location, "write"), tempfile.TemporaryFile(dir=folder.path) as texts:
-        indexer = indexing.Indexer(options.benchmark_min_words, text_reader.as_stored, texts)
+    with wrap_os_errors(folder.location, "write"), ExitStack() as files:
+
+        def new_file() -> IO[bytes]:
+            return files.enter_context(tempfile.TemporaryFile(dir=folder.path))
+
+        indexer = indexing.Indexer(options.benchmark_min_words, text_reader.as_stored, new_file)
         for benchmark in benchmarks:
             hits = BenchmarkHits(benchmark.name, len(benchmark.files))
             reader = ItemReader(benchmark, options)

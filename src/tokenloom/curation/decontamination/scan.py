@@ -12,7 +12,7 @@ from tokenloom.core.errors import Error, wrap_os_errors
 from tokenloom.core.hashing import digest
 from tokenloom.core.records import Texts
 from tokenloom.curation.decontamination.index import FILE, TOPIC, IndexRecord, NgramIndex
-from tokenloom.curation.decontamination.ngrams import Hashes, Windows
+from tokenloom.curation.decontamination.ngrams import Hashes, masks, powers
 from tokenloom.curation.words import WORD_RECIPE, hash_words
 from tokenloom.io.inputs import require_file
 from tokenloom.store.derived import derive
@@ -20,8 +20,6 @@ from tokenloom.store.folder import Folder
 
 RECIPE = 1
 """Raise it if a change gives the same benchmarks another index, or the same index other hits."""
-WORDS_AT_ONCE = 1 << 15
-"""So few that their hashes stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class BenchmarkScan:
     """Where a machine whose cache lacks the index finds it."""
 
     name: ClassVar[str] = "contamination"
-    speed: ClassVar[float] = 100e6
+    speed: ClassVar[float] = 200e6
     whole: ClassVar[bool] = True
 
     @property
@@ -51,13 +49,7 @@ class BenchmarkScan:
 
     def measure(self, texts: Texts) -> dict[str, NDArray[Any]]:
         words, offsets = hash_words(texts)
-        found = [
-            self._candidates(words, start) for start in range(0, len(words) + 1, WORDS_AT_ONCE)
-        ]
-        starts, stops, keys = (np.concatenate(column) for column in zip(*found, strict=True))
-        documents = np.searchsorted(offsets, starts, "right") - 1
-        is_inside = stops <= offsets[documents + 1]
-        documents, keys = _once_each(documents[is_inside], keys[is_inside])
+        documents, keys = _once_each(*self._candidates(words, offsets))
         asked, owners = self._index.texts_with(keys)
         pairs, ngrams = np.unique(documents[asked] << 32 | owners, return_counts=True)
         return {
@@ -66,19 +58,22 @@ class BenchmarkScan:
             "ngrams": ngrams.astype(np.uint32),
         }
 
-    def _candidates(self, words: Hashes, first: int) -> tuple[Indices, Indices, Hashes]:
-        """Return the starts, stops and keys of the runs that pass both filters, in one stretch.
+    def _candidates(self, words: Hashes, offsets: Indices) -> tuple[Indices, Hashes]:
+        """Return the documents and the keys of the runs of words that may be in the index."""
+        from tokenloom.curation.decontamination.scan_kernel import find_candidates
 
-        Only where the first words are those of some n-gram is each length tried.
-        """
-        words = words[first : first + WORDS_AT_ONCE + self.record.lengths[-1] - 1]
-        windows = Windows(words)
-        anchors = windows.every(self.record.anchor)[:WORDS_AT_ONCE]
-        anchored = self._index.anchor_filter.may_have(anchors)
-        rows, columns = np.nonzero(anchored[:, None] + self.record.lengths <= len(words))
-        starts, lengths = anchored[rows], np.take(self.record.lengths, columns)
-        likely = self._index.key_filter.may_have(keys := windows.keys(starts, lengths))
-        return first + starts[likely], first + (starts + lengths)[likely], keys[likely]
+        anchors, known = self._index.anchor_filter, self._index.key_filter
+        lengths = self.record.anchor, sum(1 << length for length in self.record.lengths)
+        up, down = powers(self.record.lengths[-1].bit_length())
+        filters = anchors.table, known.table, known.shift, masks()
+        count = len(words) // 64
+        while True:
+            documents, keys = np.empty(count, np.int64), np.empty(count, np.uint64)
+            count = find_candidates(
+                words, offsets, *lengths, up, down[1], *filters, documents, keys
+            )
+            if count <= len(keys):
+                return documents[:count], keys[:count]
 
     @cached_property
     def _index(self) -> NgramIndex:
