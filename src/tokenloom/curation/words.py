@@ -103,16 +103,16 @@ def _entry(code: int) -> bytes:
 
 @lru_cache(1 << 14)
 def _fold(character: str) -> str:
-    """Return what a character becomes, with a space wherever a word ends."""
+    """Fold a character. A separator becomes a line break, and a word by itself gets spaces."""
     if unicodedata.category(character) == "Sk":  # a lone accent, as typed for an apostrophe
-        return " "
+        return "\n"
     text = ""
     for part in unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold()):
         category = unicodedata.category(part)
         if category[0] in "PZ" or category in ("Cc", "Sm", "Sc", "Sk"):
-            text += " "
+            text += "\n"
         elif category == "Cf" or _VARIATION_SELECTOR.match(part):
-            text += " " * (part == _ZERO_WIDTH_SPACE)
+            text += "\n" * (part == _ZERO_WIDTH_SPACE)
         elif category != "So" and not _is_without_spaces(part):
             text += part
         elif category[0] == "M":

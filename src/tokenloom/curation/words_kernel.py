@@ -18,7 +18,7 @@ from tokenloom.io.machine_code import kernel
 ENTRY = 16
 """The bytes of a character's entry in the table of folds: what it becomes, and then its flags."""
 LENGTH, KNOWN, ATTACHES, IS_UNKNOWN = 15, 16, 32, 64
-"""The flags. A mark that `ATTACHES` takes the place of the space before it."""
+"""The flags. A mark that `ATTACHES` takes the place of the space that ends the entry before it."""
 UNKNOWN_BYTE = 0xFF
 """What an unknown token becomes. It is no byte of UTF-8."""
 DONE, NO_ROOM = -1, -2
@@ -44,7 +44,7 @@ def _fold(data: Any, at: int, stop: int, folds: Any, folded: Any, missing: Any) 
     Return the new size, all flags that were met, and how many characters were listed as `missing`.
     """
     folded[0] = _SPACE
-    size, met, lacking = 1, 0, 0
+    size, met, lacking, last_entry = 1, 0, 0, 0
     while at < stop:
         lead = np.int64(data[np.uint64(at)])
         if lead < 0x80:
@@ -66,11 +66,12 @@ def _fold(data: Any, at: int, stop: int, folds: Any, folded: Any, missing: Any) 
         if not flags:
             missing[lacking] = code
             lacking += 1
-        if flags & ATTACHES and folded[size - 1] == _SPACE:
+        if flags & ATTACHES and size == last_entry and folded[size - 1] == _SPACE:
             size -= 1
         store_word(folded, size, load_word(folds, code * ENTRY))
         store_word(folded, size + 8, rest)
         size += flags & LENGTH
+        last_entry = size
         met |= flags
         at += width
     return size, met, lacking
