@@ -189,6 +189,7 @@ SHAPES = {
     "nested.jsonl": lambda: lines({"doc": {"parts": [{"stem": text}]}} for text in BOTH),
     "choices.jsonl": lambda: lines({"question": "Why?", "choices": ["No", t]} for t in BOTH),
     "scores.jsonl": lambda: lines({"target_scores": {text: 1, "no": 0}} for text in BOTH),
+    "surrogates.jsonl": lambda: lines({"q\ud800": t, "n": {"\udc00": "\ud83d"}} for t in BOTH),
     "tokens.jsonl": lambda: lines({"tokens": text.split()} for text in BOTH),
     "messages.jsonl": lambda: lines(map(chat, BOTH)),
     "messages.parquet": lambda: parquet([*map(chat, BOTH)]),

@@ -56,10 +56,19 @@ def find_benchmarks(options: DecontaminationOptions) -> list[Benchmark]:
             by_path[path][file.path] = file
     uses = Counter(map(_short_name, by_path))
     benchmarks = [
-        Benchmark(name if uses[name := _short_name(path)] == 1 else path, path, [*files.values()])
+        Benchmark(
+            encodable(_short_name(path) if uses[_short_name(path)] == 1 else path),
+            path,
+            [*files.values()],
+        )
         for path, files in by_path.items()
     ]
     return _with_fields(sorted(benchmarks, key=lambda one: one.name), options.chosen_fields())
+
+
+def encodable(text: str) -> str:
+    """Replace lone surrogates, which JSON and the names of files can have, and UTF-8 cannot."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _files(source: str, reading: SourceOptions) -> list[SourceFile]:

@@ -13,7 +13,6 @@ from typing import IO, Any
 
 import msgspec
 import numpy as np
-import xxhash
 from numpy.typing import DTypeLike, NDArray
 
 from tokenloom.core.arrays import Indices, expand_runs, group_indices, to_offsets
@@ -115,7 +114,7 @@ class Indexer:
 
         Of a joined text only the first n-gram counts, since the others may be mere choices.
         """
-        raw = Texts.from_utf8([text.text.encode(errors="replace") for _, text in texts])
+        raw = Texts.from_utf8([text.text.encode() for _, text in texts])
         words, offsets = hash_words(self._as_stored(raw))
         sizes, characters = np.diff(offsets), np.array([len(text.text) for _, text in texts])
         # In a script without spaces, each letter counts as a word, and it takes more to be sure.
@@ -123,31 +122,33 @@ class Indexer:
         is_short: NDArray[np.bool_] = sizes < self._min_words * scale
         lengths = np.minimum(sizes, NGRAM * scale)
         sizes = lengths if is_joined else sizes
-        first_text, new = len(self._catalogue_sizes), list[int]()
-        starts, stops = offsets.tolist(), (offsets[:-1] + sizes).tolist()
-        for index in np.flatnonzero(~is_short).tolist():
-            own, text = texts[index]
-            identity = xxhash.xxh3_128_intdigest(words[starts[index] : stops[index]].data)
-            if identity not in self._known:
-                self._known[identity] = first_text + len(new)
-                new.append(index)
-                self._describe(items[own], text)
-            self._holdings.extend((self._known[identity], first_item + own))
+        windows, long = Windows(words), np.flatnonzero(~is_short)
+        known, base = self._known, self._first_texts[-1]
+        first_text, wholes = base + len(known), windows.keys(offsets[long], sizes[long]).tolist()
+        numbers = np.array([known.setdefault(own, base + len(known)) for own in wholes], np.int64)
+        owners = first_item + np.array([own for own, _ in texts], np.int64)[long]
+        self._holdings.frombytes(np.stack([numbers, owners], axis=1).tobytes())
+        distinct, firsts = np.unique(numbers, return_index=True)
+        new = long[firsts[distinct >= first_text]]
+        self._describe([(items[texts[index][0]], texts[index][1]) for index in new.tolist()])
         self._is_whole.extend((lengths < NGRAM * scale)[new].tolist())
         self._is_joined.extend([is_joined] * len(new))
-        self._add_ngrams(words, offsets[new], sizes[new], lengths[new], first_text)
+        self._add_ngrams(windows, offsets[new], sizes[new], lengths[new], first_text)
         return is_short
 
-    def _describe(self, item: Item, text: FieldText) -> None:
-        name, origin = self._benchmarks[-1].name, item.origin
-        file, member = _encodable(str(origin.file)), origin.member and _encodable(origin.member)
-        field, shown = _encodable(text.field), _encodable(text.text[:_SHOWN])
-        entry = BenchmarkItem(name, file, origin.record, member, field, shown)
-        self._catalogue_sizes.append(self._catalogue.file.write(msgspec.msgpack.encode(entry)))
+    def _describe(self, texts: list[tuple[Item, FieldText]]) -> None:
+        name, encode = self._benchmarks[-1].name, msgspec.msgpack.Encoder().encode
+        entries = [
+            encode(BenchmarkItem(name, at.file, at.record, at.member, own.field, own.text[:_SHOWN]))
+            for at, own in texts
+        ]
+        self._catalogue.file.write(b"".join(entries))
+        self._catalogue_sizes.extend(map(len, entries))
 
     def _add_ngrams(
-        self, words: Hashes, offsets: Indices, sizes: Indices, lengths: Indices, first_text: int
+        self, windows: Windows, offsets: Indices, sizes: Indices, lengths: Indices, first_text: int
     ) -> None:
+        words = windows.words
         texts, places = expand_runs(sizes - lengths + 1)
         starts, lengths = offsets[texts] + places, lengths[texts]
 
@@ -165,7 +166,7 @@ class Indexer:
         reasons[texts[is_kept]] = _REASONS.index(BOILERPLATE)
         self._text_reasons.extend(reasons.tolist())
 
-        windows, starts, lengths = Windows(words), starts[is_kept], lengths[is_kept]
+        starts, lengths = starts[is_kept], lengths[is_kept]
         entries = np.empty(len(starts), _ENTRY)
         entries["key"], entries["text"] = windows.keys(starts, lengths), first_text + texts[is_kept]
         self._anchors.append(windows.at(starts, self._min_words))
@@ -251,8 +252,11 @@ class Indexer:
 
 def _sorted_once_each(keys: Hashes, texts: NDArray[np.uint32]) -> tuple[Hashes, NDArray[np.uint32]]:
     """Sort entries by key and then by text. An n-gram that a text repeats is kept once."""
-    order = np.argsort(keys, kind="stable")
+    order = np.argsort(keys)  # a stable sort would take several times as long
     keys, texts = keys[order], texts[order]
+    is_tied = np.append(keys[1:] == keys[:-1], False)
+    tied = np.flatnonzero(is_tied | np.roll(is_tied, 1))
+    texts[tied] = texts[tied][np.lexsort((texts[tied], keys[tied]))]
     is_first = np.append(True, (keys[1:] != keys[:-1]) | (texts[1:] != texts[:-1]))
     return keys[is_first], texts[is_first]
 
@@ -283,10 +287,6 @@ def _numbers_and_letters() -> tuple[Hashes, BloomFilter]:
     hashes = np.sort(hash_words(Texts.from_strings([" ".join(words)])).hashes)
     (found := BloomFilter.for_size(len(hashes))).add(hashes)
     return hashes, found
-
-
-def _encodable(text: str) -> str:
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def _add_counts(counts: dict[str, int], more: dict[str, int]) -> None:

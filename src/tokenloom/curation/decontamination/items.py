@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from string import ascii_uppercase
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from tokenloom.building.plan import Unit
 from tokenloom.building.rejects import describe_record
 from tokenloom.core.errors import Error, one_line
 from tokenloom.core.records import Block, Origin
-from tokenloom.curation.decontamination.benchmarks import Benchmark
+from tokenloom.curation.decontamination.benchmarks import Benchmark, encodable
 from tokenloom.curation.decontamination.options import DecontaminationOptions
 from tokenloom.curation.decontamination.shapes import items_in_text, items_in_wrapper
 from tokenloom.sources.discovery import SourceFile
@@ -34,14 +36,16 @@ _JSON_CELL = ('["', "[{", '{"')
 _DEEPEST = 100
 
 
-class FieldText(NamedTuple):
+class FieldText(Struct, frozen=True, gc=False):
     field: str
     text: str
     in_list: bool = False
 
 
-class Item(NamedTuple):
-    origin: Origin
+class Item(Struct, frozen=True, gc=False):
+    file: str
+    record: int
+    member: str | None
     texts: list[FieldText]
     """Those of the fields in use."""
     identity: int
@@ -96,35 +100,41 @@ class ItemReader:
                     raise Error(one_line(f"{where}: {bad.message}"))
                 self.skipped.update(block.counts.dropped)
                 self.skipped.update(f"member {reason}" for _, reason in block.skipped)
-                yield [self._item(origin, record) for origin, record in self._records(file, block)]
+                path = encodable(file.path)
+                yield [self._item(path, *record) for record in self._records(file, block)]
 
-    def _records(self, file: SourceFile, block: Block) -> Iterator[tuple[Origin, Any]]:
+    def _records(self, file: SourceFile, block: Block) -> Iterator[tuple[int, str | None, Any]]:
+        """Yield each record after its number and its member."""
         may_be_text = file.format in ("text", "auto", *ARCHIVES) and not self._options.split_on
         columns = block.fields, block.numbers, block.places, block.texts.sizes.tolist()
         for record, number, place, size in zip(*columns, strict=True):
             if may_be_text and size and list(record) == ["text"] and type(record["text"]) is str:
                 for line, texts in items_in_text(record["text"], self._min_words):
-                    yield Origin(file.path, line, place.member), {"text": texts}
-            elif len(block) == number == 1 and (inner := items_in_wrapper(record, _QUESTIONS)):
+                    yield line, place.member, {"text": texts}
+            elif number == len(block) == 1 and (inner := items_in_wrapper(record, _QUESTIONS)):
                 for name, own_number, item in inner:
                     self._wrappers.add(f"{name.casefold()}.")
-                    member = place.inside(name).member if name else place.member
-                    yield Origin(file.path, own_number, member), item
+                    yield own_number, place.inside(name).member if name else place.member, item
             else:
-                yield Origin(file.path, number, place.member), record
+                yield number, place.member, record
 
-    def _item(self, origin: Origin, record: object) -> Item:
+    def _item(self, path: str, number: int, member: str | None, record: object) -> Item:
         texts: list[FieldText] = []
         try:
             for name, value in record.items() if isinstance(record, dict) else [("text", record)]:
-                _collect(_cell(value), name.strip(), texts)
+                _collect(_cell(value), encodable(name.strip()), texts)
         except RecursionError:
-            raise Error(f"{origin}: nested more than {_DEEPEST} deep. Flatten it.") from None
+            where = Origin(path, number, member)
+            raise Error(f"{where}: nested more than {_DEEPEST} deep. Flatten it.") from None
+        used, content = [], []
         for text in texts:
-            if text.field not in self.is_used:
-                self.is_used[text.field] = self._uses(text.field)
-        identity = hash(tuple(text for text in texts if not _is_metadata(text.field)))
-        return Item(origin, [text for text in texts if self.is_used[text.field]], identity)
+            if (is_used := self.is_used.get(text.field)) is None:
+                is_used = self.is_used[text.field] = self._uses(text.field)
+            if is_used:
+                used.append(text)
+            if is_used or not _is_metadata(text.field):
+                content.append(text.text)
+        return Item(path, number, member and encodable(member), used, hash(tuple(content)))
 
     def _uses(self, field: str) -> bool:
         """Tell whether a field is chosen, or lies inside a chosen one and is no metadata."""
@@ -161,7 +171,7 @@ def _collect(
     """Append the texts in a value. All items of a list have the list's name."""
     if isinstance(value, str):
         if value and not value.isspace():
-            texts.append(FieldText(field, value, in_list))
+            texts.append(FieldText(field, value if value.isascii() else encodable(value), in_list))
     elif depth > _DEEPEST:
         raise RecursionError
     elif isinstance(value, list) and field.casefold().endswith(("tokens", "words")):
@@ -171,7 +181,7 @@ def _collect(
             _collect(inner, field, texts, True, depth + 1)
     elif isinstance(value, dict):
         is_system = value.get("role", value.get("from")) in ("system", "developer")
-        for name, inner in value.items():
+        for name, inner in zip(map(encodable, value), value.values(), strict=True):
             if " " in name and isinstance(inner, int | float):  # a choice, with its score
                 texts.append(FieldText(field, name, True))
             else:

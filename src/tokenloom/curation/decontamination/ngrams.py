@@ -21,6 +21,7 @@ class Windows:
     """
 
     def __init__(self, words: Hashes) -> None:
+        self.words = words
         up, self._inverses = powers(len(words).bit_length())
         self._sums = np.zeros(len(words) + 1, np.uint64)
         np.cumsum(words * up[: len(words)], out=self._sums[1:])
