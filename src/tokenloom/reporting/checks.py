@@ -19,6 +19,7 @@ from tokenloom.io.inputs import stat_file
 from tokenloom.io.urls import is_url
 from tokenloom.reporting.duplicates import DuplicateFinder
 from tokenloom.reporting.findings import CheckResult, Findings, describe_document
+from tokenloom.reporting.near_duplicates import NearDuplicateEstimate
 from tokenloom.reporting.preferences import PreferenceTally, count_targets
 from tokenloom.store.manifest import MAX_ID, Manifest, Tokenizing, require_same_tokenizer
 from tokenloom.store.preferences import preference_form, sequence_edges
@@ -50,10 +51,12 @@ def check(
             skipped.append("BOS, EOS, lengths and duplicates, since rows cut documents apart")
         skipped += _check_spelled_out(splits[0].manifest, findings)
         unknown = _unknown_id(splits[0])
+        similar = NearDuplicateEstimate(splits)
         with DuplicateFinder(splits, against) as duplicates:
             try:
                 for number, storage in enumerate(splits):
-                    _check_documents(storage, findings, duplicates, number, unknown)
+                    _check_documents(storage, findings, (duplicates, similar), number, unknown)
+                similar.report(findings)
             except Error as error:
                 findings.add("broken structure", 1, [{"text": str(error)}])
             else:
@@ -143,7 +146,7 @@ def _unknown_id(storage: Storage) -> int | None:
 def _check_documents(
     storage: Storage,
     findings: Findings,
-    duplicates: DuplicateFinder,
+    finders: Sequence[DuplicateFinder | NearDuplicateEstimate],
     number: int,
     unknown: int | None,
 ) -> None:
@@ -152,7 +155,8 @@ def _check_documents(
     preferences = PreferenceTally(storage)
     for first, edges in storage.runs():
         ids = _check_ids(storage, first, edges, findings)
-        duplicates.add(number, first, edges, ids)
+        for finder in finders:
+            finder.add(number, first, edges, ids)
         if unknown is not None:
             _check_unknown(storage, first, edges, ids, unknown, findings)
         if storage.from_rows:

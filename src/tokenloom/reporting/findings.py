@@ -12,6 +12,10 @@ from tokenloom.store.storage import Storage
 
 EXAMPLES = 3
 _NO_BOS, _NO_EOS = either("bos=False", "--bos none"), either("eos=False", "--eos none")
+_EXACT, _NEAR = (
+    either(f'tl.curate(data, out, dedup="{how}")', f"tokenloom curate DATA --out DIR --dedup {how}")
+    for how in ("exact", "near")
+)
 DAMAGE = {
     "damaged files": "Copy the dataset again, or rerun its build.",
     "broken structure": "Copy the data again, or rerun its build.",
@@ -43,7 +47,8 @@ WARNINGS = {
         "length."
     ),
     "unbalanced labels": "Weight the rarer label more in the loss, or add more examples of it.",
-    "duplicates": "Remove them from the sources, unless you mean to repeat them.",
+    "duplicates": f"Remove them with {_EXACT}, unless you mean to repeat them.",
+    "near duplicates": f"There may be more. Find and remove them with {_NEAR}.",
     "overlap between splits": (
         f"Build with {option('val_fraction')}, which keeps equal texts on one side."
     ),
