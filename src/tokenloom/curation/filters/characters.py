@@ -4,6 +4,7 @@ The lists of signs are those of spaCy's English tokenizer and of datatrove.
 """
 
 import re
+import sys
 import threading
 import unicodedata
 
@@ -61,7 +62,7 @@ class CharacterKinds:
     """The two tables that kernels read: from code points to kinds, and from kinds to flags."""
 
     def __init__(self) -> None:
-        self.kind_of = np.zeros(1 << 21, np.uint8)
+        self.kind_of = np.zeros(sys.maxunicode + 1, np.uint8)
         self.flags = np.zeros(256, np.uint32)
         self.flags[:128] = [_flags_of(chr(code)) for code in range(128)]
         self.kind_of[ord("…")], self.flags[c.ELLIPSIS] = c.ELLIPSIS, _flags_of("…")
@@ -73,7 +74,7 @@ class CharacterKinds:
         """Give a kind to each character that a kernel has asked for."""
         with self._lock:
             for code in np.flatnonzero(self.kind_of == c.WANTED).tolist():
-                flags = _flags_of(chr(min(code, 0x10FFFF)))
+                flags = _flags_of(chr(code))
                 kind = self._kinds.setdefault(flags, c.ELLIPSIS + 1 + len(self._kinds))
                 self.flags[kind] = flags
                 self.kind_of[code] = kind

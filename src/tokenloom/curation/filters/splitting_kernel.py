@@ -1,6 +1,6 @@
-"""Split a line into words as spaCy's English tokenizer does, which is how datatrove counts them.
+"""Split text into words as spaCy's English tokenizer does, which is how datatrove counts them.
 
-White space cuts a line into chunks. Prefixes and suffixes are peeled from a chunk until a known
+White space cuts a text into chunks. Prefixes and suffixes are peeled from a chunk until a known
 word is left, and what remains is cut at its infixes unless it is a URL. Each of those parts is a
 word, punctuation included. Every character is looked at a bounded number of times.
 """
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.core.intrinsics import VECTOR, called, first_flagged, inlined
+from tokenloom.core.intrinsics import inlined
 from tokenloom.curation.filters.characters_kernel import (
     APOSTROPHE,
     BEFORE_PERIOD,
@@ -21,20 +21,15 @@ from tokenloom.curation.filters.characters_kernel import (
     LOWER,
     PREFIX,
     QUOTE,
-    SPACE,
     SUFFIX,
     UPPER,
-    between,
+    flags_at,
+    is_in,
     packed,
+    word_set,
 )
 
-
-def pack(words: str) -> Any:
-    """Turn words of up to 8 ASCII characters into what `packed` reads."""
-    return np.array([int.from_bytes(word.encode(), "little") for word in words.split()], np.uint64)
-
-
-_UNSPLIT = pack(
+_UNSPLIT = word_set(
     "Mr. Mrs. Ms. Dr. Jr. St. Mt. Prof. Gen. Gov. Sen. Rep. Rev. Adm. Messrs. Ph.D. "
     "Inc. Ltd. Corp. Bros. Co. co. vs. v.s. e.g. E.g. i.e. I.e. a.m. p.m. "
     "Jan. Feb. Mar. Apr. Jun. Jul. Aug. Sep. Sept. Oct. Nov. Dec. "
@@ -42,22 +37,14 @@ _UNSPLIT = pack(
     "Minn. Miss. Mo. Mont. Neb. Nev. Okla. Ore. Pa. Tenn. Va. Wash. Wis. "
     "and/or w/o C++ '' 's 'em :) :-) ;) ;-) :( :-( :D :P :p :/ =) <3 (: ): 8) ^_^"
 )
-_UNITS = pack(
+_UNITS = word_set(
     "nm mm cm dm m km ha in ft yd mg g kg t oz lb mph kmh km/h m/s Pa hPa mbar "
     "kb KB mb MB gb GB tb TB K M G T % am pm a.m. p.m."
 )
-_CLITICS = pack("d m ll re ve")
+_CLITICS = word_set("d m ll re ve")
 _PERIOD, _COMMA, _PLUS, _MINUS, _SLASH, _COLON, _AT, _UNDERSCORE = b".,+-/:@_"
-_OPERATORS, _JOINERS, _PATH_STARTS = pack("+ - * ^"), pack(": < > = /"), pack("/ ? #")
+_OPERATORS, _JOINERS, _PATH_STARTS = word_set("+ - * ^"), word_set(": < > = /"), word_set("/ ? #")
 _N, _S, _T = b"nst"
-
-
-@inlined
-def is_among(word: Any, words: Any) -> bool:
-    found = False
-    for index in range(len(words)):
-        found |= words[index] == word
-    return found
 
 
 @inlined
@@ -65,7 +52,7 @@ def _is_unsplit(text: Any, start: int, stop: int) -> bool:
     """Tell whether a span is an abbreviation or another known word that has punctuation in it."""
     if stop - start == 2 and text[start + 1] == _PERIOD and 0x61 <= text[start] <= 0x7A:
         return True
-    return 2 <= stop - start <= 8 and is_among(packed(text, start, stop), _UNSPLIT)
+    return 2 <= stop - start <= 8 and is_in(packed(text, start, stop), _UNSPLIT)
 
 
 @inlined
@@ -80,8 +67,8 @@ def _periods(text: Any, at: int, end: int, step: int) -> int:
 @inlined
 def _prefix(text: Any, flags: Any, start: int, stop: int) -> int:
     if text[start] == _PLUS:
-        return 0 if start + 1 < stop and flags[text[start + 1]] & DIGIT else 1
-    return 1 if flags[text[start]] & PREFIX else _periods(text, start, stop, 1)
+        return 0 if start + 1 < stop and flags_at(text, flags, start + 1) & DIGIT else 1
+    return 1 if flags_at(text, flags, start) & PREFIX else _periods(text, start, stop, 1)
 
 
 @inlined
@@ -91,9 +78,11 @@ def _suffix(text: Any, flags: Any, start: int, stop: int) -> int:
         return 1
     if stop - start < 2:
         return 0
-    before = flags[text[stop - 2]]
+    before = flags_at(text, flags, stop - 2)
     if last == _PERIOD:
-        if before & BEFORE_PERIOD or (stop - start > 2 and before & flags[text[stop - 3]] & UPPER):
+        if before & BEFORE_PERIOD or (
+            stop - start > 2 and before & flags_at(text, flags, stop - 3) & UPPER
+        ):
             return 1
         return _periods(text, stop - 1, start - 1, -1)
     if last | 0x20 == _S and before & APOSTROPHE:
@@ -101,8 +90,8 @@ def _suffix(text: Any, flags: Any, start: int, stop: int) -> int:
     if before & DIGIT and (last == _PLUS or flags[last] & CURRENCY):
         return 1
     for at in range(stop - 1, max(start, stop - 5), -1):
-        if flags[text[at - 1]] & DIGIT:
-            return stop - at if is_among(packed(text, at, stop), _UNITS) else 0
+        if flags_at(text, flags, at - 1) & DIGIT:
+            return stop - at if is_in(packed(text, at, stop), _UNITS) else 0
     return 0
 
 
@@ -114,13 +103,17 @@ def _infix(text: Any, flags: Any, at: int, stop: int) -> int:
         return 1
     if at + 1 == stop:
         return 0
-    before, after = flags[text[at - 1]], flags[text[at + 1]]
+    before, after = flags_at(text, flags, at - 1), flags_at(text, flags, at + 1)
     if kind == _PERIOD:
         joins_sentences = before & (LOWER | QUOTE) and after & (UPPER | QUOTE)
         return 1 if joins_sentences else _periods(text, at, stop, 1)
     if kind == _COMMA:
         return 1 if before & after & LETTER else 0
-    if before & DIGIT and (after & DIGIT or text[at + 1] == _MINUS) and is_among(kind, _OPERATORS):
+    if (
+        before & DIGIT
+        and (after & DIGIT or text[at + 1] == _MINUS)
+        and is_in(np.uint64(kind), _OPERATORS)
+    ):
         return 1
     if not before & (LETTER | DIGIT):
         return 0
@@ -128,19 +121,23 @@ def _infix(text: Any, flags: Any, at: int, stop: int) -> int:
         end = at + 1
         while end < min(at + 3, stop - 1) and text[end] == kind:
             end += 1
-        return end - at if flags[text[end]] & LETTER else 0
-    return 1 if after & LETTER and is_among(kind, _JOINERS) else 0
+        return end - at if flags_at(text, flags, end) & LETTER else 0
+    return 1 if after & LETTER and is_in(np.uint64(kind), _JOINERS) else 0
 
 
 @inlined
 def _clitic(text: Any, flags: Any, start: int, stop: int) -> int:
     """Measure the second word of a contraction, such as the n't of "don't", or return 0."""
-    at = stop - 2 if flags[text[stop - 2]] & APOSTROPHE else stop - 3
-    if at <= start or not flags[text[at]] & APOSTROPHE or not flags[text[at - 1]] & LETTER:
+    at = stop - 2 if flags_at(text, flags, stop - 2) & APOSTROPHE else stop - 3
+    if (
+        at <= start
+        or not flags_at(text, flags, at) & APOSTROPHE
+        or not flags_at(text, flags, at - 1) & LETTER
+    ):
         return 0
     if at == stop - 2 and text[at + 1] == _T and text[at - 1] == _N and at - 1 > start:
         return 3
-    return stop - at if is_among(packed(text, at + 1, stop), _CLITICS) else 0
+    return stop - at if is_in(packed(text, at + 1, stop), _CLITICS) else 0
 
 
 @inlined
@@ -163,22 +160,24 @@ def _is_url(text: Any, flags: Any, start: int, stop: int) -> bool:
             break
         at += 1
     has_host = periods > 0 and is_lower and at - label >= 2
-    if at + 2 < stop and text[at] == _COLON and flags[text[at + 1]] & DIGIT:
+    if at + 2 < stop and text[at] == _COLON and flags_at(text, flags, at + 1) & DIGIT:
         at += 1
-        while at < stop and flags[text[at]] & DIGIT:
+        while at < stop and flags_at(text, flags, at) & DIGIT:
             at += 1
-    return has_host and (at == stop or is_among(text[at], _PATH_STARTS))
+    return has_host and (at == stop or is_in(np.uint64(text[at]), _PATH_STARTS))
 
 
 @inlined
-def _split_chunk(text: Any, flags: Any, start: int, stop: int, ends: Any, count: int) -> int:
-    """Write where each word of a chunk ends, from `ends[count]` on. Return the new count.
+def split_chunk(text: Any, flags: Any, start: int, plain: int, stop: int, ends: Any) -> int:
+    """Write where each word of a chunk ends, and return their number.
 
-    Suffixes are found last to first, so they wait in the room that the chunk can need at most.
+    The characters before `plain` are letters. Suffixes are found last to first, so they wait at the
+    end of the room that the chunk can need.
     """
-    waiting = room = count + stop - start
+    count = 0
+    waiting = room = stop - start
     is_whole = False
-    while stop - start > 1:
+    while stop > max(start + 1, plain):
         if _is_unsplit(text, start, stop):
             is_whole = True
             break
@@ -196,15 +195,15 @@ def _split_chunk(text: Any, flags: Any, start: int, stop: int, ends: Any, count:
             stop -= suffix
         elif not prefix:
             break
-    if not is_whole and stop - start > 1:
+    if not is_whole and stop > max(start + 1, plain):
         clitic = _clitic(text, flags, start, stop) if stop - start > 2 else 0
         if clitic:
             waiting -= 1
             ends[waiting] = stop
             stop -= clitic
-        at, is_cut = start + 1, False
+        at, is_cut = max(start + 1, plain), False
         while at < stop:
-            is_plain = flags[text[at]] & (LETTER | DIGIT)
+            is_plain = flags_at(text, flags, at) & (LETTER | DIGIT)
             infix = 0 if is_plain else _infix(text, flags, at, stop)
             if infix and not is_cut:
                 if _is_url(text, flags, start, stop):
@@ -224,32 +223,3 @@ def _split_chunk(text: Any, flags: Any, start: int, stop: int, ends: Any, count:
         ends[count] = ends[place]
         count += 1
     return count
-
-
-@called
-def split_line(
-    text: Any, flags: Any, at: int, stop: int, starts: Any, ends: Any
-) -> tuple[int, int, int]:
-    """Write where the words of a line start and end. White space must follow the line.
-
-    Return the number of words, the number of chunks, and the length of the longest chunk.
-    """
-    count = chunks = longest = 0
-    while at < stop:
-        letters = between(text, at, 0x61, 0x7A) | between(text, at, 0x41, 0x5A)
-        end = at + first_flagged(letters ^ ((1 << VECTOR) - 1))
-        if flags[text[end]] & SPACE:
-            if end > at:
-                starts[count], ends[count] = at, end
-                count += 1
-        else:
-            while not flags[text[end]] & SPACE:
-                end += 1
-            first, count = count, _split_chunk(text, flags, at, end, ends, count)
-            starts[first] = at
-            for word in range(first + 1, count):
-                starts[word] = ends[word - 1]
-        chunks += end > at
-        longest = max(longest, end - at)
-        at = end + 1
-    return count, chunks, longest

@@ -2,17 +2,14 @@
 
 import unicodedata
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.core.records import Texts
 from tokenloom.core.values import AttributeType
-
-if TYPE_CHECKING:
-    from tokenloom.curation.filters.characters import CharacterKinds
+from tokenloom.curation.filters import columns_kernel as k
 
 _GRAMS = {n: f"{'top' if n < 5 else 'repeated'}_{n}gram_char_fraction" for n in range(2, 11)}
 TYPES: dict[str, AttributeType] = {
@@ -43,28 +40,29 @@ class StatisticsMeasure:
     whole: bool = False
 
     def measure(self, texts: Texts) -> dict[str, NDArray[Any]]:
-        from tokenloom.curation.filters import statistics_kernel as k
+        from tokenloom.curation.filters.counting import count_texts
 
-        counts = _count(texts)
+        counts = count_texts(texts)
 
         def ratio(part: int, whole: NDArray[np.int64]) -> NDArray[np.float64]:
             """Divide a column by another. A share of nothing is 0."""
             return counts[part] / np.maximum(whole, 1)
 
         chars, words, lines = counts[k.CHARS], counts[k.WORDS], counts[k.LINES]
-        nonblank = counts[k.NONBLANK_LINES]
+        nonblank, full_words = counts[k.NONBLANK_LINES], words - counts[k.SIGNS]
         return {
             "char_count": chars,
-            "word_count": counts[k.FULL_WORDS],
-            "stop_word_count": np.bitwise_count(counts[k.STOP_WORD_BITS]).astype(np.int64),
+            "word_count": full_words,
+            "stop_word_count": counts[k.STOP_WORDS],
             "sentence_count": counts[k.SENTENCES],
             "has_lorem_ipsum": counts[k.C4_PHRASES] & k.LOREM_IPSUM != 0,
             "has_curly_bracket": counts[k.C4_PHRASES] & k.CURLY_BRACKET != 0,
-            "mean_word_length": ratio(k.FULL_WORD_CHARS, counts[k.FULL_WORDS]),
+            "mean_word_length": (counts[k.WORD_CHARS] - counts[k.SIGN_CHARS])
+            / np.maximum(full_words, 1),
             "hashes_per_word": ratio(k.HASH_SIGNS, words),
             "ellipses_per_word": ratio(k.ELLIPSES, words),
             "newlines_per_word": ratio(k.LINE_FEEDS, words),
-            "alphabetic_word_fraction": ratio(k.ALPHABETIC_WORDS, words),
+            "alphabetic_word_fraction": (words - counts[k.LETTERLESS_WORDS]) / np.maximum(words, 1),
             "bullet_line_fraction": ratio(k.BULLET_LINES, lines),
             "ellipsis_line_fraction": ratio(k.ELLIPSIS_LINES, lines),
             "repeated_paragraph_fraction": ratio(k.REPEATED_PARAGRAPHS, counts[k.PARAGRAPHS]),
@@ -78,35 +76,3 @@ class StatisticsMeasure:
                 k.REPEATED_NONBLANK_CHARS, chars - counts[k.LINE_FEEDS]
             ),
         }
-
-
-def _count(texts: Texts) -> NDArray[np.int64]:
-    """Return a row for each of the kernel's counts, with a column for each text."""
-    from tokenloom.core.intrinsics import PADDING
-    from tokenloom.curation.filters.statistics_kernel import CHARS, COLUMNS, count_texts
-
-    data = np.frombuffer(texts.data, np.uint8)
-    data.flags.writeable = False  # the kernel is compiled for one type
-    offsets, kinds = np.array(texts.offsets, np.int64), _kinds()
-    # This is room for a word in every byte. Only the part that a text needs takes memory.
-    room = int(texts.sizes.max(initial=0)) + PADDING
-    scratch = (
-        np.empty(2 * room, np.uint8),
-        *(np.empty(room, np.uint64) for _ in range(2)),
-        *(np.empty(room, np.uint32) for _ in range(5)),
-        np.empty(max(4 * room, 1 << 13), np.uint32),
-    )
-    table = np.zeros((len(texts), COLUMNS), np.int64)
-    table[:, CHARS] = -1
-    while True:
-        count_texts(data, offsets, kinds.kind_of, kinds.flags, *scratch, table)
-        if (table[:, CHARS] >= 0).all():
-            return np.ascontiguousarray(table.T)
-        kinds.add_wanted()
-
-
-@cache
-def _kinds() -> "CharacterKinds":
-    from tokenloom.curation.filters.characters import CharacterKinds
-
-    return CharacterKinds()
