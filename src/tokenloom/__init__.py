@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tokenloom.cleaning.functions import Step
     from tokenloom.core.errors import Error
     from tokenloom.core.records import Origin, Reject
+    from tokenloom.curation.filters.classifier import FastText
     from tokenloom.loading.features import FeatureTokens
     from tokenloom.loading.loader import Loader
     from tokenloom.loading.mix import Mix
@@ -53,6 +54,7 @@ _EXPORTS = {
     "cleaning.functions": "Step",
     "core.errors": "Error",
     "core.records": "Origin Reject",
+    "curation.filters.classifier": "FastText",
     "loading.order.blocks": "BlockShuffle",
     "loading.features": "FeatureTokens",
     "loading.loader": "Loader",
@@ -72,6 +74,7 @@ __all__ = [
     "Concat",
     "Dataset",
     "Error",
+    "FastText",
     "FeatureTokens",
     "Holes",
     "Loader",

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Annotated
 
@@ -98,6 +98,13 @@ def annotate(
         Argument(metavar="MODULE:FUNCTION", help="From a list of texts to a value for each."),
     ] = None,
     remove: Annotated[bool, Option("--remove", help="Remove the attribute instead.")] = False,
+    fasttext: Annotated[
+        str | None,
+        Option(metavar="MODEL", help="Score with a fastText classifier instead of a function."),
+    ] = None,
+    label: Annotated[
+        str | None, Option("--label", metavar="L", help="The label whose probability is stored.")
+    ] = None,
 ) -> None:
     """Store a function's result for each document, such as a classifier's score.
 
@@ -105,8 +112,14 @@ def annotate(
     """
     from tokenloom.building.annotating import run_annotation
 
-    if (function is None) != remove:
-        raise UsageError("Pass either MODULE:FUNCTION or --remove.")
+    if (function is not None) + remove + (fasttext is not None) != 1:
+        raise UsageError("Pass either MODULE:FUNCTION or --remove or --fasttext.")
+    if (fasttext is None) != (label is None):
+        raise UsageError("--fasttext and --label go together: pass both.")
+    if fasttext is not None and label is not None:
+        from tokenloom.curation.filters.classifier import FastText
+
+        options = replace(options, function=FastText(fasttext, label))
     summary = run_annotation(storage_of(open_dataset(options.data, OpenOptions())), options)
     if not options.quiet:
         print(printable(summary))
