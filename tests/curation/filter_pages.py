@@ -1,4 +1,4 @@
-"""The texts on which the filters are compared with datatrove, and a script that records its answers.
+"""Texts for comparing the filters with datatrove, and a script that records its answers.
 
 datatrove's filters need spaCy, which the tests do not. With both installed, run
 `python -m tests.curation.filter_pages ../shared/fixtures` to write `filter_answers.json` again.

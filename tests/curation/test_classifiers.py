@@ -10,7 +10,7 @@ import pytest
 
 import tokenloom as tl
 from tests.curation.filter_pages import web_pages
-from tests.support import build, jsonl, put
+from tests.support import cli, put
 from tokenloom.core.records import Texts
 from tokenloom.curation.filters import COMPUTED
 
@@ -81,7 +81,9 @@ def spam_scores(model):
 
 @pytest.fixture
 def data(tmp_path):
-    return tl.write([list(text.encode()) for text in TEXTS if text], tmp_path / "d", tokenizer="bytes")
+    return tl.write(
+        [list(text.encode()) for text in TEXTS if text], tmp_path / "d", tokenizer="bytes"
+    )
 
 
 @pytest.mark.parametrize("loss", ["softmax", "hs", "ova"])
@@ -116,12 +118,14 @@ def test_another_model_or_label_is_scored_again_and_a_moved_model_is_not(data, t
     assert annotate("moved.bin", "ham")[0]
 
 
-def test_the_command_scores_with_a_model(data, tmp_path, cli):
+def test_the_command_scores_with_a_model(data, tmp_path):
     train(tmp_path / "m.bin")
     command = ("annotate", tmp_path / "d", "spam", "--fasttext", tmp_path / "m.bin")
     assert "--fasttext and --label go together" in cli(*command).stderr
     cli(*command, "--label", "spam")
-    assert [ids.tolist() for ids in tl.open(tmp_path / "d").where("spam > 0.5")] == [data[0].tolist()]
+    assert [ids.tolist() for ids in tl.open(tmp_path / "d").where("spam > 0.5")] == [
+        data[0].tolist()
+    ]
 
 
 def test_a_wrong_file_or_label_is_named(tmp_path):
