@@ -198,6 +198,7 @@ SHAPES = {
         [["n", "choices"], *([1, json.dumps([t.replace(" ", "\n")])] for t in BOTH)]
     ),
     "no_header.csv": lambda: table([text.replace(". ", ".\n"), 1, 1, "A"] for text in BOTH),
+    "titled.csv": lambda: table([[], ["Quiz", ""], *([1, text] for text in BOTH)]),
     "one_column.csv": lambda: table([text] for text in BOTH),
     "lines.txt": lambda: "\r\n".join(BOTH).encode("utf-16"),
     "wrapped.txt": lambda: "\n\n".join(textwrap.fill(text, 20) for text in BOTH).encode(),

@@ -4,7 +4,6 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from typing import Any, NamedTuple
 
 from tokenloom.core.records import BadRecord, Block, Place, Record
@@ -196,20 +195,18 @@ def _layout(sample: list[str], options: ReadOptions) -> _Layout:
 
 
 def _without_header(sample: list[str], options: ReadOptions) -> _Layout | None:
-    """Number the columns if the first row is full, has a sentence, and is as wide as the others."""
-    wanted, layouts = {name.casefold() for name in options.fields}, []
-    for delimiter in _DELIMITERS:
-        rows = list(islice(_rows(sample, delimiter, strict=False), _HEADER_WITHIN))
-        if any(cell.strip().casefold() in wanted for row in rows[:5] for cell in row):
-            return None
-        first: list[str] = next(filter(any, rows), [])
-        has_sentence = any(len(cell.split()) > 4 or cell.endswith("?") for cell in first)
-        if has_sentence and 2 * sum(map(bool, first)) > len(first):
-            layouts.append(_Layout(0, delimiter, [str(n + 1) for n in range(len(first))]))
-    even = [layout for layout in layouts if _is_even(sample, layout)]
-    if (widest := max(even, key=lambda layout: len(layout.names), default=None)) is None:
+    """Number the columns if what would be the header has a sentence or gaps, and no known name."""
+    wanted, usual = {name.casefold() for name in options.fields}, _layout(sample, options)
+    if any(name.strip().casefold() in wanted for name in usual.names):
         return None
-    return widest if widest.names[1:] or widest.delimiter == "," else None
+    # A first row may span lines, which no header does.
+    whole = [_Layout(0, d, next(_rows(sample, d, strict=False), [])) for d in _DELIMITERS]
+    even = [layout for layout in whole if layout.names[1:] and _is_even(sample, layout)]
+    layout = max(even, key=lambda layout: len(layout.names), default=usual)
+    has_sentence = any(len(name.split()) > 4 or name.endswith("?") for name in layout.names)
+    if not has_sentence and all(map(str.strip, layout.names[1:])):
+        return None
+    return layout._replace(names=[str(number + 1) for number in range(len(layout.names))])
 
 
 def _missing(field: str, sample: list[str], layout: _Layout) -> tuple[str, str]:
