@@ -1,7 +1,5 @@
 """What decontamination has to tell. It is plain data, to be saved with the curated view."""
 
-from collections.abc import Sequence
-
 from msgspec import Struct
 
 from tokenloom.core.errors import one_line, quoted
@@ -70,8 +68,3 @@ class BenchmarkHits(Struct):
         }
         parts += [f"{what}: {by_reason(counts)}" for what, counts in counted.items() if counts]
         return one_line("; ".join(parts))
-
-
-def describe(benchmarks: Sequence[BenchmarkHits]) -> dict[str, str]:
-    """Return a row for each benchmark, for `wording.table`."""
-    return {one_line(benchmark.name): str(benchmark) for benchmark in benchmarks}
