@@ -236,6 +236,8 @@ def test_each_entry_of_a_folder_is_a_benchmark_with_all_its_splits(pages, tmp_pa
     assert found(tmp_path) == {"clean": (2, 2, 0), "hub": (1, 2, 2), "splits": (2, 2, 2)}
     assert found(tmp_path / "hub", tmp_path / "splits") == {"hub": (1, 2, 2), "splits": (2, 2, 2)}
     assert found(f"{tmp_path}/splits/te*") == {"splits": (1, 1, 1)}
+    named = found(*tmp_path.glob("splits/*"))
+    assert named == {"splits/test": (1, 1, 1), "splits/train": (1, 1, 1)}
     put(tmp_path / "other.xlsx", b"PK")
     with pytest.warns(UserWarning, match=r"other.xlsx \(unknown format\).* will not be looked for"):
         found(tmp_path)

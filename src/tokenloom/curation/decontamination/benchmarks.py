@@ -52,7 +52,9 @@ def find_benchmarks(options: DecontaminationOptions) -> list[Benchmark]:
     reading = SourceOptions(**options.reading_options())
     by_path: dict[str, dict[str, SourceFile]] = defaultdict(dict)
     for source in options.benchmark_paths:
-        for path, file in _grouped(_files(source, reading)):
+        files = _files(source, reading)
+        is_named = files[0].path == os.path.expanduser(source)
+        for path, file in [(files[0].path, files[0])] if is_named else _grouped(files):
             by_path[path][file.path] = file
     uses = Counter(map(_short_name, by_path))
     benchmarks = [
@@ -118,9 +120,8 @@ def _is_split(entry: str) -> bool:
 def _short_name(path: str) -> str:
     folder, name = os.path.split(os.path.abspath(without_compression(path)))
     stem, extension = os.path.splitext(name)
-    if name == "data" or _is_split(name):
-        return os.path.basename(folder) or name
-    return stem if extension[1:].isalpha() else name
+    stem = stem if extension[1:].isalpha() else name
+    return f"{os.path.basename(folder)}/{stem}" if stem == "data" or _is_split(name) else stem
 
 
 def _with_fields(benchmarks: list[Benchmark], chosen: dict[str, list[str]]) -> list[Benchmark]:
@@ -137,7 +138,7 @@ def _with_fields(benchmarks: list[Benchmark], chosen: dict[str, list[str]]) -> l
     return [
         replace(
             one,
-            fields=tuple(dict.fromkeys(own.get(one.path) or chosen.get("", ()))),
+            fields=tuple(dict.fromkeys(own.get(one.path) or chosen.get("", []))),
             has_own_fields=one.path in own,
         )
         for one in benchmarks
@@ -149,7 +150,7 @@ def _is_called(benchmark: Benchmark, given: str) -> bool:
     paths = [os.path.abspath(file.path) for file in benchmark.files]
     inside = os.path.abspath(os.path.expanduser(given)) + os.sep
     return (
-        given.casefold() == benchmark.name.casefold()
+        f"/{benchmark.name}".casefold().endswith(f"/{given}".casefold())
         or all((path + os.sep).startswith(inside) for path in paths)
         or all(f"/{given.strip('/')}/" in f"/{file.path}/" for file in benchmark.files)
     )

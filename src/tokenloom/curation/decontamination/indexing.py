@@ -154,7 +154,7 @@ class Indexer:
 
         def count(flags: NDArray[np.bool_]) -> Indices:
             sums = to_offsets(flags)
-            return sums[starts + lengths] - sums[starts]
+            return sums.take(starts + lengths) - sums.take(starts)
 
         has_unknown = count(words == 0) > 0
         is_filler = (count(~_is_filler(words)) < 2) & ~has_unknown

@@ -28,7 +28,8 @@ class Windows:
 
     def at(self, starts: Indices, lengths: Indices | int) -> Hashes:
         """Hash the runs with these starts and lengths."""
-        return (self._sums[starts + lengths] - self._sums[starts]) * self._inverses[starts]
+        sums: Hashes = self._sums[starts + lengths] - self._sums[starts]
+        return sums * self._inverses[starts]
 
     def keys(self, starts: Indices, lengths: Indices) -> Hashes:
         """Hash runs together with their lengths, since an unknown word adds nothing to a sum."""
@@ -72,4 +73,4 @@ class BloomFilter:
 def masks() -> NDArray[np.uint32]:
     """Return words with a few random bits set."""
     ranks = draw(0, np.arange(32 * _MASKS)).reshape(_MASKS, 32).argsort(axis=1)
-    return np.sum(1 << ranks[:, :_BITS_FOR_A_HASH], axis=1).astype(np.uint32)
+    return np.array(np.sum(1 << ranks[:, :_BITS_FOR_A_HASH], axis=1), np.uint32)

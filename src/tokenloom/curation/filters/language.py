@@ -16,7 +16,11 @@ UNDETERMINED = "und"
 _MOST_BYTES = 1 << 15
 """A document is judged by its start."""
 _ISO_CODES = {
-    "iw": "he", "jw": "jv", "zh-Hant": "zh", "xx-Bugi": "bug", "xx-Goth": "got",
+    "iw": "he",
+    "jw": "jv",
+    "zh-Hant": "zh",
+    "xx-Bugi": "bug",
+    "xx-Goth": "got",
     **dict.fromkeys(["un", "xxx", "zzp"], UNDETERMINED),
 }
 """Those of CLD2's codes that are not ISO's. Any other with a hyphen names only a script."""
