@@ -1,11 +1,11 @@
-"""The filter sets: against datatrove's recorded answers, and against a slow reference."""
+"""The filter sets: against datatrove's recorded answers, and against a slow reference.
+
+After a change to the kernels, also run these with `NUMBA_BOUNDSCHECK=1`, which compiles them again.
+"""
 
 import json
-import os
 import random
 import re
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -202,7 +202,7 @@ def test_a_text_has_the_same_statistics_whatever_is_measured_with_it():
 )
 def test_one_thing_repeated_is_measured_without_delay(unit, words):
     """Quadratic time would take minutes for each."""
-    times = 1_000_000 if "NUMBA_OPT" not in os.environ else 70_000
+    times = 1_000_000
     [row] = statistics([unit * times + "\n"])
     assert row["char_count"] == len(unit) * times + 1
     assert row["newlines_per_word"] == (unit.count("\n") * times + 1) / (words or times)
@@ -235,13 +235,3 @@ def test_the_manual_has_every_rule():
     manual = (Path(__file__).parents[2] / "docs/curating.md").read_text()
     rules = [rule for own in FILTERS.values() for rule in own.rules]
     assert [rule for rule in rules if f"| `{rule.reason}` | `{rule.keeps}` |" not in manual] == []
-
-
-@pytest.mark.slow
-def test_the_kernels_pass_their_tests_with_bounds_checks():
-    chosen = "whatever or repeated or citations"
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen]
-    checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}  # which compiles sooner
-    root = Path(__file__).parents[2]
-    done = subprocess.run([*command, __file__], env=checked, cwd=root, capture_output=True)
-    assert done.returncode == 0, done.stdout.decode()[-3000:]

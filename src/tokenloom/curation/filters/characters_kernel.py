@@ -34,6 +34,8 @@ LINE_FEED = 10
 HIGH_BITS = np.uint64(0x8080808080808080)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _ALL_BITS = np.uint64(0xFFFFFFFFFFFFFFFF)
+signed: Any = np.int64
+"""Widens an entry of an unsigned array, so that sums with it stay whole numbers."""
 
 
 @kernel
@@ -74,8 +76,13 @@ def decode_texts(data: Any, offsets: Any, kind_of: Any, text: Any, codes: Any, e
 
 
 @inlined
+def kind_at(text: Any, at: int) -> Any:
+    """Read a character. An unsigned index spares numba the test for a negative one."""
+    return text[np.uint64(at)]
+
+
+@inlined
 def flags_at(text: Any, flags: Any, at: int) -> Any:
-    """Read a character's flags. An unsigned index spares numba the test for a negative one."""
     return np.int64(flags[text[np.uint64(at)]])
 
 

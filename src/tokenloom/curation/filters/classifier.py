@@ -43,7 +43,7 @@ class FastText(Step):
             label = by_name[one_of(f"The label of {path}", label, sorted(by_name))]
         self.function = partial(fasttext_probabilities, label)
 
-    def __call__(self, texts: Sequence[str]) -> list[float]:  # type: ignore[override]
+    def __call__(self, texts: Sequence[str]) -> list[float]:
         if isinstance(texts, str):
             raise UsageError(f"tl.FastText takes a list of texts, not {quoted([texts])}.")
         return list(self.function(self._model(), texts))

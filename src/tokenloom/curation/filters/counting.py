@@ -20,7 +20,7 @@ from tokenloom.curation.filters.repeats_kernel import (
 )
 from tokenloom.curation.filters.words_kernel import count_words
 
-_LOT = 1 << 16
+_LOT = 1 << 18
 _LARGEST_TEXT = 1 << 30
 """The kernels keep places in 32 bits."""
 _kinds = cache(CharacterKinds)

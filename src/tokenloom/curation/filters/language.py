@@ -25,12 +25,9 @@ _ISO_CODES = {
 }
 """Those of CLD2's codes that are not ISO's. Any other with a hyphen names only a script."""
 _BLANKED_CONTROLS = bytes(32 if byte < 32 or byte == 127 else byte for byte in range(256))
-_REFUSED = re.compile(
-    "[\x80-\x9f\ufdd0-\ufdef"
-    + "".join(chr(plane << 16 | low) for plane in range(17) for low in (0xFFFE, 0xFFFF))
-    + "]"
-)
-"""CLD2 raises on control characters and on Unicode's noncharacters."""
+_REFUSED = re.compile("[\x80-\x9f\ufdd0-\ufdef\ufffe-\U0010ffff]")
+"""CLD2 raises on controls and on noncharacters, of which each plane has two. The higher planes tell
+it little, and are much quicker to leave out whole."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,7 @@ class LanguageMeasure:
     """Finds each text's main language, and the share of its letters that are in that language."""
 
     name: str = "language"
-    speed: float = 15e6
+    speed: float = 7e6
     whole: bool = False
 
     @property

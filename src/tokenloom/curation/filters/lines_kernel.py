@@ -16,6 +16,7 @@ from tokenloom.curation.filters.characters_kernel import (
     flags_at,
     pack,
     packed,
+    signed,
 )
 from tokenloom.curation.filters.columns_kernel import (
     BULLET_LINES,
@@ -78,7 +79,7 @@ def _next_suspect(lower: Any, at: int, stop: int) -> int:
         places |= _three(lower, at, _L, _C, _Y)  # policy
         places |= _three(lower, at, _K, _E, _S)  # cookies
         if places:
-            return at + first_flagged(places)
+            return int(at + first_flagged(places))
         at += VECTOR
     return stop
 
@@ -95,8 +96,8 @@ def _phrases_in(text: Any, start: int, stop: int) -> int:
     for at in range(start, stop, VECTOR):
         for phrase in range(_FIRST_CITATION):
             last = _PHRASE_SIZES[phrase] - 1
-            places = _either_case(text, at, np.int64(_PHRASES[phrase, 0]))
-            places &= _either_case(text, at + last, np.int64(_PHRASES[phrase, last]))
+            places = _either_case(text, at, signed(_PHRASES[phrase, 0]))
+            places &= _either_case(text, at + last, signed(_PHRASES[phrase, last]))
             while places:
                 place = at + first_flagged(places)
                 if place + last < stop and _is_phrase(text, place, phrase, 0x20):

@@ -13,6 +13,7 @@ from tokenloom.curation.filters.characters_kernel import (
     flags_at,
     hash_span,
     mixed,
+    signed,
 )
 from tokenloom.curation.filters.columns_kernel import (
     FED_LINES,
@@ -61,7 +62,7 @@ def _first_equal(hashes: Any, index: int, slots: Any, shift: Any) -> Any:
     wanted = probe = hashes[np.uint64(index)]
     for _ in range(_MOST_PROBES):
         # An empty slot stands for this index, so that new and known hashes take the same branch.
-        first = np.uint64(min(np.int64(slots[probe >> shift]), index))
+        first = np.uint64(min(signed(slots[probe >> shift]), index))
         if hashes[first] == wanted:
             slots[probe >> shift] = first
             return first
@@ -87,7 +88,7 @@ def count_repeated_lines(
             size = stop - at
             if size or at in (start, limit):  # only the first and the last line may be empty
                 hashes[lines] = hash_span(text, codes, at, stop)
-                is_repeat = np.int64(_first_equal(hashes, lines, slots, shift)) != lines
+                is_repeat = signed(_first_equal(hashes, lines, slots, shift)) != lines
                 lines += 1
                 table[document, REPEATED_LINES] += is_repeat
                 table[document, REPEATED_LINE_CHARS] += is_repeat * size
@@ -111,7 +112,7 @@ def count_repeated_lines(
             while stop == start or (stop < limit and text[stop + 1] != LINE_FEED):
                 stop = find(text, stop + 1, limit, LINE_FEED, LINE_FEED)
             hashes[paragraphs] = hash_span(text, codes, start, stop)
-            if np.int64(_first_equal(hashes, paragraphs, slots, shift)) != paragraphs:
+            if signed(_first_equal(hashes, paragraphs, slots, shift)) != paragraphs:
                 table[document, REPEATED_PARAGRAPHS] += 1
                 table[document, REPEATED_PARAGRAPH_CHARS] += stop - start
             paragraphs += 1
@@ -151,23 +152,25 @@ def count_grams(
             for index in range(left):
                 last = words[np.uint64(places[index] + n - 1)]
                 grams[index], tallies[index], seen[index] = mixed(grams[index], last), 0, 0
-                first = firsts[index] = _first_equal(grams, index, slots, shift)
-                tallies[first] += 1
+            for index in range(left):
+                firsts[index] = _first_equal(grams, index, slots, shift)
+            for index in range(left):
+                tallies[firsts[index]] += 1
             most, top, kept, chars, free = 1, start, 0, 0, 0
             for index in range(left):
-                place, first = np.int64(places[index]), np.uint64(firsts[index])
-                tally = np.int64(tallies[first])
+                place, first = signed(places[index]), np.uint64(firsts[index])
+                tally = signed(tallies[first])
                 if tally > most:
                     most, top = tally, place
                 # Repeats do not overlap, and the n-grams inside a repeat are not remembered.
                 if n > LONGEST_TOP_GRAM and place >= free:
                     if seen[first]:
-                        chars += np.int64(before[place + n] - before[place])
+                        chars += signed(before[place + n] - before[place])
                         free = place + n
                     seen[first] = 1
                 grams[np.uint64(kept)], places[np.uint64(kept)] = grams[index], place
                 kept += tally > 1
             left = kept
             if n <= LONGEST_TOP_GRAM:
-                chars = most * (np.int64(before[top + n] - before[top]) + n - 1)
+                chars = most * (signed(before[top + n] - before[top]) + n - 1)
             table[document, GRAM_CHARS + n] = chars

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.core.intrinsics import inlined
+from tokenloom.core.intrinsics import first_flagged, inlined
 from tokenloom.curation.filters.characters_kernel import (
     APOSTROPHE,
     BEFORE_PERIOD,
@@ -23,8 +23,10 @@ from tokenloom.curation.filters.characters_kernel import (
     QUOTE,
     SUFFIX,
     UPPER,
+    between,
     flags_at,
     is_in,
+    kind_at,
     packed,
     word_set,
 )
@@ -50,7 +52,11 @@ _N, _S, _T = b"nst"
 @inlined
 def _is_unsplit(text: Any, start: int, stop: int) -> bool:
     """Tell whether a span is an abbreviation or another known word that has punctuation in it."""
-    if stop - start == 2 and text[start + 1] == _PERIOD and 0x61 <= text[start] <= 0x7A:
+    if (
+        stop - start == 2
+        and kind_at(text, start + 1) == _PERIOD
+        and 0x61 <= kind_at(text, start) <= 0x7A
+    ):
         return True
     return 2 <= stop - start <= 8 and is_in(packed(text, start, stop), _UNSPLIT)
 
@@ -59,21 +65,21 @@ def _is_unsplit(text: Any, start: int, stop: int) -> bool:
 def _periods(text: Any, at: int, end: int, step: int) -> int:
     """Measure a run of two or more periods, in either direction. A single one gives 0."""
     size = 0
-    while at + size * step != end and text[at + size * step] == _PERIOD:
+    while at + size * step != end and kind_at(text, at + size * step) == _PERIOD:
         size += 1
     return size if size > 1 else 0
 
 
 @inlined
 def _prefix(text: Any, flags: Any, start: int, stop: int) -> int:
-    if text[start] == _PLUS:
+    if kind_at(text, start) == _PLUS:
         return 0 if start + 1 < stop and flags_at(text, flags, start + 1) & DIGIT else 1
     return 1 if flags_at(text, flags, start) & PREFIX else _periods(text, start, stop, 1)
 
 
 @inlined
 def _suffix(text: Any, flags: Any, start: int, stop: int) -> int:
-    last = text[stop - 1]
+    last = kind_at(text, stop - 1)
     if flags[last] & SUFFIX:
         return 1
     if stop - start < 2:
@@ -98,7 +104,7 @@ def _suffix(text: Any, flags: Any, start: int, stop: int) -> int:
 @inlined
 def _infix(text: Any, flags: Any, at: int, stop: int) -> int:
     """Measure the infix at a character that is no letter or digit, or return 0."""
-    kind = text[at]
+    kind = kind_at(text, at)
     if flags[kind] & INFIX:
         return 1
     if at + 1 == stop:
@@ -111,7 +117,7 @@ def _infix(text: Any, flags: Any, at: int, stop: int) -> int:
         return 1 if before & after & LETTER else 0
     if (
         before & DIGIT
-        and (after & DIGIT or text[at + 1] == _MINUS)
+        and (after & DIGIT or kind_at(text, at + 1) == _MINUS)
         and is_in(np.uint64(kind), _OPERATORS)
     ):
         return 1
@@ -119,7 +125,7 @@ def _infix(text: Any, flags: Any, at: int, stop: int) -> int:
         return 0
     if flags[kind] & HYPHEN:
         end = at + 1
-        while end < min(at + 3, stop - 1) and text[end] == kind:
+        while end < min(at + 3, stop - 1) and kind_at(text, end) == kind:
             end += 1
         return end - at if flags_at(text, flags, end) & LETTER else 0
     return 1 if after & LETTER and is_in(np.uint64(kind), _JOINERS) else 0
@@ -135,7 +141,12 @@ def _clitic(text: Any, flags: Any, start: int, stop: int) -> int:
         or not flags_at(text, flags, at - 1) & LETTER
     ):
         return 0
-    if at == stop - 2 and text[at + 1] == _T and text[at - 1] == _N and at - 1 > start:
+    if (
+        at == stop - 2
+        and kind_at(text, at + 1) == _T
+        and kind_at(text, at - 1) == _N
+        and at - 1 > start
+    ):
         return 3
     return stop - at if is_in(packed(text, at + 1, stop), _CLITICS) else 0
 
@@ -146,12 +157,16 @@ def _is_url(text: Any, flags: Any, start: int, stop: int) -> bool:
     label, periods, is_lower = start, 0, True
     at = start
     while at < stop:
-        kind = text[at]
+        kind = kind_at(text, at)
         if kind == _PERIOD and at > label:
             label, periods, is_lower = at + 1, periods + 1, True
         elif kind == _AT:
             label, periods, is_lower = at + 1, 0, True
-        elif kind == _COLON and at + 2 < stop and text[at + 1] == text[at + 2] == _SLASH:
+        elif (
+            kind == _COLON
+            and at + 2 < stop
+            and kind_at(text, at + 1) == kind_at(text, at + 2) == _SLASH
+        ):
             at += 2
             label, periods, is_lower = at + 1, 0, True
         elif kind >= 0x80 or flags[kind] & (LETTER | DIGIT) or kind in (_MINUS, _UNDERSCORE):
@@ -160,11 +175,11 @@ def _is_url(text: Any, flags: Any, start: int, stop: int) -> bool:
             break
         at += 1
     has_host = periods > 0 and is_lower and at - label >= 2
-    if at + 2 < stop and text[at] == _COLON and flags_at(text, flags, at + 1) & DIGIT:
+    if at + 2 < stop and kind_at(text, at) == _COLON and flags_at(text, flags, at + 1) & DIGIT:
         at += 1
         while at < stop and flags_at(text, flags, at) & DIGIT:
             at += 1
-    return has_host and (at == stop or is_in(np.uint64(text[at]), _PATH_STARTS))
+    return has_host and (at == stop or is_in(np.uint64(kind_at(text, at)), _PATH_STARTS))
 
 
 @inlined
@@ -184,14 +199,14 @@ def split_chunk(text: Any, flags: Any, start: int, plain: int, stop: int, ends: 
         prefix = _prefix(text, flags, start, stop)
         if prefix:
             start += prefix
-            ends[count] = start
+            ends[np.uint64(count)] = start
             count += 1
             if start == stop or _is_unsplit(text, start, stop):
                 continue
         suffix = _suffix(text, flags, start, stop)
         if suffix:
             waiting -= 1
-            ends[waiting] = stop
+            ends[np.uint64(waiting)] = stop
             stop -= suffix
         elif not prefix:
             break
@@ -199,10 +214,14 @@ def split_chunk(text: Any, flags: Any, start: int, plain: int, stop: int, ends: 
         clitic = _clitic(text, flags, start, stop) if stop - start > 2 else 0
         if clitic:
             waiting -= 1
-            ends[waiting] = stop
+            ends[np.uint64(waiting)] = stop
             stop -= clitic
         at, is_cut = max(start + 1, plain), False
         while at < stop:
+            letters = between(text, at, 0x61, 0x7A) | between(text, at, 0x41, 0x5A)
+            at += first_flagged(~(letters | between(text, at, 0x30, 0x39)))
+            if at >= stop:
+                break
             is_plain = flags_at(text, flags, at) & (LETTER | DIGIT)
             infix = 0 if is_plain else _infix(text, flags, at, stop)
             if infix and not is_cut:
@@ -211,15 +230,15 @@ def split_chunk(text: Any, flags: Any, start: int, plain: int, stop: int, ends: 
                 is_cut = True
             if infix:
                 if at > start:
-                    ends[count] = at
+                    ends[np.uint64(count)] = at
                     count += 1
-                start = ends[count] = at + infix
+                start = ends[np.uint64(count)] = at + infix
                 count += 1
             at += max(infix, 1)
     if start < stop:
-        ends[count] = stop
+        ends[np.uint64(count)] = stop
         count += 1
     for place in range(waiting, room):
-        ends[count] = ends[place]
+        ends[np.uint64(count)] = ends[np.uint64(place)]
         count += 1
     return count

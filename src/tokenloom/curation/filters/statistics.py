@@ -36,7 +36,7 @@ class StatisticsMeasure:
 
     name: str = "statistics"
     key: str = f"statistics 1, Unicode {unicodedata.unidata_version}"
-    speed: float = 40e6
+    speed: float = 35e6
     whole: bool = False
 
     def measure(self, texts: Texts) -> dict[str, NDArray[Any]]:
@@ -46,7 +46,7 @@ class StatisticsMeasure:
 
         def ratio(part: int, whole: NDArray[np.int64]) -> NDArray[np.float64]:
             """Divide a column by another. A share of nothing is 0."""
-            return counts[part] / np.maximum(whole, 1)
+            return np.asarray(counts[part] / np.maximum(whole, 1))
 
         chars, words, lines = counts[k.CHARS], counts[k.WORDS], counts[k.LINES]
         nonblank, full_words = counts[k.NONBLANK_LINES], words - counts[k.SIGNS]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.core.intrinsics import VECTOR, first_flagged
+from tokenloom.core.intrinsics import bytes_below, first_flagged
 from tokenloom.curation.filters.characters_kernel import (
     HIGH_BITS,
     LETTER,
@@ -18,6 +18,7 @@ from tokenloom.curation.filters.characters_kernel import (
     hash_span,
     pack,
     packed,
+    signed,
 )
 from tokenloom.curation.filters.columns_kernel import (
     C4_PHRASES,
@@ -55,13 +56,13 @@ def count_words(
     count = chars = before[0] = bits = 0
     is_judged = False
     for line in range(len(lines)):
-        document, at, stop = lines[line, 0], np.int64(lines[line, 1]), np.int64(lines[line, 2])
+        document, at, stop = lines[line, 0], signed(lines[line, 1]), signed(lines[line, 2])
         first, chars_before = count, chars
         chunks = longest = letterless = signs = sign_chars = has_ended = 0
         sentences = 1
         while at < stop:
             letters = between(text, at, 0x61, 0x7A) | between(text, at, 0x41, 0x5A)
-            plain = end = at + first_flagged(letters ^ ((1 << VECTOR) - 1))
+            plain = end = at + first_flagged(~letters)
             if flags_at(text, flags, end) & SPACE:
                 if end > at:  # most chunks are one word of plain letters
                     is_short = end - at <= 8
@@ -70,13 +71,15 @@ def count_words(
                     words[np.uint64(count)], before[np.uint64(count + 1)] = number, chars
                     count, chunks = count + 1, chunks + 1
                     sentences, has_ended = sentences + has_ended, 0
+                else:
+                    end += first_flagged(~between(text, end + 1, 0x20, 0x20))
                 at = end + 1
                 continue
             while not flags_at(text, flags, end) & SPACE:
-                end += 1
+                end += 1 + first_flagged(bytes_below(text, end + 1, 0x21))
             chunks, longest = chunks + 1, max(longest, end - at)
             for word in range(split_chunk(text, flags, at, plain, end, ends)):
-                end = np.int64(ends[word])
+                end = signed(ends[word])
                 found, size = flags_in(text, flags, at, end), end - at
                 number = packed(text, at, min(end, at + 8))
                 if size > 8 or number & HIGH_BITS or not text[np.uint64(end - 1)]:
@@ -103,7 +106,7 @@ def count_words(
             table[document, LETTERLESS_WORDS] += letterless
             table[document, SIGNS] += signs
             table[document, SIGN_CHARS] += sign_chars
-        bits = np.int64(lines[line, 3])
+        bits = signed(lines[line, 3])
         if is_judged and bits != HAS_COPY:
             # C4 removes a line about JavaScript before it looks for brackets.
             table[document, C4_PHRASES] |= bits & LOREM_IPSUM if bits & JAVASCRIPT else bits
