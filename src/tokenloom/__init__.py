@@ -18,6 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tokenloom.api.attributes import annotate, export
     from tokenloom.api.building import build, clean, train_tokenizer
+    from tokenloom.api.curating import curate
     from tokenloom.api.examining import check, report
     from tokenloom.api.tokens import convert, open, write
     from tokenloom.cleaning.functions import Step
@@ -49,6 +50,7 @@ else:
 _EXPORTS = {
     "api.attributes": "annotate export",
     "api.building": "build clean train_tokenizer",
+    "api.curating": "curate",
     "api.examining": "check report",
     "api.tokens": "convert open write",
     "cleaning.functions": "Step",
@@ -91,6 +93,7 @@ __all__ = [
     "check",
     "clean",
     "convert",
+    "curate",
     "export",
     "open",
     "report",

@@ -13,6 +13,7 @@ from tokenloom.io.inputs import stat_file
 from tokenloom.io.paths import local_path, location_of
 from tokenloom.loading.loader import Loader, feed_of
 from tokenloom.loading.mix import Mix
+from tokenloom.store import computed
 from tokenloom.store.dataset import Dataset, Decode, storage_of
 from tokenloom.store.manifest import MANIFEST
 from tokenloom.store.native import NativeStorage
@@ -174,3 +175,12 @@ def _decoder(definition: str, bos: int | None, eos: int | None) -> Decode:
     from tokenloom.tokenization.tokenizer import make_decoder
 
     return make_decoder(definition, bos, eos)
+
+
+def _computer() -> computed.Computer:
+    from tokenloom.curation.computed import TextAttributes
+
+    return TextAttributes()
+
+
+computed.load_computer = _computer

@@ -27,6 +27,7 @@ from tokenloom.sources.discovery import Discovery
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import (
     MANIFEST,
+    MEASURES,
     AttributeInfo,
     FileLedger,
     Ledger,
@@ -44,6 +45,7 @@ from tokenloom.store.views.links import versions_in_use
 
 _SKIPPED_EXAMPLES = 100
 _SUBFOLDERS = ("parts", "receipts", "shards", "tokenizer")
+_RESULT = re.compile(rf"{MEASURES}/[0-9a-f]{{2}}/[0-9a-f]{{32}}-[-0-9a-f]+")
 _OUR_FILE = re.compile(r"[a-z]+/([0-9a-f]{2}/)?[0-9a-f]{32}[-0-9]*\.[a-z_]+")
 
 
@@ -95,12 +97,13 @@ def _find_unused(folder: Folder, needed: set[str], *, prune: bool) -> Unused:
     """Find what only earlier builds need, and perhaps remove it. Only pruning lists the shards."""
     latest, earlier = read_manifest(folder.location) if folder.stamp(MANIFEST) else None, {}
     in_views: set[str] = set()
+    kept: list[Manifest] = []
     for_views: dict[str, str] = {}
     if latest:
         earlier = earlier_versions(folder.location, latest.data_version)
         in_use = versions_in_use(folder, tidy=prune) if earlier else {}
         for_views = {version: view for version, view in in_use.items() if version in earlier}
-        kept = filter(None, map(earlier.pop, for_views))
+        kept = list(filter(None, map(earlier.pop, for_views)))
         in_views = {name for old in kept for name in _stored_names(folder, old, strict=prune)}
         tables = (split.table for split in latest.splits.values() if split.table)
         needed.update(shard_file(sum_, role) for t in tables for role, sum_ in t.files.items())
@@ -111,12 +114,22 @@ def _find_unused(folder: Folder, needed: set[str], *, prune: bool) -> Unused:
             name for sub in _SUBFOLDERS for name in folder.walk(sub) if _OUR_FILE.fullmatch(name)
         }
     unused = sorted(names.difference(map(folder.stored_name, needed), in_views)) if names else []
+    if latest and prune:
+        unused += _stale_results(folder, [latest, *kept])
     as_stored = replace(folder, nested=False)
     size = sum(stamp[0] for stamp in as_stored.stamps(unused).values())
     if prune:
         folder.remove(map(version_file, earlier))  # first, so that no version lacks its files
         as_stored.remove(unused)
     return Unused(size, tuple(earlier), for_views)
+
+
+def _stale_results(folder: Folder, manifests: Sequence[Manifest]) -> list[str]:
+    """List curation's results for shards that none of these versions has."""
+    names = [name for name in folder.walk(MEASURES) if _RESULT.fullmatch(name)]
+    storages = (NativeStorage(folder.location, s, m) for m in manifests for s in m.splits if names)
+    contents = {shard.content for storage in storages for shard in storage.all_shards()}
+    return sorted(name for name in names if name.split("/")[2][:32] not in contents)
 
 
 def _stored_names(folder: Folder, manifest: Manifest, *, strict: bool = False) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from tokenloom import __version__
-from tokenloom.cli import building, converting, examining, inspecting, selecting
+from tokenloom.cli import building, converting, curating, examining, inspecting, selecting
 from tokenloom.core.errors import Error, OutOfRange, UsageError, printable
 from tokenloom.core.progress import guard_streams, notify
 from tokenloom.core.spelling import shell_spelling
@@ -27,6 +27,7 @@ for command in (
     building.build,
     building.clean,
     building.train_tokenizer,
+    curating.curate,
     selecting.annotate,
     selecting.select,
     selecting.export,

@@ -7,9 +7,10 @@ import numpy as np
 from typer import Argument, Option
 
 from tokenloom.api.tokens import open_dataset
+from tokenloom.cli.curating import show_dropped
 from tokenloom.cli.options import AsJson, Data, Limit, print_json, with_flags
 from tokenloom.cli.terminal import attribute_line, excerpt, label_note
-from tokenloom.core.errors import printable, whole_number
+from tokenloom.core.errors import UsageError, printable, quoted, whole_number
 from tokenloom.core.wording import count, table
 from tokenloom.formats.options import OpenOptions, TokenOptions
 from tokenloom.store import describe
@@ -34,7 +35,11 @@ def info(data: Data, options: TokenOptions, as_json: AsJson = False) -> None:
     if manifest.libraries:
         rows["libraries"] = ", ".join(map(" ".join, manifest.libraries.items()))
     kind = f"{manifest.kind} ({form})" if (form := preference_form(storage)) else manifest.kind
-    print(printable(f"{storage.location}: {kind}\n{table(rows)}"))
+    print(
+        printable(f"{storage.location}: {kind}\n{table(rows)}{describe.curation_tables(manifest)}")
+    )
+    for text in manifest.curation.warnings if manifest.curation else ():
+        print(printable(f"Note: {text}"))
     if len(versions) > 1:
         print(f"Versions:\n{table(describe.version_rows(versions))}")
 
@@ -44,8 +49,20 @@ def show(
     data: Data,
     options: OpenOptions,
     index: Annotated[
-        list[int] | None,
+        list[str] | None,
         Argument(metavar="[INDEX]...", help="Documents, counted from 0. Default: the first three."),
+    ] = None,
+    dropped: Annotated[
+        bool,
+        Option(
+            "--dropped",
+            help="Print what curate dropped, beside what it matched. Add reasons, or indices in "
+            "the data that was curated.",
+        ),
+    ] = False,
+    examples: Annotated[
+        int | None,
+        Option(metavar="N", help="Drops to print of each reason; 0 for all. Default: 3."),
     ] = None,
     ids: Annotated[bool, Option("--ids", help="Print token ids in place of text.")] = False,
     limit: Limit = 2000,
@@ -57,8 +74,16 @@ def show(
     """
     limit = whole_number("--limit", limit, minimum=0)
     dataset = open_dataset(data, options)
+    if dropped:
+        if ids:
+            raise UsageError("--dropped prints text. Leave out --ids.")
+        most = whole_number("--examples", 3 if examples is None else examples, minimum=0)
+        show_dropped(dataset, index or [], most, limit, as_json)
+        return
+    if examples is not None:
+        raise UsageError("--examples needs --dropped.")
     storage, has_text = storage_of(dataset), dataset.vocab_size is not None
-    for number in index or range(min(3, len(dataset))):
+    for number in list(map(_index, index or ())) or range(min(3, len(dataset))):
         origin = dataset.origin(number)
         (attributes,) = storage.attributes_of([at := storage.checked_index(number)])
         sequences, label = sequences_of(storage, at), label_of(storage, at)
@@ -83,6 +108,15 @@ def show(
             tokens = storage.tokens.read(*head)
             supervised = weights.read(*head) != 0 if weights else np.zeros(len(tokens), bool)
             print(excerpt(decode, tokens, supervised, limit))
+
+
+def _index(word: str) -> int:
+    try:
+        return int(word)
+    except ValueError:
+        raise UsageError(
+            f"An INDEX is a whole number, not {quoted([word])}. A reason needs --dropped."
+        ) from None
 
 
 def _as_json(dataset: Dataset, sequence: StoredSequence) -> dict[str, Any]:

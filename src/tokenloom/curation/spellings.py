@@ -67,7 +67,7 @@ class Spellings(Struct):
             lost.append("characters outside its vocabulary")
         return [what for what in dict.fromkeys(lost) if what]
 
-    def by_id(self, control: Callable[[str], bytes]) -> tuple[list[bytes], list[bytes]]:
+    def by_id(self, control: Callable[[bytes], bytes]) -> tuple[list[bytes], list[bytes]]:
         """Return each id's bytes inside a document, and at its start.
 
         `control` spells the special tokens. The last entry serves for any id that is too large.
@@ -83,7 +83,7 @@ class Spellings(Struct):
             inside = first = _from_byte_alphabet(tokens)
         else:
             inside, first = self._ask_decoder(tokens)
-        own = {token.id: control(token.content) for token in self.added_tokens if token.special}
+        own = {t.id: control(t.content.encode()) for t in self.added_tokens if t.special}
         unknown = (
             self.model.unk_id if self.model.unk_token is None else ids.get(self.model.unk_token)
         )

@@ -15,7 +15,7 @@ from tokenloom.curation.spellings import UNKNOWN, Spellings
 from tokenloom.curation.turns import spell_control, without_template
 from tokenloom.store.storage import Storage
 
-__all__ = ["UNKNOWN", "TextReader", "decoding_of", "is_chat"]
+__all__ = ["UNKNOWN", "TextReader", "decoding_of", "describe_losses", "is_chat"]
 
 _RECIPE = 1
 """Raise it when any document decodes differently, so that saved results are not used."""
@@ -36,6 +36,18 @@ def decoding_of(storage: Storage) -> list[object]:
             f"Pass {option('tokenizer')} when you open it."
         )
     return [_RECIPE, storage.manifest.kind, info.checksum, info.bos_id, storage.eos_id]
+
+
+def describe_losses(storage: Storage) -> str | None:
+    """Say what curation cannot see in this data, if its tokenizer has lost anything."""
+    if not ((losses := TextReader(storage).losses) and (info := storage.manifest.tokenizer)):
+        return None
+    return (
+        f"Text is read back from the tokens, and {info.name} has lost: {'; '.join(losses)}. So "
+        "pages that differ only in that can be copies, words with an unknown token match nothing, "
+        "and rules on lines or characters may judge otherwise than on the original. To curate "
+        f"that, build with {option('tokenizer', 'bytes')}, curate, export, and build again."
+    )
 
 
 class TextReader:
@@ -103,6 +115,7 @@ class TextReader:
         bos, eos = (
             -1 if id_ is None else id_ for id_ in (info and info.bos_id, self.storage.eos_id)
         )
+        bos = bos if self.whole else -1  # it may begin the first header
         ids, edges = ids.astype(np.uint32), np.array(edges, np.int64)
         offsets, out = np.zeros_like(edges), np.empty(8 * len(ids) + _PADDING, np.uint8)
         while not spell_out(ids, edges, bos, eos, *self._table, out, offsets):

@@ -1,29 +1,33 @@
-"""Take out of a decoded conversation what its template added: role headers and the system turn."""
+"""Take out of a decoded conversation what its template added: role headers and system turns.
+
+A template that folds the system prompt into the user's turn leaves no sign of where it ends.
+"""
 
 import re
 
 CONTROL = b"\xff"
 """Marks a control token while a conversation is taken apart. UTF-8 never has this byte."""
 
-_ROLES = rb"(?:system|developer|user|human|assistant|model|chatbot|tool|ipython)"
-_ROLE_TOKEN = re.compile(rb"(?i)(?<![/a-z])" + _ROLES)
-_HEADER = (
-    rb"\xff ?ROLE(?:\n|\xff)|<\|ROLE\|>"  # after a control token, or spelled like one
-    rb"|(?:\A|(?<=[\n\xff])) ?(?:#+ ?ROLE:?\n|(?:#+ ?)?ROLE:)"
+_ROLE = rb"(?:system|developer|user|human|assistant|model|chatbot|tool|ipython)"
+_ROLE_IN_TOKEN = re.compile(rb"(?i)(?<![/a-z])%b(?![a-z]|_call|_response)" % _ROLE)
+_SPELLED_LIKE_CONTROL = re.compile(rb"<\|[^|<>\s]{1,40}\|>|\[/?INST\]|<(?:start|end)_of_turn>")
+_SYSTEM_TURN = re.compile(
+    rb"\xff ?(?:system|developer)[\n\xff][^\xff]*"
+    rb"|<<SYS>>[^\xff]*?(?:<</SYS>>|(?=\xff|<<SYS>>|\Z))"
+    rb"|\A[\xff\s#]*+system[:\n][^\xff]*?(?=\xff|\n[ #]*(?:user|human)[:\n])",
+    re.IGNORECASE,
 )
-_ANY_HEADER = _HEADER.replace(b"ROLE", _ROLES) + rb"|\[/?INST\]"
-_SYSTEM_HEADER = _HEADER.replace(b"ROLE", rb"(?:system|developer)")
-_ADDED = re.compile(
-    rb"(?is)(?:%b)(?:\xff?[^\xff]*?)(?=\xff|<\|%b\|>|\n ?(?:#+ ?)?(?:user|human)[:\n](?![^\xff]*\xff\s*\xff))"
-    rb"|<<SYS>>.*?<</SYS>>|%b" % (_SYSTEM_HEADER, _ROLES, _ANY_HEADER)
+_HEADER = re.compile(
+    rb"(?i)\xff ?%b(?=[\n\xff])|(?<![^\n\xff]) ?(?:#{1,4} ?%b[:\n]|%b:)" % (_ROLE, _ROLE, _ROLE)
 )
 
 
-def spell_control(token: str) -> bytes:
+def spell_control(token: bytes) -> bytes:
     """Spell a control token. One that names a role reads as a header does: mark, role and line."""
-    role = _ROLE_TOKEN.search(token.encode())
+    role = _ROLE_IN_TOKEN.search(token)
     return CONTROL + (role[0].lower() + b"\n" if role else b"")
 
 
 def without_template(text: bytes) -> bytes:
-    return _ADDED.sub(b"\n", text).replace(CONTROL, b"\n")
+    text = _SPELLED_LIKE_CONTROL.sub(lambda match: spell_control(match[0]), text)
+    return _HEADER.sub(b"\n", _SYSTEM_TURN.sub(b"\n", text)).replace(CONTROL, b"\n")

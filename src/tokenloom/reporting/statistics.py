@@ -20,6 +20,7 @@ from tokenloom.loading.packing.base import Packing
 from tokenloom.loading.packing.unsaved import UnsavedBestFit, UnsavedBucketed, UnsavedPadded
 from tokenloom.loading.packing.windows import Concat, RandomWindows
 from tokenloom.loading.stream import NoRows
+from tokenloom.reporting.drops import curation_report
 from tokenloom.reporting.preferences import PreferenceTally
 from tokenloom.store import describe
 from tokenloom.store.dataset import Dataset, Decode, decoder_of, storage_of
@@ -59,6 +60,7 @@ def statistics(data: Dataset, seq_len: int, objective: Objective | None) -> dict
         "documents": storage.documents,
         "tokens": storage.num_tokens,
         **{name: facts[name] for name in ("kind", "tokenizer", "ledger", "files", "splits")},
+        "curation": curation_report(data),
         "hiding": objective and _masking(data, seq_len, objective),
         **_counts(storage, decode),
         "sampled": len(sample),

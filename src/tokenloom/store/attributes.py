@@ -10,6 +10,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.errors import Error, UsageError, quoted
@@ -128,6 +129,20 @@ def _as_array(values: list[Any], kind: AttributeType) -> "pa.Array":
         buffers = [np.packbits(numbers, bitorder="little") if kind == "bool" else numbers]
     buffers.insert(0, np.packbits(is_there, bitorder="little"))
     return pa.Array.from_buffers(arrow_type(kind), len(values), list(map(pa.py_buffer, buffers)))
+
+
+def as_arrow(values: NDArray[Any]) -> "pa.Array":
+    """Turn numbers, booleans or ASCII texts from NumPy into Arrow, also without pandas."""
+    import pyarrow as pa
+
+    if values.dtype.kind in "SU":
+        cells = np.ascontiguousarray(values, "S").view(np.uint8).reshape(len(values), -1)
+        kind, buffers = pa.large_string(), [to_offsets((cells > 0).sum(1)), cells[cells > 0]]
+    elif values.dtype == bool:
+        kind, buffers = pa.bool_(), [np.packbits(values, bitorder="little")]
+    else:
+        kind, buffers = pa.from_numpy_dtype(values.dtype), [np.ascontiguousarray(values)]
+    return pa.Array.from_buffers(kind, len(values), [None, *map(pa.py_buffer, buffers)])
 
 
 def _as_cell(value: object) -> bytes:

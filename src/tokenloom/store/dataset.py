@@ -1,6 +1,6 @@
 """`Dataset`: one split of a stored dataset."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, overload
 
 import numpy as np
@@ -11,11 +11,12 @@ from tokenloom.core.options import PathLike
 from tokenloom.core.records import Origin
 from tokenloom.core.spelling import option
 from tokenloom.io.paths import location_of
-from tokenloom.store.attributes import LENGTH, arrow_type
+from tokenloom.store.attributes import LENGTH, DocumentNumbers, arrow_type, as_arrow
+from tokenloom.store.computed import check_names, computed_columns
 from tokenloom.store.preferences import sequences_of
 from tokenloom.store.storage import Storage
 from tokenloom.store.views import choosing
-from tokenloom.store.views.storage import ViewStorage
+from tokenloom.store.views.storage import ViewStorage, as_array, base_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -123,10 +124,11 @@ class Dataset:
         return self._storage.origin(self._storage.checked_index(index))
 
     def attributes(self, *names: str) -> "pa.Table":
-        """Return a table with a row for each document. By default it has every attribute.
+        """Return a table with a row for each document. By default it has all that are stored.
 
-        "tokens", a document's length, always exists. The table is held in memory, so take a slice
-        or a sample of a huge dataset first.
+        "tokens", a document's length, always exists. "language", "language_score" and the filters'
+        statistics are computed when they are first named. The table is held in memory, so take a
+        slice or a sample of a huge dataset first.
 
         >>> tl.write([[1, 2, 3], [4, 5]], "data").attributes("tokens").to_pydict()
         {'tokens': [3, 2]}
@@ -134,10 +136,24 @@ class Dataset:
         import pyarrow as pa
 
         storage = self._storage
-        storage.require_attributes(wanted := names or storage.attribute_names)
-        return pa.table(
-            {name: attribute_column(storage, name, range(len(self))) for name in wanted}
-        )
+        columns = attribute_columns(storage, names or storage.attribute_names, range(len(self)))
+        return pa.Table.from_arrays(list(columns.values()), list(columns))
+
+    def dropped(self) -> "pa.Table":
+        """Return a row for each document that `tl.curate` dropped from this split, in order.
+
+        `document` is its index in the data that was curated, and `value` is what decided. `match`
+        is the index of its kept twin, or the record of a benchmark's item, and `match_in` names the
+        split, dataset or file that has it. The table is held in memory.
+
+        >>> data = tl.write([[104], [105], [104]], "data", tokenizer="bytes")
+        >>> dropped = tl.curate(data, "kept", dedup="exact", quiet=True).dropped()
+        >>> dropped.select(["document", "reason", "match"]).to_pylist()
+        [{'document': 2, 'reason': 'exact duplicate', 'match': 0}]
+        """
+        from tokenloom.store.views.drops import SavedDrops
+
+        return SavedDrops(self._storage).table()
 
     def where(self, condition: "str | ArrayLike") -> "Dataset":
         """Return a view of the documents that meet a condition on their attributes.
@@ -203,8 +219,24 @@ def with_storage(dataset: Dataset, storage: Storage) -> Dataset:
     return Dataset(storage, dataset._make_decoder)
 
 
+def attribute_columns(
+    storage: Storage, names: Sequence[str], documents: range
+) -> dict[str, "pa.ChunkedArray"]:
+    """Read attributes of consecutive documents. Those that are not stored are computed together."""
+    computed = check_names(storage, names)
+    columns = {}
+    if computed:
+        own: DocumentNumbers = documents
+        if isinstance(storage, ViewStorage):
+            own = storage.selection.in_base(as_array(documents))
+        columns = computed_columns(base_of(storage), computed, own)
+    return {
+        n: columns[n] if n in columns else attribute_column(storage, n, documents) for n in names
+    }
+
+
 def attribute_column(storage: Storage, name: str, documents: range) -> "pa.ChunkedArray":
-    """Read any attribute of consecutive documents, "tokens" too."""
+    """Read a stored attribute of consecutive documents, or "tokens"."""
     import pyarrow as pa
 
     kind = arrow_type("int64" if name == LENGTH else storage.attribute_infos[name].type)
@@ -212,7 +244,7 @@ def attribute_column(storage: Storage, name: str, documents: range) -> "pa.Chunk
     for low in documents[::_READ_AT_ONCE]:
         own = range(low, min(low + _READ_AT_ONCE, documents.stop))
         if name == LENGTH:
-            chunks.append(np.diff(storage.ends.offsets(own.start, own.stop)))
+            chunks.append(as_arrow(np.diff(storage.ends.offsets(own.start, own.stop))))
         else:
             chunks += storage.attribute(name, own).chunks
     return pa.chunked_array(chunks, kind)

@@ -7,7 +7,7 @@ import msgspec
 
 from tokenloom.core.errors import one_line, quoted
 from tokenloom.core.spelling import option, spell
-from tokenloom.core.wording import by_reason, count
+from tokenloom.core.wording import by_reason, count, table
 from tokenloom.store.manifest import AttributeInfo, FileLedger, Ledger, Manifest
 from tokenloom.store.versions import earlier_versions, read_manifest
 
@@ -33,8 +33,39 @@ def facts(manifest: Manifest) -> dict[str, Any]:
     if view := manifest.view:
         found["view"] = {"paths": view.paths, "versions": [pin.version for pin in view.pins]}
         found["view"]["choices"] = view.choices
+    if manifest.curation:
+        found["curation"] = curation_facts(manifest)
     (found["tokenizer"] or {}).pop("special", None)
     return found
+
+
+def curation_facts(manifest: Manifest) -> dict[str, Any]:
+    """Say what each rule of `curate` removed from all splits, and what else it has to tell."""
+    assert manifest.curation is not msgspec.UNSET
+    curation, dropped = manifest.curation, manifest.ledger.dropped
+    rules = [
+        {"reason": rule.reason, "keeps": rule.keeps, "documents": dropped.get(rule.reason, 0)}
+        for rule in curation.rules
+    ]
+    return {"rules": rules} | {
+        n: getattr(curation, n) for n in ("benchmarks", "capped", "warnings")
+    }
+
+
+def curation_tables(manifest: Manifest) -> str:
+    """Describe what `curate` did, as lines to follow the table of `rows`."""
+    if not manifest.curation:
+        return ""
+    found, read = curation_facts(manifest), manifest.ledger.read
+    width = len(f"{read:,}")
+    removed = {
+        one_line(rule["reason"]): f"{rule['documents']:>{width},} {rule['documents'] / read:6.1%}"
+        + ("" if rule["reason"].endswith(rule["keeps"]) else f"  keeps {one_line(rule['keeps'])}")
+        for rule in found["rules"]
+    }
+    benchmarks = {one_line(own["name"]): own["summary"] for own in found["benchmarks"]}
+    tables = {"Removed by each rule, in this order": removed, "Benchmarks": benchmarks}
+    return "".join(f"\n{title}:\n{table(rows)}" for title, rows in tables.items() if rows)
 
 
 def rows(manifest: Manifest) -> dict[str, str]:
@@ -44,6 +75,8 @@ def rows(manifest: Manifest) -> dict[str, str]:
         for name, split in facts(manifest)["splits"].items()
     }
     lines |= ledger_rows(manifest.ledger, manifest.files)
+    if manifest.curation:  # `curation_tables` has the reasons
+        lines["documents"] = lines["documents"].partition(" (")[0]
     lines |= _tokenizing_rows(manifest)
     lines["tokenizer"] = f"none, ids stored as {manifest.dtype}"
     if info := manifest.tokenizer:

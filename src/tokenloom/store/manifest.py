@@ -17,6 +17,8 @@ FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 VIEW = "view"
 """What the manifest of a saved view has in `requires`."""
+VIEW_SPLITS = "view splits"
+"""What it also has there if it has more than one split, which earlier readers would not find."""
 MEASURES = "measures"
 """The folder beside the shards in which curation keeps what it has computed from them."""
 MAX_ID = 2**31 - 1  # batches are int32
@@ -114,6 +116,48 @@ class ViewInfo(Struct, frozen=True):
     choices: list[list[Any]]
     blocks: Count
     files: dict[Role, Checksum]
+
+
+class RuleInfo(Struct, frozen=True):
+    """One reason for which `curate` may drop a document."""
+
+    reason: str
+    keeps: str
+    """What a document needs to stay, as a condition or in words."""
+    attributes: list[str] = []
+    """Those that the condition names."""
+
+
+class DropsInfo(Struct, frozen=True):
+    """The documents that one split lost. `views/drops.py` reads and writes its files."""
+
+    counts: list[Count]
+    """One for each rule."""
+    files: dict[Role, Checksum]
+
+
+class TwinSource(Struct, frozen=True):
+    """Data in which the kept twins of duplicates lie."""
+
+    split: str
+    data: ViewInfo | None = None
+    """Where it is, unless it is that split of the view's own data. It selects nothing."""
+    is_other: bool = False
+    """Whether it was given as `against`."""
+
+
+class CurationInfo(Struct, frozen=True):
+    """What `curate` did to make a view."""
+
+    rules: list[RuleInfo]
+    drops: dict[str, DropsInfo]
+    twin_sources: list[TwinSource] = []
+    items: Checksum | None = None
+    """The file of the benchmarks' items that were matched."""
+    benchmarks: list[dict[str, Any]] = []
+    warnings: list[str] = []
+    capped: Count = 0
+    """Documents that were kept without being compared with all that they might repeat."""
 
 
 class Shard(Struct):
@@ -259,7 +303,7 @@ class Manifest(Struct, kw_only=True):
     format: Literal["tokenloom"] = "tokenloom"
     version: int = FORMAT_VERSION
     requires: list[str] = []
-    """What a reader must support. `VIEW` is the only name so far."""
+    """What a reader must support: `VIEW` and `VIEW_SPLITS`."""
     nested: bool = False
     """Whether the files of `shards/` lie in subfolders."""
     kind: str = "text"
@@ -268,6 +312,9 @@ class Manifest(Struct, kw_only=True):
     columns: dict[Role, ColumnInfo] = {}
     attributes: dict[str, AttributeInfo] | UnsetType = UNSET
     view: ViewInfo | UnsetType = UNSET
+    other_views: dict[str, ViewInfo] | UnsetType = UNSET
+    """A view's splits other than "train"."""
+    curation: CurationInfo | UnsetType = UNSET
     settings: dict[str, Any] = {}
     libraries: dict[str, str] = {}
     ledger: Ledger = field(default_factory=Ledger)

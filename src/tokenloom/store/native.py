@@ -120,6 +120,12 @@ class NativeStorage(Storage):
             storage._check_token_counts()
         return storage
 
+    def other_split(self, split: str) -> "NativeStorage":
+        """Open another split of this very version, with the tokenizer that this one has."""
+        other = NativeStorage(self.location, split, self.manifest)
+        other._definition = self._definition
+        return other
+
     @property
     def fingerprint(self) -> str:
         return self._own_split.fingerprint

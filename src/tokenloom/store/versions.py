@@ -19,6 +19,7 @@ from tokenloom.store.manifest import (
     FORMAT_VERSION,
     MANIFEST,
     VIEW,
+    VIEW_SPLITS,
     ColumnInfo,
     Manifest,
     Split,
@@ -157,7 +158,8 @@ def _refuse_unknown(path: str, manifest: Manifest) -> None:
         ours = COLUMNS.get(name)
         return ours is not None and (ours.dtype, ours.per) == (column.dtype, column.per)
 
-    if needs := [name for name in manifest.requires if not (name == VIEW and manifest.view)]:
+    met = {VIEW: manifest.view, VIEW_SPLITS: manifest.other_views}
+    if needs := [name for name in manifest.requires if not met.get(name)]:
         raise Error(f"{path}: needs support for {quoted(needs)}. Upgrade tokenloom.")
     unknown = {name: c for name, c in manifest.columns.items() if not is_known(name, c)}
     if required := [name for name, column in unknown.items() if column.required]:

@@ -12,12 +12,13 @@ from tokenloom.core.expressions import Expression
 from tokenloom.core.hashing import Words, draw, key_of
 from tokenloom.core.spelling import option
 from tokenloom.core.wording import count
-from tokenloom.store.attributes import LENGTH, DocumentNumbers
+from tokenloom.store.attributes import LENGTH, DocumentNumbers, as_arrow
+from tokenloom.store.computed import check_condition, computed_columns
 from tokenloom.store.storage import Storage
 from tokenloom.store.views import selection as selections
 from tokenloom.store.views.changes import new_documents
 from tokenloom.store.views.selection import BLOCK, Selection
-from tokenloom.store.views.storage import Choice, ViewStorage, as_array
+from tokenloom.store.views.storage import Choice, ViewStorage, as_array, base_of
 
 Mask = NDArray[np.bool_]
 _BUCKET_BITS = 16
@@ -32,19 +33,18 @@ class Lot(NamedTuple):
 
 
 def where(data: Storage, condition: str) -> ViewStorage:
-    import pyarrow as pa
-
     from tokenloom.core.expressions.evaluation import evaluate
 
-    expression, base = Expression(condition), _base_of(data)
-    expression.require_names(data.attribute_names, "attribute")
-    data.require_attributes(expression.names)
+    expression, base = Expression(condition), base_of(data)
+    computed = check_condition(data, expression)
 
     def choose(lot: Lot) -> Mask:
-        columns = {
-            name: pa.array(lot.lengths) if name == LENGTH else base.attribute(name, lot.documents)
-            for name in expression.names
-        }
+        columns = computed_columns(base, computed, lot.documents)
+        for name in expression.names.keys() - columns:
+            is_length = name == LENGTH
+            columns[name] = (
+                as_arrow(lot.lengths) if is_length else base.attribute(name, lot.documents)
+            )
         return evaluate(expression, columns, len(lot.numbers))
 
     return _view(data, choose, ["where", expression.text], f"The condition {quoted([condition])}")
@@ -112,7 +112,7 @@ def sample(data: Storage, amount: int, noun: str, seed: int) -> ViewStorage:
 
 
 def since(data: Storage, version: str) -> ViewStorage:
-    is_new = new_documents(_base_of(data), version)
+    is_new = new_documents(base_of(data), version)
     what = f"No document is new since version {version}, so that"
     return _view(data, lambda lot: is_new(as_array(lot.documents)), ["since", version], what)
 
@@ -127,10 +127,6 @@ def choose_again(data: Storage, choice: Choice) -> Storage:
         )
     view: ViewStorage = ways[choice[0]](data, *choice[1:])
     return view
-
-
-def _base_of(data: Storage) -> Storage:
-    return data.base if isinstance(data, ViewStorage) else data
 
 
 def _view(
@@ -151,7 +147,7 @@ def _view(
             kept = own + documents.start if isinstance(documents, range) else documents[own]
             yield kept, lot.lengths[own]
 
-    if not (selection := Selection.of(_base_of(data), chosen())):
+    if not (selection := Selection.of(base_of(data), chosen())):
         raise Error(
             f"{what} selects none of the {count(data.documents, 'document')} of {data.location}, "
             "and a view cannot be empty."

@@ -64,7 +64,7 @@ def leave_note(base: str, version: str, view: str) -> None:
         warn(
             f"The dataset cannot be told of its view ({error}) So a build with "
             f"{option('prune', True)} will not keep version {version}, which the view needs.",
-            stacklevel=4,
+            stacklevel=5,
         )
 
 

@@ -65,14 +65,12 @@ class Selection(DocumentEnds):
     @classmethod
     def of(cls, base: Storage, lots: Iterable[tuple[Indices, Indices]]) -> "Selection | None":
         """Make a selection from ascending documents and their lengths. Lots share no block."""
-        parts = [_encode(*lot) for lot in lots if len(lot[0])]
-        if not parts:
+        if not (parts := list(encode_lots(lots))):
             return None
-        blocks, words, counts, ends = (np.concatenate(own) for own in zip(*parts, strict=True))
-        values = dict(zip(ROLES, (blocks, words, counts.cumsum(), ends.cumsum()), strict=True))
+        values = {role: np.concatenate([part[role] for part in parts]) for role in ROLES}
         arrays = {role: ItemsInMemory(array) for role, array in values.items()}
         sums = {role: checksum(array.data) for role, array in values.items()}
-        return cls(base, arrays, sums, (int(counts.sum()), int(ends.sum())))
+        return cls(base, arrays, sums, (int(values["counts"][-1]), int(values["ends"][-1])))
 
     def in_lots(self, within: range) -> Iterator[Members]:
         """Yield the members of all blocks that hold some of these documents of the view."""
@@ -158,6 +156,15 @@ class Selection(DocumentEnds):
         starts = ends[places - 1]
         starts[0] *= documents[0] > 0
         return starts, ends[places] - starts
+
+
+def encode_lots(lots: Iterable[tuple[Indices, Indices]]) -> Iterator[dict[str, Indices]]:
+    """Turn lots of ascending documents and their lengths into consecutive parts of the arrays."""
+    documents = tokens = 0
+    for blocks, words, counts, sizes in (_encode(*lot) for lot in lots if len(lot[0])):
+        counts, ends = documents + counts.cumsum(), tokens + sizes.cumsum()
+        documents, tokens = int(counts[-1]), int(ends[-1])
+        yield dict(zip(ROLES, (blocks, words, counts, ends), strict=True))
 
 
 def _encode(documents: Indices, lengths: Indices) -> tuple[Indices, Indices, Indices, Indices]:

@@ -1,11 +1,11 @@
 """A view as a `Storage`: its columns pass each read on to those of its base."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from msgspec import structs
+from msgspec import UNSET, structs
 from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, expand_runs
@@ -37,6 +37,8 @@ class ViewStorage(Storage):
             parent.manifest,
             splits={split: Split("", [], totals)},
             ledger=Ledger(base.documents, selection.documents, dropped),
+            other_views=UNSET,
+            curation=UNSET,
             checksum="",
         )
         super().__init__(parent.location, manifest, split)
@@ -67,15 +69,12 @@ class ViewStorage(Storage):
 
     @property
     def fingerprint(self) -> str:
-        return digest(self.base.fingerprint, *self._chosen)
+        return view_fingerprint(self.base, self.selection.sums)
 
     @property
     def identity(self) -> str:
-        return digest(self.base.identity, *self._chosen)
-
-    @property
-    def _chosen(self) -> tuple[str, str]:
-        return self.selection.sums["blocks"], self.selection.sums["words"]
+        sums = self.selection.sums
+        return digest(self.base.identity, sums["blocks"], sums["words"])
 
     @property
     def eos_id(self) -> int | None:
@@ -93,6 +92,15 @@ class ViewStorage(Storage):
 
     def attribute(self, name: str, documents: DocumentNumbers) -> "pa.ChunkedArray":
         return self.base.attribute(name, self.selection.in_base(as_array(documents)))
+
+
+def view_fingerprint(base: Storage, sums: Mapping[str, str]) -> str:
+    return digest(base.fingerprint, sums["blocks"], sums["words"])
+
+
+def base_of(data: Storage) -> Storage:
+    """Return the data that a view selects from, or the data itself if it is no view."""
+    return data.base if isinstance(data, ViewStorage) else data
 
 
 def as_array(documents: DocumentNumbers) -> Indices:

@@ -1,0 +1,261 @@
+"""The whole sequence of `curate`: score, judge each document, find duplicates, and save a view."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from tokenloom.core.errors import Error, UsageError, printable, quoted, warn
+from tokenloom.core.hashing import checksum
+from tokenloom.core.progress import notify, reserve_standard_descriptors
+from tokenloom.core.spelling import either, option, spell
+from tokenloom.core.wording import by_reason, count, duration, table
+from tokenloom.curation.options import CurateOptions
+from tokenloom.curation.pieces import Measure, Runner, remove_tree
+from tokenloom.curation.results import folder_at
+from tokenloom.curation.rules import chosen_rules
+from tokenloom.curation.splits import CuratedSplit, GivenData
+from tokenloom.curation.stages import Conditions, Decontaminating, Deduplicating, Filtering
+from tokenloom.curation.texts import describe_losses
+from tokenloom.io.inputs import absolute
+from tokenloom.io.paths import location_of
+from tokenloom.store import describe
+from tokenloom.store.folder import PARTIAL, Folder
+from tokenloom.store.lock import lock_folder
+from tokenloom.store.manifest import (
+    CurationInfo,
+    Ledger,
+    Manifest,
+    RuleInfo,
+    TwinSource,
+    shard_file,
+)
+from tokenloom.store.native import NativeStorage
+from tokenloom.store.storage import Storage
+from tokenloom.store.views.saving import commit_view, reference_to, refuse_dataset
+from tokenloom.store.views.storage import base_of
+
+Stage = Filtering | Conditions | Decontaminating
+Needs = Sequence[tuple[GivenData, Sequence[Measure]]]
+"""Which results each of the data needs."""
+
+
+@dataclass(frozen=True)
+class CurationSummary:
+    out: str
+    manifest: Manifest | None
+    """None for a part that was not the last."""
+    pieces: int
+    scored: int
+    lacking: int
+    seconds: float
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "out": self.out,
+            "committed": self.manifest is not None,
+            **(describe.facts(self.manifest) if self.manifest else {}),
+            "pieces": {"total": self.pieces, "scored": self.scored, "lacking": self.lacking},
+            "seconds": round(self.seconds, 3),
+        }
+
+    def __str__(self) -> str:
+        work = f"scored {self.scored:,} of {count(self.pieces, 'piece')}, {duration(self.seconds)}"
+        if not (manifest := self.manifest):
+            return spell(
+                f"This part {work}. Other parts have {self.lacking:,} left. The last one saves the "
+                f"view; a run without {option('part')} scores what is missing."
+            )
+        rows = describe.rows(manifest)
+        rows = {name: rows[name] for name in (*manifest.splits, "documents", "version")}
+        tables = table(rows | {"work": work}) + describe.curation_tables(manifest)
+        return printable(f"Curated {self.out}\n{tables}")
+
+
+def run_curation(
+    given: Mapping[str, Storage], against: Sequence[Storage], options: CurateOptions
+) -> CurationSummary:
+    """Curate the splits in `given`, of which one is "train", and save them as one view."""
+    started, out = time.monotonic(), absolute(location_of(options.out, option("out")))
+    reserve_standard_descriptors()
+    if lacking := [data for data in (*given.values(), *against) if not data.has_boundaries]:
+        raise UsageError(f"{lacking[0].location} has no documents. Pass {option('eos_id')}.")
+    part = _part_of(options)
+    references = {
+        name: reference_to(base_of(data), out, [*getattr(data, "choices", []), ["curate"]])
+        for name, data in given.items()
+    }
+    stages, threshold = (
+        _stages(options, given),
+        options.threshold if options.dedup == "near" else None,
+    )
+    rules = [rule for stage in stages for rule in stage.rules]
+    first_of_dedup = len(rules)
+    rules += Deduplicating.rules_for(threshold) if options.dedup else []
+    with ExitStack() as stack:
+        folder = stack.enter_context(lock_folder(out, shared=bool(part), notify=notify))
+        refuse_dataset(folder)
+        runner = stack.enter_context(_runner(options, out))
+        order = sorted(given, key=lambda name: (name == "train", name))  # held-out copies win
+        splits = [CuratedSplit(name, given[name], folder, len(rules)) for name in order]
+        for split in splits:
+            stack.callback(split.abandon)
+        others = [GivenData(data.split, data) for data in against]
+        dedup = (
+            Deduplicating(threshold, others + _held_out(given), splits) if options.dedup else None
+        )
+        needs = _needs(runner, stages, splits, dedup)
+        warnings = list(filter(None, {describe_losses(d.base): 0 for d, own in needs if own}))
+        for text in warnings:
+            warn(text, stacklevel=4)
+        pieces, lacking_pieces = _score(runner, needs, part)
+        manifest = None
+        if not lacking_pieces:
+            for split in splits:
+                _judge(runner, stages, split)
+            _require_documents(splits, rules)
+            findings = dedup.run(runner, first_of_dedup).findings if dedup else None
+            _require_documents(splits, rules)
+            ledger = _ledger(splits, rules)
+            later = [*(findings.warnings if findings else []), *_harsh_rules(ledger, rules)]
+            for text in later:
+                warn(text, stacklevel=4)
+            saved = {split.name: split.save(references[split.name]) for split in splits[::-1]}
+            info = CurationInfo(
+                rules,
+                {name: drops for name, (_, drops) in saved.items()},
+                [_twin_source(own, own in others, out) for own in (dedup.sources if dedup else [])],
+                warnings=[spell(text, shell=True) for text in warnings + later],
+                capped=findings.capped if findings else 0,
+            )
+            written = {name: split for name, (split, _) in saved.items()}
+            info = _with_benchmarks(info, stages, folder)
+            manifest = commit_view(folder, given["train"], written, ledger=ledger, curation=info)
+            if not part:  # a run that was killed may have left its scratch in a bucket
+                remove_tree(folder_at(folder.where(PARTIAL)))
+    seconds = time.monotonic() - started
+    return CurationSummary(out, manifest, pieces, runner.scored, lacking_pieces, seconds)
+
+
+def _part_of(options: CurateOptions) -> Any:
+    if options.part is None:
+        return None
+    from tokenloom.building.parts import Part  # it imports all that a build needs
+
+    return Part.parse(options.part)
+
+
+def _runner(options: CurateOptions, out: str) -> Runner:
+    """Other machines do not share this one's cache, but they all reach `out`."""
+    is_shared = options.part is not None or options.executor == "ray"
+    return Runner(
+        options.workers,
+        options.executor,
+        options.ray_address,
+        quiet=options.quiet,
+        spare=out if is_shared else None,
+        scratch_in=f"{out}/{PARTIAL}" if is_shared or "://" not in out else None,
+    )
+
+
+def _stages(options: CurateOptions, given: Mapping[str, Storage]) -> list[Stage]:
+    stages: list[Stage] = []
+    if limits := chosen_rules(options.filters, options.rules):
+        stages.append(Filtering(limits))
+    if options.where:
+        stages.append(Conditions(list(options.where), list(given.values())))
+    if options.decontaminate:
+        stages.append(Decontaminating(options, given["train"]))
+    return stages
+
+
+def _held_out(given: Mapping[str, Storage]) -> list[GivenData]:
+    """Return the splits that a view of training data leaves behind. Their copies still win."""
+    base = base_of(given["train"])
+    if not (isinstance(base, NativeStorage) and base.split == "train"):
+        return []
+    names = [name for name in base.manifest.splits if name not in given]
+    return [GivenData(name, base.other_split(name)) for name in names]
+
+
+def _needs(
+    runner: Runner,
+    stages: Sequence[Stage],
+    splits: Sequence[CuratedSplit],
+    dedup: Deduplicating | None,
+) -> Needs:
+    own = {(m.name, m.key): m for stage in stages for m in stage.measures(runner)}.values()
+    shared = dedup.search().measures if dedup else []
+    return [
+        (data, [*(own if isinstance(data, CuratedSplit) else ()), *shared])
+        for data in (dedup.sources if dedup else splits)
+    ]
+
+
+def _score(runner: Runner, needs: Needs, part: Any) -> tuple[int, int]:
+    """Score this run's share. Count all pieces, and those that other parts have yet to score."""
+    needs = [(data, measures) for data, measures in needs if measures]
+    for data, measures in needs:
+        share = [data.pieces[number] for number in part.share(data.pieces)] if part else data.pieces
+        runner.ensure(data.base, measures, share)
+    lacking = (runner.count_lacking(data.base, own, data.pieces) for data, own in needs if part)
+    return sum(len(data.pieces) for data, _ in needs), sum(lacking)
+
+
+def _judge(runner: Runner, stages: Sequence[Stage], split: CuratedSplit) -> None:
+    """Apply the stages to one piece at a time. A document goes for the first rule that it fails."""
+    for piece in split.pieces if stages else ():
+        kept, lots, first_rule = split.kept.between(piece.first, piece.stop), [], 0
+        for stage in stages:
+            for lot in stage.drops(runner, split.base, piece, kept):
+                lot["rule"] += first_rule
+                lots.append(lot)
+            first_rule += len(stage.rules)
+        drops = np.concatenate(lots)
+        split.drop(drops[np.argsort(drops["stored"])])
+
+
+def _ledger(splits: Sequence[CuratedSplit], rules: Sequence[RuleInfo]) -> Ledger:
+    counts = np.sum([split.counts for split in splits], axis=0).tolist()
+    dropped = {rule.reason: number for rule, number in zip(rules, counts, strict=True) if number}
+    read = sum(split.data.documents for split in splits)
+    return Ledger(read, sum(split.left for split in splits), dropped)
+
+
+def _require_documents(splits: Sequence[CuratedSplit], rules: Sequence[RuleInfo]) -> None:
+    for split in (split for split in splits[::-1] if not split.left):
+        which = f"the {split.name} split of " if len(splits) > 1 else ""
+        alone = "" if split.name == "train" else ", or curate a view of the train split alone"
+        raise Error(
+            f"No documents are left of {which}{split.data.location}, so nothing was saved. "
+            f"Dropped: {by_reason(_ledger([split], rules).dropped)}. Loosen those rules{alone}; "
+            "the scores are kept."
+        )
+
+
+def _harsh_rules(ledger: Ledger, rules: Sequence[RuleInfo]) -> Iterator[str]:
+    for rule in rules:
+        if 2 * (number := ledger.dropped.get(rule.reason, 0)) > ledger.read:
+            look = either("dropped()", "`tokenloom show DIR --dropped`")
+            yield (
+                f"The rule {quoted([rule.reason])} removed {number:,} of {ledger.read:,} documents "
+                f"({number / ledger.read:.0%}). It keeps {rule.keeps}. Look at some with {look}."
+            )
+
+
+def _twin_source(source: GivenData, is_other: bool, out: str) -> TwinSource:
+    if isinstance(source, CuratedSplit):
+        return TwinSource(source.name)
+    return TwinSource(source.name, reference_to(source.base, out, [], pin=False), is_other)
+
+
+def _with_benchmarks(info: CurationInfo, stages: Sequence[Stage], folder: Folder) -> CurationInfo:
+    for stage in (stage for stage in stages if isinstance(stage, Decontaminating)):
+        name = checksum(items := stage.items())
+        folder.write(shard_file(name, "items"), items, durable=True)
+        info = structs.replace(info, items=name, benchmarks=stage.benchmarks())
+    return info
