@@ -156,7 +156,9 @@ def hash_span(text: Any, codes: Any, start: int, stop: int) -> Any:
         state, met = mixed(state, eight), met | eight
         at += 8
     while met & HIGH_BITS and start < stop:
-        if text[np.uint64(start)] >= 0x80:
-            state = mixed(state, np.uint64(codes[np.uint64(start)]))
-        start += 1
+        places = bytes_below(text, start, 0) & ((1 << min(stop - start, VECTOR)) - 1)
+        while places:
+            state = state * _ODD + np.uint64(codes[np.uint64(start + first_flagged(places))])
+            places &= places - 1
+        start += VECTOR
     return mixed(state, np.uint64(0))

@@ -45,7 +45,7 @@ def count_texts(texts: Texts) -> NDArray[np.int64]:
     text, spare = np.empty(2 * room, np.uint8), np.empty(room, np.uint8)
     codes, before = (np.empty(2 * room, np.uint32) for _ in range(2))
     places, ends, tallies = (np.empty(room, np.uint32) for _ in range(3))
-    words, hashes = np.empty(2 * room, np.uint64), np.empty(room, np.uint64)
+    words, hashes, paragraphs = (np.empty(2 * room, np.uint64) for _ in range(3))
     lines = np.empty((room, 4), np.uint32)
     slots = np.empty(max(4 * room, FEWEST_SLOTS), np.uint32)
 
@@ -57,6 +57,8 @@ def count_texts(texts: Texts) -> NDArray[np.int64]:
         np.bitwise_or(text[: edges[-1]], 0x20, out=spare[: edges[-1]])
         found = lines[: find_lines(text, spare, kinds.flags, edges, lines, rows)]
         count_words(text, codes, kinds.flags, found, ends, words, before, rows)
-        count_repeated_lines(text, codes, kinds.flags, edges, hashes, slots, rows)
+        count_repeated_lines(
+            text, codes, kinds.flags, edges, hashes, paragraphs, places, slots, rows
+        )
         count_grams(words, before, hashes, places, ends, tallies, spare, slots, rows)
     return np.ascontiguousarray(table.T)

@@ -176,7 +176,9 @@ def find_lines(text: Any, lower: Any, flags: Any, edges: Any, lines: Any, table:
                 suspect = _next_suspect(lower, start, size)
             phrases = 0
             if suspect < stop:
-                end = _copy_without_citations(text, flags, start, stop, spare)
+                end = spare + stop - start
+                if find(text, start, stop, _OPEN, _OPEN) < stop:
+                    end = _copy_without_citations(text, flags, start, stop, spare)
                 if end - spare < stop - start:
                     lines[count, 0], lines[count, 1], lines[count, 2] = document, start, stop
                     lines[count, 3] = HAS_COPY

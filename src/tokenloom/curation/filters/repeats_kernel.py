@@ -72,54 +72,68 @@ def _first_equal(hashes: Any, index: int, slots: Any, shift: Any) -> Any:
 
 @kernel
 def count_repeated_lines(
-    text: Any, codes: Any, flags: Any, edges: Any, hashes: Any, slots: Any, table: Any
+    text: Any,
+    codes: Any,
+    flags: Any,
+    edges: Any,
+    hashes: Any,
+    paragraphs: Any,
+    sizes: Any,
+    slots: Any,
+    table: Any,
 ) -> None:
-    """Count for FineWeb's rules, and for Gopher's on repeated lines and paragraphs."""
+    """Count for FineWeb's rules, and for Gopher's on repeated lines and paragraphs.
+
+    A paragraph's hash is made from those of its lines, less the white space around the whole text.
+    """
     for document in range(len(table)):
-        start, limit = edges[document], edges[document + 1] - 1
-        feeds = 0
+        low = start = edges[document]
+        high = limit = edges[document + 1] - 1
+        while low < high and flags_at(text, flags, high - 1) & SPACE:
+            high -= 1
+        while low < high and flags_at(text, flags, low) & SPACE:
+            low += 1
+        feeds = np.uint32(0)
         for at in range(limit - start):
-            feeds += text[np.uint64(start + at)] == LINE_FEED
+            feeds = np.uint32(feeds + (text[np.uint64(start + at)] == LINE_FEED))
         table[document, LINE_FEEDS] = feeds
 
-        at, lines, shift = start, 0, _clear(slots, feeds + 1)
+        at, opened, state, shift = start, low, np.uint64(0), _clear(slots, signed(feeds) + 1)
+        lines = count = 0
         while at <= limit:
             stop = find(text, at, limit, LINE_FEED, LINE_FEED)
             size = stop - at
-            if size or at in (start, limit):  # only the first and the last line may be empty
-                hashes[lines] = hash_span(text, codes, at, stop)
-                is_repeat = signed(_first_equal(hashes, lines, slots, shift)) != lines
-                lines += 1
-                table[document, REPEATED_LINES] += is_repeat
-                table[document, REPEATED_LINE_CHARS] += is_repeat * size
-                while at < stop and flags_at(text, flags, at) & SPACE:
-                    at += 1
-                if at < stop:
-                    table[document, NONBLANK_LINES] += 1
-                    table[document, PUNCTUATED_LINES] += flags[text[stop - 1]] & TERMINAL != 0
-                    table[document, SHORT_LINES] += size <= _SHORT_LINE
-                    table[document, REPEATED_NONBLANK_CHARS] += is_repeat * size
+            if not size and start < at < limit:  # only the first and the last line may be empty
+                at, opened = stop + 1, max(stop + 1, low)
+                continue
+            part = hashes[lines] = hash_span(text, codes, at, stop)
+            if low < stop and at < high:
+                if at < low or high < stop:
+                    part = hash_span(text, codes, max(at, low), min(stop, high))
+                state = mixed(state, part)
+                if high <= stop or text[stop + 1] == LINE_FEED:
+                    paragraphs[count], sizes[count] = state, min(stop, high) - opened
+                    count, state = count + 1, np.uint64(0)
+            is_repeat = signed(_first_equal(hashes, lines, slots, shift)) != lines
+            lines += 1
+            table[document, REPEATED_LINES] += is_repeat
+            table[document, REPEATED_LINE_CHARS] += is_repeat * size
+            last = stop - 1
+            while at <= last and flags_at(text, flags, last) & SPACE:
+                last -= 1
+            if at <= last:
+                table[document, NONBLANK_LINES] += 1
+                table[document, PUNCTUATED_LINES] += flags_at(text, flags, stop - 1) & TERMINAL != 0
+                table[document, SHORT_LINES] += size <= _SHORT_LINE
+                table[document, REPEATED_NONBLANK_CHARS] += is_repeat * size
             at = stop + 1
-        table[document, FED_LINES] = lines
+        table[document, FED_LINES], table[document, PARAGRAPHS] = lines, count
 
-        while start < limit and flags_at(text, flags, limit - 1) & SPACE:
-            limit -= 1
-        while start < limit and flags_at(text, flags, start) & SPACE:
-            start += 1
-        paragraphs, shift = 0, _clear(slots, lines)
-        while start < limit:
-            stop = start
-            while stop == start or (stop < limit and text[stop + 1] != LINE_FEED):
-                stop = find(text, stop + 1, limit, LINE_FEED, LINE_FEED)
-            hashes[paragraphs] = hash_span(text, codes, start, stop)
-            if signed(_first_equal(hashes, paragraphs, slots, shift)) != paragraphs:
+        shift = _clear(slots, count)
+        for index in range(count):
+            if signed(_first_equal(paragraphs, index, slots, shift)) != index:
                 table[document, REPEATED_PARAGRAPHS] += 1
-                table[document, REPEATED_PARAGRAPH_CHARS] += stop - start
-            paragraphs += 1
-            start = stop
-            while start < limit and text[start] == LINE_FEED:
-                start += 1
-        table[document, PARAGRAPHS] = paragraphs
+                table[document, REPEATED_PARAGRAPH_CHARS] += sizes[index]
 
 
 @kernel
@@ -136,40 +150,44 @@ def count_grams(
 ) -> None:
     """Count the characters in the most common n-gram, or for a larger n, in repeated n-grams.
 
-    An n-gram can repeat only where its first n - 1 words do, so each n has fewer places to try.
+    An n-gram can repeat only if its first n - 1 words do, and its last n - 1 too. So each n has
+    fewer places to try.
     """
     stop = 0
     for document in range(len(table)):
         start, left = stop, table[document, WORDS]
         stop += left
+        left = max(left - 1, 0)
         for index in range(left):
             grams[index] = mixed(np.uint64(1), words[np.uint64(start + index)])
             places[index] = start + index
         for n in range(2, min(LONGEST_GRAM, stop - start) + 1):
-            if left and places[left - 1] + n > stop:
-                left -= 1
             shift = _clear(slots, left)
             for index in range(left):
                 last = words[np.uint64(places[index] + n - 1)]
                 grams[index], tallies[index], seen[index] = mixed(grams[index], last), 0, 0
             for index in range(left):
-                firsts[index] = _first_equal(grams, index, slots, shift)
+                first = firsts[index] = _first_equal(grams, index, slots, shift)
+                tallies[first] += 1
+            most, top, chars, free = 1, start, 0, 0
+            if n > LONGEST_TOP_GRAM:
+                # Repeats do not overlap, and the n-grams inside a repeat are not remembered.
+                for index in range(left):
+                    place = signed(places[index])
+                    if place >= free:
+                        if seen[firsts[index]]:
+                            chars += signed(before[place + n] - before[place])
+                            free = place + n
+                        seen[firsts[index]] = 1
+            kept, follower, gram = 0, -1, np.uint64(0)
             for index in range(left):
-                tallies[firsts[index]] += 1
-            most, top, kept, chars, free = 1, start, 0, 0, 0
-            for index in range(left):
-                place, first = signed(places[index]), np.uint64(firsts[index])
-                tally = signed(tallies[first])
+                place, tally = signed(places[index]), signed(tallies[firsts[index]])
                 if tally > most:
                     most, top = tally, place
-                # Repeats do not overlap, and the n-grams inside a repeat are not remembered.
-                if n > LONGEST_TOP_GRAM and place >= free:
-                    if seen[first]:
-                        chars += signed(before[place + n] - before[place])
-                        free = place + n
-                    seen[first] = 1
-                grams[np.uint64(kept)], places[np.uint64(kept)] = grams[index], place
-                kept += tally > 1
+                previous, gram = gram, grams[index]
+                grams[np.uint64(kept)], places[np.uint64(kept)] = previous, place - 1
+                kept += (tally > 1) & (place == follower)
+                follower = place + (tally > 1)
             left = kept
             if n <= LONGEST_TOP_GRAM:
                 chars = most * (signed(before[top + n] - before[top]) + n - 1)
