@@ -50,6 +50,9 @@ CONSTANTS = {
     "tokens_in_a_run": ["store.storage._RUN"],
     "view_lot": ["store.views.selection.LOT"],
     "annotated_documents": ["building.annotating.PIECE_DOCUMENTS"],
+    "curated_documents": ["curation.pieces.PIECE_DOCUMENTS"],
+    "bits_in_memory": ["curation.bits.IN_MEMORY"],
+    "drops_read_at_once": ["store.views.drops._LOT"],
     "exported_tokens": ["formats.export.FILE_TOKENS"],
     "converted_tokens": [
         f"formats.{module}.BLOCK" for module in ("conversion", "loader_rows", "arrow", "mds")

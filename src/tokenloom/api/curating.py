@@ -59,6 +59,7 @@ def _all_splits(data: Dataset | PathLike, opening: TokenOptions) -> list[Storage
         else storage_of(open(own.location, split=name, version=own.version))
         for name in sorted(own.manifest.splits, key=lambda name: name != "train")
     ]
-    for split in splits if own.manifest.tokenizer and own.given_definition() else ():
-        split.adopt(own.manifest.tokenizer, own.given_definition() or "")  # type: ignore[arg-type]
+    if (info := own.manifest.tokenizer) and (definition := own.given_definition()):
+        for split in splits:
+            split.adopt(info, definition)
     return splits

@@ -34,6 +34,7 @@ class _AddedToken(Struct):
     id: int
     content: str
     special: bool = False
+    normalized: bool = False
 
 
 class _ModelPart(Struct):
@@ -51,10 +52,13 @@ class Spellings(Struct):
     normalizer: Any = None
     pre_tokenizer: Any = None
     decoder: Any = None
+    definition: str = ""
 
     @classmethod
     def of(cls, definition: str) -> "Spellings":
-        return msgspec.json.decode(definition, type=cls)
+        parts = msgspec.json.decode(definition, type=cls)
+        parts.definition = definition
+        return parts
 
     def losses(self) -> list[str]:
         """List what a text has, and its tokens have not."""
@@ -77,7 +81,7 @@ class Spellings(Struct):
         by_id = dict(zip(ids.values(), ids, strict=True))
         if not isinstance(listed, dict):  # Unigram may list a token twice
             by_id = dict(enumerate(own[0] for own in listed))
-        by_id |= {token.id: token.content for token in self.added_tokens}
+        by_id |= self._added()
         tokens = [by_id.get(id_, "") for id_ in range(max(by_id) + 2)]
         if _has(self.decoder, "ByteLevel"):
             inside = first = _from_byte_alphabet(tokens)
@@ -93,6 +97,17 @@ class Spellings(Struct):
         for id_, spelling in (own | {len(tokens) - 1: UNKNOWN.encode()}).items():
             first[id_], inside[id_] = spelling.lstrip(b" "), spelling
         return inside, first
+
+    def _added(self) -> dict[int, str]:
+        """Return the added tokens as the decoder gets them, which may be in normalized form."""
+        added = {token.id: token.content for token in self.added_tokens}
+        if self.normalizer and any(t.normalized and not t.special for t in self.added_tokens):
+            import tokenizers
+
+            engine = tokenizers.Tokenizer.from_str(self.definition)
+            engine.decoder = tokenizers.decoders.Fuse()
+            return {id_: engine.decode([id_], skip_special_tokens=False) for id_ in added}
+        return added
 
     def _ask_decoder(self, tokens: list[str]) -> tuple[list[bytes], list[bytes]]:
         """Decode each token between two letters, and at the start. Decoders look no further."""

@@ -33,8 +33,6 @@ class GivenData:
 
     def __init__(self, name: str, data: Storage) -> None:
         self.name, self.data, self.base = name, data, base_of(data)
-        if (info := data.manifest.tokenizer) and not self.base.manifest.tokenizer:
-            self.base.adopt(info, data.definition() or "")
         self.given = DocumentBits.of(data)
 
     @cached_property

@@ -78,7 +78,7 @@ class DropViewer:
             }
         else:
             columns = attribute_columns(
-                self._readable(base), rule.attributes, range(stored, stored + 1)
+                base, rule.attributes, range(stored, stored + 1)
             )
             attributes = {name: column[0].as_py() for name, column in columns.items()}
         return {
@@ -110,23 +110,9 @@ class DropViewer:
             return found | {"origin": None, "text": "[That data has been moved or changed.]"}
         return found | {"title": f"{found['title']}: {Origin(**found['origin'])}"}
 
-    def _readable(self, base: Storage) -> Storage:
-        """A view keeps the tokenizer that its data was opened with."""
-        view = self.drops.view
-        info = None if base.manifest.tokenizer else view.manifest.tokenizer
-        if info and base.fingerprint in self._own_data:
-            base.adopt(info, view.definition() or "")
-        return base
-
-    @property
-    def _own_data(self) -> set[str]:
-        manifest = self.drops.view.manifest
-        views = [manifest.view, *(manifest.other_views or {}).values()]
-        return {view.fingerprint for view in views if view}
-
     def _document(self, base: Storage, stored: int) -> dict[str, Any]:
         if base not in self._datasets:
-            self._datasets[base] = with_storage(self._data, self._readable(base))
+            self._datasets[base] = with_storage(self._data, base)
         data = self._datasets[base]
         text = data.text(stored) if data.vocab_size else " ".join(map(str, data[stored].tolist()))
         return {"origin": asdict(data.origin(stored)), "text": text}

@@ -97,6 +97,9 @@ def rows(manifest: Manifest) -> dict[str, str]:
         ]
         lines["view of"] = "; ".join(pinned or view.paths)
         lines["chosen by"] = one_line("; ".join(map(_choice, view.choices)))
+    sources = manifest.curation.twin_sources if manifest.curation else []
+    if others := [own.data.paths[0] for own in sources if own.data and own.is_other]:
+        lines["against"] = one_line("; ".join(dict.fromkeys(others)))
     return lines
 
 

@@ -90,7 +90,9 @@ class SavedDrops:
                 return view.base
             assert view.open_base
             info = source.data or view_info(view.manifest, source.split)
-            self._sources[number] = open_reference(view.location, info, view.open_base)
+            self._sources[number] = base = open_reference(view.location, info, view.open_base)
+            if not (source.is_other or base.manifest.tokenizer) and view.manifest.tokenizer:
+                base.adopt(view.manifest.tokenizer, view.definition() or "")
         return self._sources[number]
 
     def table(self) -> "pa.Table":

@@ -213,6 +213,7 @@ class SavedView(ViewStorage):
         self.version, self.choices, self.opened_with = manifest.data_version, info.choices, {}
         if manifest.tokenizer and not base.manifest.tokenizer:
             self._definition = self.files.read_whole(manifest.tokenizer.file).decode()
+            base.adopt(manifest.tokenizer, self._definition)
 
     def checksums(self) -> Iterator[tuple[str, str]]:
         files = dict(self._info.files)

@@ -14,7 +14,7 @@ from tokenloom.core.records import Origin
 from tokenloom.io.page_cache import PAGE
 from tokenloom.store.attributes import DocumentNumbers
 from tokenloom.store.items import Items
-from tokenloom.store.manifest import Ledger, Split, TableInfo
+from tokenloom.store.manifest import Ledger, Split, TableInfo, TokenizerInfo
 from tokenloom.store.storage import Storage
 from tokenloom.store.views.selection import Selection
 
@@ -83,6 +83,11 @@ class ViewStorage(Storage):
 
     def definition(self) -> str | None:
         return self._definition or self.base.definition()
+
+    def adopt(self, tokenizer: TokenizerInfo, definition: str) -> None:
+        """The base gets it too, since computed attributes come from the base's texts."""
+        super().adopt(tokenizer, definition)
+        self.base.adopt(tokenizer, definition)
 
     def origin(self, document: int) -> Origin:
         return self.base.origin(int(self.selection.in_base(np.array([document]))[0]))
