@@ -87,7 +87,7 @@ def test_a_conversation_is_read_without_its_headers_and_system_turn(name, are_sp
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(["<|endoftext|>"])
-    names = ["im_start", "im_end", "start_header_id", "end_header_id", "system", "user", "assistant"]
+    names = "im_start", "im_end", "start_header_id", "end_header_id", "system", "user", "assistant"
     tokenizer.add_special_tokens([f"<|{own}|>" for own in names if are_special])
     texts = {"system": "Be kind.\nAlways.", "user": "The system user?", "assistant": "A model."}
     record = {"messages": [{"role": role, "content": text} for role, text in texts.items()]}

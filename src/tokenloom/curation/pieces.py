@@ -186,6 +186,10 @@ class Runner:
         self._stack.callback(remove_tree, folder)
         return folder
 
+    def renew_scratch(self) -> None:
+        """Make `scratch` a new folder, for work that starts again."""
+        vars(self).pop("scratch", None)
+
     def saved(self, storage: Storage, measure: Measure, piece: Piece) -> Saved:
         whole = measure.whole or not is_chat(storage)
         name = f"{piece.key[:2]}/{piece.key}-{digest(measure.name, measure.key, whole)[:16]}"

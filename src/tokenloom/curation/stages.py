@@ -1,6 +1,7 @@
 """The stages of `curate`. Each names its rules and its measures, and drops documents."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice, product
 from typing import Any
 
 import msgspec
@@ -11,8 +12,8 @@ from tokenloom.core.expressions import Expression
 from tokenloom.curation.computed import by_measure
 from tokenloom.curation.decontamination.options import DecontaminationOptions
 from tokenloom.curation.dedup import EXACT_DUPLICATE, NEAR_DUPLICATE, Corpus, Deduplication
-from tokenloom.curation.pieces import Measure, Piece, Runner
-from tokenloom.curation.results import Columns
+from tokenloom.curation.pieces import Measure, Piece, Runner, pieces_of
+from tokenloom.curation.results import Columns, LostResult
 from tokenloom.curation.rules import Limit
 from tokenloom.curation.splits import CuratedSplit, GivenData, new_drops
 from tokenloom.store.attributes import as_arrow
@@ -137,7 +138,16 @@ class Deduplicating:
         return Deduplication(corpora, self._threshold)
 
     def run(self, runner: Runner, first_rule: int) -> Deduplication:
-        for lot in (search := self.search()).drops(runner):
+        """Drop the duplicates. If a saved score is damaged, check all of them and start again."""
+        try:
+            first = list(islice(lots := (search := self.search()).drops(runner), 1))
+        except LostResult:
+            for source, measure in product(self.sources, search.measures):
+                for piece in pieces_of(source.base):
+                    runner.results(source.base, measure, piece)
+            runner.renew_scratch()
+            first, lots = [], (search := self.search()).drops(runner)
+        for lot in chain(first, lots):
             split, twins = self.sources[lot.corpus], lot.twins.astype(np.int64)
             for number in np.unique(lot.twin_corpora).tolist():
                 own = lot.twin_corpora == number

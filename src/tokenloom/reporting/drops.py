@@ -77,9 +77,7 @@ class DropViewer:
                 rule.attributes[0]: int(value) if value.is_integer() else value
             }
         else:
-            columns = attribute_columns(
-                base, rule.attributes, range(stored, stored + 1)
-            )
+            columns = attribute_columns(base, rule.attributes, range(stored, stored + 1))
             attributes = {name: column[0].as_py() for name, column in columns.items()}
         return {
             "document": int(drop["document"]),
