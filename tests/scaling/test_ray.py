@@ -84,3 +84,24 @@ print(data.attributes("n")["n"].to_pylist())
 def test_annotating_runs_on_a_local_cluster(tmp_path):
     done = python(ANNOTATING, cwd=tmp_path, env=os.environ | ON_LOOPBACK | {"RAY_ADDRESS": ""})
     assert done.stdout.endswith("[1, 2, 2, 1, 1]\n"), done.stderr
+
+
+CURATING = """
+import tokenloom as tl
+from tokenloom.curation import pieces
+pieces.PIECE_DOCUMENTS = 2
+
+texts = [b"a b c", b"a", b"a b c", b"d e f", b"d e f"]
+for name in ("local", "ray"):
+    data = tl.write(texts, f"{name}/d", tokenizer="bytes")
+    options = dict(rules=["few-words=2"], dedup="exact", executor=name, workers=1)
+    kept = tl.curate(data, f"{name}/k", **options)
+    print(kept.version, kept.dropped()["document"].to_pylist())
+"""
+
+
+def test_curating_on_a_local_cluster_gives_the_same_view(tmp_path):
+    done = python(CURATING, cwd=tmp_path, env=os.environ | ON_LOOPBACK | {"RAY_ADDRESS": ""})
+    assert done.returncode == 0, done.stderr
+    local, on_ray = done.stdout.splitlines()[-2:]
+    assert local == on_ray and local.endswith("[1, 2, 4]")

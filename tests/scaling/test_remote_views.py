@@ -46,3 +46,16 @@ def test_a_folder_in_a_bucket_has_its_parts_and_odd_names(bucket, upload, tmp_pa
         assert texts_of(tl.open(tmp_path / "d", split="val")) == ["validation/a.jsonl"]
     with pytest.warns(UserWarning, match="will be trained on"):
         assert len(build([f"{bucket}/in/train", f"{bucket}/in/test"], tmp_path / "d")) == 2
+
+
+def test_a_dataset_in_a_bucket_is_curated_in_parts_as_on_a_disk(bucket, upload, tmp_path, limits):
+    limits(curated_documents=20)
+    upload("in/a.jsonl", rows([*range(1, 50), *range(1, 9)]))
+    options = {"rules": {"few-words": 6}, "dedup": "exact", "quiet": True}
+    local = tl.curate(build(f"{bucket}/in", tmp_path / "web"), tmp_path / "kept", **options)
+    web = build(f"{bucket}/in", f"{bucket}/web")
+    assert tl.curate(web, f"{bucket}/kept", part="0/2", **options) is None
+    kept = tl.curate(web, f"{bucket}/kept", part="1/2", **options)
+    assert kept.version == local.version and len(kept) == 47
+    assert kept.dropped() == local.dropped()
+    assert tl.curate(web, f"{bucket}/kept", **options).version == local.version

@@ -50,7 +50,8 @@ class TextAttributes:
             runner.ensure(base, list(grouped), dense)
             for piece, own in wanted:
                 rows = slice(own.start, own.stop) if isinstance(own, range) else own
-                found.append(columns := {})
+                columns: Columns = {}
+                found.append(columns)
                 for measure, its_names in grouped.items():
                     if piece in dense or not runner.count_lacking(base, [measure], [piece]):
                         saved = runner.results(base, measure, piece, its_names)

@@ -112,10 +112,8 @@ class TextReader:
         from tokenloom.curation.texts_kernel import spell_out
 
         info = self.storage.manifest.tokenizer
-        bos, eos = (
-            -1 if id_ is None else id_ for id_ in (info and info.bos_id, self.storage.eos_id)
-        )
-        bos = bos if self.whole else -1  # it may begin the first header
+        first = info.bos_id if info and self.whole else None  # it may begin a role's header
+        bos, eos = (-1 if id_ is None else id_ for id_ in (first, self.storage.eos_id))
         ids, edges = ids.astype(np.uint32), np.array(edges, np.int64)
         offsets, out = np.zeros_like(edges), np.empty(8 * len(ids) + _PADDING, np.uint8)
         while not spell_out(ids, edges, bos, eos, *self._table, out, offsets):
