@@ -20,14 +20,16 @@ from benchmarks.report import Result
 
 NGRAMS, MANY_NGRAMS = 400_000, 10_000_000
 QUESTION_WORDS, ANSWER_WORDS = 30, 70
-SAMPLE_BYTES, SAMPLE_PAGE = 1_000_000, 20_000
+SAMPLE_BYTES, SAMPLE_PAGE = 1_000_000, 5_000
 UNIT = "MB/CPU-s"
 
 
 def measure(bench: Bench) -> Iterator[Result]:
-    data = tl.open(bench.dataset)
-    megabytes = sum(len(text.encode()) for text in bench.corpus.texts()) / 1e6
-    sample = _sample(data)
+    texts = list(filter(str.strip, bench.corpus.texts()))
+    if len(texts) != len(tl.open(bench.dataset)):
+        raise SystemExit("The dataset does not have one document for each text of the corpus.")
+    megabytes = sum(len(text.encode()) for text in texts) / 1e6
+    sample = _sample(texts)
     leaked = _leaked_questions(sample)
     words = re.findall("[A-Za-z]+", " ".join(sample.values()))
     with bench.fresh_folder() as folder:
@@ -57,12 +59,15 @@ def measure(bench: Bench) -> Iterator[Result]:
     )
 
 
-def _sample(data: tl.Dataset) -> dict[int, str]:
-    """Return the starts of random documents, by index."""
-    sample, size = {}, 0
-    for index in np.random.default_rng(0).permutation(len(data)).tolist():
-        sample[index] = data.text(index)[:SAMPLE_PAGE]
-        if (size := size + len(sample[index].encode())) >= SAMPLE_BYTES:
+def _sample(texts: list[str]) -> dict[int, str]:
+    """Return random pages by their documents, so that all text is equally likely to be in them."""
+    pages = [(n, at) for n, text in enumerate(texts) for at in range(0, len(text), SAMPLE_PAGE)]
+    sample, size = dict[int, str](), 0
+    for page in np.random.default_rng(0).permutation(len(pages)).tolist():
+        document, start = pages[page]
+        text = texts[document][start : start + SAMPLE_PAGE]
+        sample[document] = f"{sample.get(document, '')}\n{text}"
+        if (size := size + len(text.encode())) >= SAMPLE_BYTES:
             break
     return sample
 

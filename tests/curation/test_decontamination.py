@@ -17,6 +17,7 @@ import pytest
 
 import tokenloom as tl
 from tests.support import build, jsonl, put, zipped
+from tokenloom import cli
 from tokenloom.core.records import Texts
 from tokenloom.core.spelling import shell_spelling
 from tokenloom.curation.decontamination.options import DecontaminationOptions
@@ -356,6 +357,24 @@ def test_a_rerun_scores_only_new_shards_until_the_benchmarks_change(tmp_path, li
     assert (set(drops), scored, drops[1][1].benchmark) == ({1, 2}, 1, "exam")
     drops, _, scored = search(data, put(moved, jsonl([ANSWER])))
     assert (set(drops), scored) == ({3}, 2)
+
+
+def test_a_drop_is_shown_with_its_item_after_the_benchmark_is_gone(pages, tmp_path, capsys):
+    file, out = put(tmp_path / "quiz.jsonl", lines(ROWS)), str(tmp_path / "kept")
+    flags = ["--decontaminate", str(file), "--benchmark-fields", "quiz=question"]
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["curate", storage_of(pages).location, "--out", out, *flags])
+    file.unlink()
+    assert tl.open(out).dropped().select(["document", "value"]).to_pydict() == {
+        "document": [1, 2],
+        "value": [1.0, 1.0],
+    }
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["show", out, "--dropped"])
+    printed = "".join(capsys.readouterr())
+    assert '2 documents with 2 of its 2 items; fields "question"' in printed
+    assert f"{file}, record 2" in printed
+    assert SHORT in printed
 
 
 def test_a_worker_on_another_machine_fetches_the_index_once(pages, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from tokenloom.core.errors import Error, UsageError, quoted, warn, wrap_os_errors
+from tokenloom.core.garbage import collecting_seldom
 from tokenloom.core.hashing import checksum_of, digest
 from tokenloom.core.spelling import option
 from tokenloom.core.wording import by_reason, count
@@ -47,7 +48,7 @@ _REMEDIES = {
 def prepare_index(options: DecontaminationOptions, storage: Storage) -> tuple[Path, IndexRecord]:
     """Return the folder and the record of an index in which every benchmark has n-grams."""
     reader = TextReader(storage, whole=True)
-    with advice_for_benchmarks():
+    with advice_for_benchmarks(), collecting_seldom():
         benchmarks = find_benchmarks(options)
         key = digest(
             [RECIPE, WORD_RECIPE, options.benchmark_min_words, options.reading_options()],
