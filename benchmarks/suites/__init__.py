@@ -5,6 +5,7 @@ from benchmarks.suites import (
     chat,
     checking,
     cluster,
+    dedup,
     crawl,
     curating,
     decontamination,
@@ -48,4 +49,5 @@ SUITES = {
     "cluster": cluster.measure,
     "check": checking.measure,
     "scale": scale.measure,
+    "dedup": dedup.measure,
 }
