@@ -251,6 +251,18 @@ def test_another_threshold_scores_nothing_again(tmp_path):
             assert runner.scored == scored
 
 
+def test_a_run_with_other_filters_finds_what_a_first_run_would(write):
+    halves = np.packbits(np.arange(len(families())) % 2)
+    first, second = write(families()), write(families())
+    assert search(Corpus(first, halves)) != search(first) == search(second)
+    assert search(Corpus(second, halves)) == search(Corpus(first, halves))
+
+
+def test_near_deduplication_of_preferences_warns_that_prompts_are_shared(write):
+    _, findings = search(write([{"ids": list(b"abcd"), "label": 1}]))
+    assert findings.warnings[0].startswith("The answers to one prompt count as near duplicates")
+
+
 def test_data_without_documents_that_take_part_has_no_drops(write):
     assert search(Corpus(write(["a", "a"]), np.zeros(1, np.uint8)))[0] == {}
 

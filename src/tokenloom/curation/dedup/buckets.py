@@ -1,11 +1,13 @@
 """Candidates for near duplicates: documents that share a band's key, and so a bucket."""
 
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tokenloom.core.arrays import Indices
+from tokenloom.core.hashing import digest
 from tokenloom.curation.dedup import partitions
 from tokenloom.curation.dedup.documents import Bits, Numbering, PieceGroup, bits_in, group_pieces
 from tokenloom.curation.dedup.kernel_constants import WINDOW
@@ -22,7 +24,8 @@ from tokenloom.curation.dedup.partitions import (
     write_run,
 )
 from tokenloom.curation.dedup.signatures import Banding, MinHashes, sketches_of
-from tokenloom.curation.pieces import Runner
+from tokenloom.curation.pieces import Runner, pieces_of
+from tokenloom.curation.results import LostResult
 from tokenloom.store.folder import Folder
 
 
@@ -41,11 +44,23 @@ class Buckets(NamedTuple):
     numbering: Numbering
     banding: Banding
 
-    def find_crowded(self, alive: Bits) -> Bits:
-        """Return the documents that are not alone in all their buckets. Most are alone."""
-        with self._partitions(alive) as tasks:
-            runs = map_in_order(self.runner, partial(_write_crowded, self.numbering), tasks)
-        return bits_in(self.runner, self.numbering, joined(runs))
+    def find_crowded(self) -> Bits:
+        """Return the documents that are not alone in all their buckets. Most are alone.
+
+        This is the longest step after the signatures. It covers the documents that filters dropped
+        too, and is saved as a result of the last piece, so that other filters can use it again.
+        """
+        runner, numbering, banding = self
+        pieces = [(own, piece) for own in numbering.storages for piece in pieces_of(own)]
+        keys, firsts = [piece.key for _, piece in pieces], numbering.firsts.tolist()
+        key = digest(MinHashes.key, banding.bands, banding.size, keys, firsts)
+        saved = runner.saved(pieces[-1][0], MinHashes("crowded", key), pieces[-1][1])
+        with suppress(LostResult):
+            return saved.read()["bits"]
+        with self._partitions(~numbering.no_bits()) as tasks:
+            runs = map_in_order(runner, partial(_write_crowded, numbering), tasks)
+        saved.write({"bits": (bits := bits_in(runner, numbering, joined(runs)))})
+        return bits
 
     def propose(self, members: Bits, undecided: Bits, limits: Round) -> list[Run]:
         """Pair each undecided member with earlier members. The pairs' keys are the undecided."""

@@ -8,6 +8,7 @@ buckets, which settles nearly all. A document that stays while some of its candi
 waits for the next round, which has wider limits, and buckets without the documents that went.
 """
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices
 from tokenloom.core.hashing import scramble
+from tokenloom.core.spelling import option
 from tokenloom.core.wording import count
 from tokenloom.curation.dedup import DedupFindings
 from tokenloom.curation.dedup.buckets import Buckets, Round
@@ -32,6 +34,8 @@ from tokenloom.curation.dedup.partitions import (
 )
 from tokenloom.curation.dedup.signatures import Banding, shingles_of
 from tokenloom.curation.pieces import Runner
+from tokenloom.store.preferences import preference_form
+from tokenloom.store.storage import Storage
 
 ROUNDS = Round(1, 0, 4), Round(3, 1, 16), Round(12, 12, 64)
 TOKENS_AT_ONCE = 1 << 21
@@ -50,8 +54,11 @@ def find_near(
 
     A drop's row has the hash of the document's number, that number, its twin, and their similarity.
     """
+    if not alive.any():
+        return []
+    findings.warnings += _shared_contexts(numbering.storages[-1])
     buckets = Buckets(runner, numbering, Banding.for_threshold(threshold))
-    members = buckets.find_crowded(alive)
+    members = buckets.find_crowded() & alive
     undecided = members.copy()
     undecided[: numbering.first_unprotected // 8] = 0
     tokens = sum(storage.num_tokens for storage in numbering.storages)
@@ -80,6 +87,17 @@ def find_near(
             "their candidates, since very many others resemble them. Some may be near duplicates."
         )
     return drops
+
+
+def _shared_contexts(storage: Storage) -> Iterator[str]:
+    """Warn of data whose samples are meant to have most of their text in common."""
+    is_by_reply = storage.manifest.settings.get("train_on") == "each"
+    if is_by_reply or preference_form(storage):
+        what = "The samples of one conversation" if is_by_reply else "The answers to one prompt"
+        yield (
+            f"{what} count as near duplicates if they share most of their text. To keep them all, "
+            f"use {option('dedup', 'exact')}."
+        )
 
 
 def _write_matches(

@@ -31,6 +31,8 @@ ROW_SPEED = 300e6
 """The bytes of rows that most jobs get through in a second."""
 _WORTH_AN_EXECUTOR = 2.0
 """Work of fewer seconds is done in this process. A search has many short steps."""
+_IN_CACHE = 4
+"""Partitions are this much smaller where they can be, so that their hash tables are quick."""
 _TOP_BYTE = 56
 
 
@@ -162,13 +164,13 @@ class Partitions:
 
     If only the top `key_bits` of the keys vary, no partition has more than `LOT` rows, unless they
     have one key. Without `key_bits`, the keys must be hashes, and it is their distinct values that
-    a partition has no more of: read it in lots. `size` asks for partitions smaller than `LOT`.
+    a partition has no more of: read it in lots. `size` asks for smaller partitions.
     """
 
     def __init__(
         self, runner: Runner, runs: list[Run], key_bits: int | None = None, size: int | None = None
     ) -> None:
-        self._folder, self._size = runner.scratch, min(size or LOT, LOT)
+        self._folder, self._size = runner.scratch, min(size or LOT, LOT // _IN_CACHE)
         self._names = [run.name for run in runs]
         if key_bits is None:
             key_bits = (sum(int(run.offsets[-1]) for run in runs) // LOT).bit_length()

@@ -17,7 +17,7 @@ from tokenloom.curation.dedup.kernel_constants import HASHES
 from tokenloom.curation.texts import UNKNOWN
 from tokenloom.curation.words import WORD_RECIPE, hash_words
 
-_MISSED_BY_BANDS, _MISSED_BY_SKETCH = 0.005, 0.001
+_MISSED_BY_BANDS, _MISSED_BY_SKETCH = 0.008, 0.001
 """The shares of the pairs at the threshold that may fail to become candidates."""
 
 
