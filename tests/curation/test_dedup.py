@@ -9,8 +9,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import tokenloom as tl
 from tests.support import build, jsonl, put, real_texts
+from tokenloom.core.records import Texts
 from tokenloom.curation.dedup import Corpus, Deduplication
 from tokenloom.curation.dedup.partitions import Partitions, as_rows, write_run
+from tokenloom.curation.dedup.signatures import MinHashes
 from tokenloom.curation.pieces import Runner
 from tokenloom.store.dataset import storage_of
 
@@ -131,6 +133,15 @@ def test_pairs_exactly_at_the_threshold_are_found_and_none_just_under_it(write, 
     drops, _ = search(write(texts), threshold=threshold)
     assert len(drops) >= 0.98 * 600
     assert set(drops) <= {(0, 2 * number + 1) for number in range(600)}
+
+
+def test_signatures_agree_as_often_as_texts_of_any_length_are_similar():
+    for shared, size in ((1, 2), (30, 40), (200, 400), (900, 1000)):
+        pages = [page(number, size + 4) for number in range(40)]
+        both = [" ".join(words[: own + 4]) for words in pages for own in (shared, size)]
+        signatures = MinHashes().measure(Texts.from_strings(both))["signature"]
+        agreement = (signatures[::2] == signatures[1::2]).mean()
+        assert agreement == pytest.approx(shared / size, abs=0.025)
 
 
 def test_a_text_stays_if_it_only_resembles_one_that_went(write):

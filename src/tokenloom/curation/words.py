@@ -55,7 +55,7 @@ class Words(NamedTuple):
 
 def hash_words(texts: Texts) -> Words:
     """Split texts into folded words, and give each a well-mixed hash of 64 bits."""
-    from tokenloom.curation.words_kernel import DONE, ENTRY, NO_ROOM, hash_texts
+    from tokenloom.curation.words_kernel import DONE, NO_ROOM, hash_texts
 
     data = np.frombuffer(texts.data, np.uint8)
     data.flags.writeable = False  # the kernel is compiled for one type
@@ -72,8 +72,7 @@ def hash_words(texts: Texts) -> Words:
         if reason == NO_ROOM:
             hashes = np.concatenate([hashes, np.empty_like(hashes)])
         else:
-            for code in set(edges[:reason].tolist()):
-                _folds()[code * ENTRY : (code + 1) * ENTRY] = np.frombuffer(_entry(code), np.uint8)
+            _add_entries(set(edges[:reason].tolist()))
 
 
 def split_words(text: str) -> list[str]:
@@ -90,15 +89,18 @@ def _folds() -> NDArray[np.uint8]:
     return np.frombuffer(mmap.mmap(-1, ENTRY << 21, mmap.MAP_PRIVATE), np.uint8)
 
 
-def _entry(code: int) -> bytes:
-    from tokenloom.curation.words_kernel import ATTACHES, IS_UNKNOWN, KNOWN, UNKNOWN_BYTE
+def _add_entries(codes: set[int]) -> None:
+    from tokenloom.curation.words_kernel import ATTACHES, ENTRY, IS_UNKNOWN, KNOWN, UNKNOWN_BYTE
 
-    if code == ord(UNKNOWN) or code > 0x10FFFF or 0xD800 <= code <= 0xDFFF:
-        data, flags = bytes([UNKNOWN_BYTE]), IS_UNKNOWN
-    else:
-        folded = _fold(chr(code))
-        data, flags = folded.lstrip(_BACKSPACE).encode(), ATTACHES * folded.startswith(_BACKSPACE)
-    return data.ljust(_LONGEST) + bytes([KNOWN | flags | len(data)])
+    table = _folds().data
+    for code in codes:
+        if code == ord(UNKNOWN) or code > 0x10FFFF or 0xD800 <= code <= 0xDFFF:
+            data, flags = bytes([UNKNOWN_BYTE]), IS_UNKNOWN
+        else:
+            text = _fold(chr(code))
+            data, flags = text.lstrip(_BACKSPACE).encode(), ATTACHES * text.startswith(_BACKSPACE)
+        entry = data.ljust(_LONGEST) + bytes([KNOWN | flags | len(data)])
+        table[code * ENTRY : (code + 1) * ENTRY] = entry
 
 
 @lru_cache(1 << 14)

@@ -91,9 +91,10 @@ def _find_edges(folded: Any, size: int, edges: Any) -> int:
         changes = (inside ^ (inside << 1 | before)) & ((1 << VECTOR) - 1)
         before = inside >> (VECTOR - 1)
         while changes:
-            edges[np.uint64(count)] = at + first_flagged(changes)
-            count += 1
-            changes &= changes - 1
+            for _ in range(14):  # usually all of them, and so without a mispredicted branch
+                edges[np.uint64(count)] = at + first_flagged(changes)
+                count += changes != 0
+                changes &= changes - 1
     return count >> 1
 
 

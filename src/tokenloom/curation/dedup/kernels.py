@@ -38,24 +38,37 @@ def _permuted(factor: Any, shingle: Any) -> Any:
 
 
 @kernel
-def sign(shingles: Any, offsets: Any, factors: Any, most: Any, signatures: Any) -> None:
-    """Write 16 bits of each text's highest shingle under each hash function.
+def sign(shingles: Any, offsets: Any, factors: Any, work: Any, signatures: Any) -> None:
+    """Write MinHash signatures: each value is 16 bits of a text's top shingle in one order.
 
-    The maximum serves as well as MinHash's minimum, and ignores the 0 of an unknown shingle.
+    Every shingle belongs to one of the values, by its first 7 bits. In a value's order its own
+    shingles are at the top, and the others follow by a hash function. A long text has own shingles
+    for nearly all values, and so takes little more than one pass. Unknown shingles are 0 in every
+    order, so they count for nothing. `work` has room for the longest text and two signatures.
     """
+    own, others, low = work[:HASHES], work[HASHES : 2 * HASHES], work[2 * HASHES :]
     for text in range(len(offsets) - 1):
-        last = offsets[text + 1] - SHINGLE
-        for k in range(HASHES):
-            most[k] = 0
-        for at in range(offsets[text], last + 1, 4):  # four at once spare loads and stores
-            a, b = shingles[at], shingles[min(at + 1, last)]
-            c, d = shingles[min(at + 2, last)], shingles[min(at + 3, last)]
+        start, count = offsets[text], offsets[text + 1] - offsets[text] - SHINGLE + 1
+        for k in range(2 * HASHES):
+            work[k] = 0
+        for at in range(count):
+            shingle = shingles[np.uint64(start + at)]
+            low[at], owner = shingle, shingle >> np.uint64(57)
+            own[owner] = max(own[owner], np.uint32(shingle))
+        if count > 2 * HASHES:
             for k in range(HASHES):
-                one = max(_permuted(factors[k], a), _permuted(factors[k], b))
-                other = max(_permuted(factors[k], c), _permuted(factors[k], d))
-                most[k] = max(most[k], max(one, other))
+                top = np.uint32(0)
+                for at in range(0 if own[k] else count):
+                    top = max(top, _permuted(factors[k], low[at]))
+                others[k] = top
+        else:  # many are needed, and all at once is quicker
+            for at in range(0, count, 2):
+                one, other = low[at], low[min(at + 1, count - 1)]
+                for k in range(HASHES):
+                    top = max(_permuted(factors[k], one), _permuted(factors[k], other))
+                    others[k] = max(others[k], top)
         for k in range(HASHES):
-            signatures[text, k] = _permuted(np.uint32(_ODD), most[k]) >> 16
+            signatures[text, k] = _permuted(np.uint32(_ODD), own[k] if own[k] else others[k]) >> 16
 
 
 @kernel

@@ -47,7 +47,7 @@ class MinHashes:
     """A signature for each text, which serves every threshold. Without shingles it is zeros."""
 
     name: str = "minhash"
-    key: str = f"1, {WORD_RECIPE}"
+    key: str = f"2, {WORD_RECIPE}"
     speed: float = 150e6
     whole: bool = False
 
@@ -55,7 +55,9 @@ class MinHashes:
         from tokenloom.curation.dedup.kernels import sign
 
         signatures = np.empty((len(texts), HASHES), "<u2")
-        sign(*shingles_of(texts), _factors(), np.empty(HASHES, np.uint32), signatures)
+        shingles, offsets = shingles_of(texts)
+        work = np.empty(2 * HASHES + np.diff(offsets).max(initial=0), np.uint32)
+        sign(shingles, offsets, _factors(), work, signatures)
         return {"signature": signatures}
 
 
