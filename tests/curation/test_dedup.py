@@ -42,11 +42,13 @@ def edited(words, edits, rng):
 @cache
 def shingles(text):
     words = re.findall(r"[^\W_]+", text.lower())
-    return {tuple(words[at : at + 5]) for at in range(len(words) - 4)}
+    return {hash(tuple(words[at : at + 5])) for at in range(len(words) - 4)}
 
 
 def jaccard(one, other):
-    return len(shingles(one) & shingles(other)) / max(len(shingles(one) | shingles(other)), 1)
+    ours, theirs = shingles(one), shingles(other)
+    shared = len(ours & theirs)
+    return shared / max(len(ours) + len(theirs) - shared, 1)
 
 
 def slow_drops(texts, threshold):
