@@ -15,7 +15,9 @@ from datatrove.pipeline.readers import JsonlReader
 
 def main(sample: str, folder: str) -> None:
     signatures, pairs, drops = (f"{folder}/{name}" for name in ("signatures", "pairs", "drops"))
-    minhash.MinhashDedupSignature(f"{folder}/unused").get_shingles("This sentence loads all it needs.")
+    minhash.MinhashDedupSignature(f"{folder}/unused").get_shingles(
+        "This sentence loads all it needs."
+    )
     stages = [
         (1, [JsonlReader(sample), minhash.MinhashDedupSignature(signatures)]),
         (minhash.MinhashConfig().num_buckets, [minhash.MinhashDedupBuckets(signatures, pairs)]),
