@@ -54,7 +54,7 @@ def speed(bench: Bench) -> Iterator[Result]:
     shutil.rmtree(bench.dataset / "measures")
     yield Result("  again, with another threshold", "CPU-s", again.cpu)
     bench.notes.append(
-        f"dedup: the whole command on {megabytes:,.0f} MB with one worker, against datatrove's four "
+        f"dedup: the whole command on {megabytes:,.0f} MB and one worker, beside datatrove's four "
         f"stages on {sizes[last] / 1e6:.0f} MB. {len(dropped):,} of {len(texts):,} documents went."
     )
 
