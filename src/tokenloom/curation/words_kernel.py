@@ -46,7 +46,7 @@ def _fold(data: Any, at: int, stop: int, folds: Any, folded: Any, missing: Any) 
     folded[0] = _SPACE
     size, met, lacking, last_entry = 1, 0, 0, 0
     while at < stop:
-        lead = np.int64(data[np.uint64(at)])
+        lead: Any = np.int64(data[np.uint64(at)])
         if lead < 0x80:
             run = 1
             if at + VECTOR <= len(data):

@@ -56,12 +56,13 @@ class NearDuplicateEstimate:
     @cached_property
     def _wanted(self) -> tuple[NDArray[np.uint64], Indices, Indices]:
         """The sample's distinct marks, each document's among them, and each mark's first owner."""
-        marks = {}
+        marks: dict[int, NDArray[np.uint64]] = {}
         for storage, numbers, edges, starts in self._runs_of(self._sample):
             is_taught = _is_taught(storage, starts, np.diff(edges))
             ids = storage.tokens.read_runs(starts, np.diff(edges))
             marks.update(zip(numbers, _marks(storage, edges, ids, is_taught), strict=True))
-        distinct, places = np.unique([marks[own] for own in self._sample], return_inverse=True)
+        rows = np.stack([marks[number] for number in self._sample])
+        distinct, places = np.unique(rows, return_inverse=True)
         return distinct, places.reshape(-1, _MARKS), np.full(len(distinct), self._firsts[-1])
 
     def add(self, split: int, first: int, edges: Indices, ids: NDArray[Any] | None) -> None:
@@ -94,7 +95,7 @@ class NearDuplicateEstimate:
         needed = (
             n for d, own in zip(self._sample, candidates, strict=True) if own for n in (d, *own)
         )
-        ids = {}
+        ids: dict[int, NDArray[Any]] = {}
         for storage, numbers, edges, starts in self._runs_of(needed):
             parts = np.split(storage.tokens.read_runs(starts, np.diff(edges)), edges[1:-1])
             ids.update(zip(numbers, parts, strict=True))

@@ -93,12 +93,12 @@ def _write_keys(
     for piece in group.pieces:
         hashes, members = piece.saved.read()["hash"], piece.members()
         chosen = np.flatnonzero(members & (hashes[:, 0] | hashes[:, 1] != 0))
-        unknown += np.count_nonzero(members) - len(chosen)
+        unknown += int(members.sum()) - len(chosen)
         if by_ids[piece.corpus]:
             hashes = _hash_ids(numbering.storages[piece.corpus], piece.first, piece.stop)
         numbers = numbering.firsts[piece.corpus] + piece.first + chosen
         parts.append(as_rows(hashes[chosen, 0], hashes[chosen, 1], numbers))
-    return write_run(folder, np.concatenate(parts)), int(unknown)
+    return write_run(folder, np.concatenate(parts)), unknown
 
 
 def _hash_ids(storage: Storage, first: int, stop: int) -> Rows:

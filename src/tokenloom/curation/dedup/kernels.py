@@ -95,9 +95,9 @@ def sort_by_byte(rows: Any, shift: int, ordered: Any, places: Any) -> None:
     for byte in range(2, len(places)):
         places[byte] += places[byte - 1]
     for row in range(len(rows)):
-        byte = (np.int64(rows[row, 0]) >> shift & 255) + 1
-        to = np.uint64(places[byte])
-        places[byte] += 1
+        part = (np.int64(rows[row, 0]) >> shift & 255) + 1
+        to = np.uint64(places[part])
+        places[part] += 1
         for column in range(rows.shape[1]):
             ordered[to, column] = rows[row, column]
 
