@@ -22,14 +22,14 @@ _AHEAD = 12
 
 
 @kernel
-def hash_shingles(words: Any, shingles: Any) -> None:
-    """Hash the words from each position on. A shingle with an unknown word gets 0."""
+def hash_shingles(words: Any) -> None:
+    """Replace each word by the shingle that it starts. One with an unknown word gets 0."""
     for at in range(len(words) - SHINGLE + 1):
         state, is_known = np.uint64(0), True
         for word in range(SHINGLE):
             state = state * _ODD + words[at + word]
             is_known &= words[at + word] != 0
-        shingles[at] = scrambled(state) if is_known else np.uint64(0)
+        words[at] = scrambled(state) if is_known else np.uint64(0)
 
 
 @inlined

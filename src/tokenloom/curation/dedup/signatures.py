@@ -65,9 +65,9 @@ def shingles_of(texts: Texts) -> tuple[NDArray[np.uint64], Indices]:
     """Hash the shingle at each word. Those at the last four words of a text mean nothing."""
     from tokenloom.curation.dedup.kernels import hash_shingles
 
-    words, offsets = hash_words(texts)
-    hash_shingles(words, shingles := np.empty_like(words))
-    return shingles, offsets
+    hashes, offsets = hash_words(texts)
+    hash_shingles(hashes)
+    return hashes, offsets
 
 
 @cache
