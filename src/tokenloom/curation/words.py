@@ -62,7 +62,7 @@ def hash_words(texts: Texts) -> Words:
     starts = np.array(texts.offsets, np.int64)
     room = _GROWTH * int(texts.sizes.max(initial=0)) + 128
     folded, edges = np.empty(room, np.uint8), np.empty(room, np.int64)
-    hashes = np.empty(len(data) // 4 + 16, np.uint64)
+    hashes = np.empty((starts[-1] - starts[0]) // 4 + 16, np.uint64)
     offsets = np.zeros(len(starts), np.int64)
     text = 0
     while True:

@@ -14,11 +14,14 @@ from tokenloom.core.arrays import Indices
 from tokenloom.core.hashing import draw, key_of
 from tokenloom.core.records import Texts
 from tokenloom.curation.dedup.kernel_constants import HASHES
+from tokenloom.curation.dedup.partitions import ranges_within
 from tokenloom.curation.texts import UNKNOWN
 from tokenloom.curation.words import WORD_RECIPE, hash_words
 
 _MISSED_BY_BANDS, _MISSED_BY_SKETCH = 0.008, 0.001
 """The shares of the pairs at the threshold that may fail to become candidates."""
+_IN_CACHE = 1 << 18
+"""The bytes of text that are signed at once. Their words' hashes stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,10 @@ class MinHashes:
         from tokenloom.curation.dedup.kernels import sign
 
         signatures = np.empty((len(texts), HASHES), "<u2")
-        shingles, offsets = shingles_of(texts)
-        work = np.empty(2 * HASHES + np.diff(offsets).max(initial=0), np.uint32)
-        sign(shingles, offsets, _factors(), work, signatures)
+        for low, high in ranges_within(texts.sizes, _IN_CACHE):
+            shingles, offsets = shingles_of(Texts(texts.data, texts.offsets[low : high + 1]))
+            work = np.empty(2 * HASHES + np.diff(offsets).max(), np.uint32)
+            sign(shingles, offsets, _factors(), work, signatures[low:high])
         return {"signature": signatures}
 
 
