@@ -57,6 +57,7 @@ def hash_words(texts: Texts) -> Words:
     """Split texts into folded words, and give each a well-mixed hash of 64 bits."""
     from tokenloom.curation.words_kernel import DONE, NO_ROOM, hash_texts
 
+    _keep_freed_memory()
     data = np.frombuffer(texts.data, np.uint8)
     data.flags.writeable = False  # the kernel is compiled for one type
     starts = np.array(texts.offsets, np.int64)
@@ -79,6 +80,16 @@ def split_words(text: str) -> list[str]:
     """Return the words that `hash_words` hashes. It is far slower, but needs no compiled code."""
     folded = text.translate({ord(character): _fold(character) for character in set(text)})
     return folded.replace(" " + _BACKSPACE, "").replace(_BACKSPACE, "").split()
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Keep glibc from returning the buffers of each run of texts, only to fault them in again.
+
+    It keeps twice the largest mapped block that was ever freed, if that was under 32 MiB. See
+    `M_MMAP_THRESHOLD` in mallopt(3). This block is never touched, so it costs nothing.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 @cache
