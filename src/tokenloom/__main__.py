@@ -1,6 +1,7 @@
 """The program's entry point, which takes charge of Ctrl-C before it imports anything slow."""
 
 import atexit
+import gc
 import os
 import select
 import signal
@@ -20,8 +21,12 @@ def main() -> None:
     atexit.register(_settle_status)  # registered first, so it runs last
     import threading
 
-    from tokenloom import cli
-    from tokenloom.core.progress import reserve_standard_descriptors
+    from tokenloom.core.garbage import collecting_seldom, without_collecting
+
+    with without_collecting():
+        from tokenloom import cli
+        from tokenloom.core.progress import reserve_standard_descriptors
+    gc.freeze()  # what has been imported stays, so the collector need never see it
 
     reserve_standard_descriptors()
     reader, writer = os.pipe()
@@ -30,7 +35,8 @@ def main() -> None:
     threading.Thread(target=_enforce_deadline, args=[reader], daemon=True).start()
     try:
         signal.signal(signal.SIGINT, _interrupt)
-        cli.main()
+        with collecting_seldom():
+            cli.main()
     finally:
         if signal.getsignal(signal.SIGINT) is _interrupt:
             signal.signal(signal.SIGINT, _exit_now)

@@ -1,5 +1,6 @@
 """`TextReader`: documents as text again, by a table of each token's bytes."""
 
+import codecs
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Any
@@ -19,6 +20,8 @@ __all__ = ["UNKNOWN", "TextReader", "decoding_of", "describe_losses", "is_chat"]
 
 _RECIPE = 1
 """Raise it when any document decodes differently, so that saved results are not used."""
+_CHECKED_AT_ONCE = 1 << 14
+"""Small pieces decode faster: they stay in the cache, and many of them are plain ASCII."""
 _PADDING = 64
 """`core.intrinsics.PADDING`, whose module loads numba."""
 
@@ -135,8 +138,11 @@ def _is_valid(texts: Texts) -> bool:
     """Ids from other tools may cut a character in two, also at a document's edge."""
     if texts.data.isascii():
         return True
+    decode = codecs.getincrementaldecoder("utf-8")().decode
     try:
-        texts.data.decode()
+        for start in range(0, len(texts.data), _CHECKED_AT_ONCE):
+            decode(texts.data[start : start + _CHECKED_AT_ONCE])
+        decode(b"", True)
     except UnicodeDecodeError:
         return False
     firsts = np.frombuffer(texts.data, np.uint8)[texts.offsets[:-1][texts.sizes > 0]]

@@ -58,6 +58,10 @@ def _flags_of(character: str) -> int:
     return sum(flag for flag, is_set in holds.items() if is_set)
 
 
+_CASELESS_LETTER = _flags_of("字")
+"""A text may have thousands of these, so they are not looked at one by one."""
+
+
 class CharacterKinds:
     """The two tables that kernels read: from code points to kinds, and from kinds to flags."""
 
@@ -74,7 +78,8 @@ class CharacterKinds:
         """Give a kind to each character that a kernel has asked for."""
         with self._lock:
             for code in np.flatnonzero(self.kind_of == c.WANTED).tolist():
-                flags = _flags_of(chr(code))
+                is_caseless = unicodedata.category(chr(code)) == "Lo" and not chr(code).islower()
+                flags = _CASELESS_LETTER if is_caseless else _flags_of(chr(code))
                 kind = self._kinds.setdefault(flags, c.ELLIPSIS + 1 + len(self._kinds))
                 self.flags[kind] = flags
                 self.kind_of[code] = kind
