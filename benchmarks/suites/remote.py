@@ -84,9 +84,9 @@ def _mixing(bench: Bench) -> Iterator[Result]:
 
     def swing(shuffle: str, steps: int) -> float:
         options = {"seq_len": SEQ_LEN, "global_batch_size": ROWS, "shuffle": shuffle}
-        stream = tl.Loader(tl.open(bench.dataset), **options)._stream
+        (phase,) = tl.Loader(tl.open(bench.dataset), **options)._stream.phases
         draws = np.arange(ROWS * 100_000)
-        early = stream.shuffler.rows(np.zeros_like(draws), draws) < stream.rows.counts[0] / 2
+        early = phase.shuffler.rows(np.zeros_like(draws), draws) < phase.rows.counts[0] / 2
         return 100 * float(early.reshape(-1, ROWS * steps).mean(axis=1).std())
 
     for steps in (1, 100, 1000):

@@ -46,7 +46,7 @@ class LoaderConversion(Conversion):
         if feed.length is None:
             raise UsageError("This loader is endless, and a file is not. Give it epochs or steps.")
         self._feed, self._steps = feed, range(feed.first_step(), feed.length)
-        self._is_stream = isinstance(feed.packing, Concat | RandomWindows)
+        self._is_stream = all(isinstance(own, Concat | RandomWindows) for own in feed.packings)
         self.has_packed_rows = not feed.one_document_per_row
         self._refuse_unfit()
         self.location, self.row, self.pad_id = "The loader", feed.seq_len + 1, feed.pad_id

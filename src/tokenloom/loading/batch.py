@@ -13,6 +13,11 @@ IGNORE = -100
 """The target that PyTorch's cross-entropy leaves out."""
 
 
+def padding_of(key: str, pad_id: int) -> int:
+    """Return what an array holds where there is padding."""
+    return {"input_ids": pad_id, "targets": IGNORE, "hole_lengths": -1}.get(key, 0)
+
+
 class ArrayLayout(NamedTuple):
     dtype: str
     width: int | None

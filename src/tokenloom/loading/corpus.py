@@ -1,6 +1,7 @@
 """All sources of a loader, joined end to end, so that one read serves any mix of them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +39,13 @@ class Corpus:
         joined = {n: join_items([self._column(s, n) for s in stores]) for n in self.widths}
         self.per_token = {n: column for n, column in joined.items() if COLUMNS[n].per == "token"}
         self.per_document = {n: column for n, column in joined.items() if n not in self.per_token}
+
+    def only(self, sources: Container[int]) -> "Corpus":
+        """Return the corpus with the other sources absent. Every token keeps its position."""
+        part = copy(self)
+        part.sources = [own if i in sources else None for i, own in enumerate(self.sources)]
+        part.present = {n: own for n, own in zip(self.names, part.sources, strict=True) if own}
+        return part
 
     @cached_property
     def chosen_lengths(self) -> Items:

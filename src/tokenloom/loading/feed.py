@@ -12,6 +12,7 @@ from tokenloom.io.page_cache import PAGE, page_cache
 from tokenloom.loading import state as states
 from tokenloom.loading.batch import Batch
 from tokenloom.loading.ranks import Share
+from tokenloom.loading.resuming import resume
 from tokenloom.loading.stream import BatchStream
 from tokenloom.loading.window import Window
 
@@ -42,33 +43,42 @@ class Feed:
     """Get one from `feed_of(loader)`. Its batches are not yet split into microbatches."""
 
     def __init__(self, stream: BatchStream, share: Share, *, prefetch: bool) -> None:
-        self._stream, self._prefetch = stream, prefetch
+        self.stream, self._prefetch = stream, prefetch
         self._just_moved = False  # whether `seek` has been called since the last batch
         self.share, self.step, self.tracker = share, 0, ReadTracker()
-        self.length, self.seq_len, self.pad_id = stream.length, stream.seq_len, stream.pad_id
+        self.seq_len, self.pad_id = stream.longest, stream.pad_id
+        """`seq_len` is the longest length."""
+        self.lengths = [length for _, length in stream.lengths]
         self.layout = stream.layout()
         self.batch_sizes = [size for _, size in stream.schedule.sizes]
         self.weight_changes = [step for step, _ in stream.schedule.weights[1:]]
-        self.tokenizer = stream.corpus.tokenizer
-        self.causal = bool(stream.options.objective._shift)
-        self.one_document_per_row = stream.packing._one_document
-        self.packing, self.preferences = stream.packing, stream.corpus.preferences
+        self.tokenizer, self.preferences = stream.corpus.tokenizer, stream.corpus.preferences
+        self.causal = bool(stream.settings.shift)
+        self.one_document_per_row = stream.settings.one_document
+        self.packings = list(stream.settings.packings.values())
+        self.objectives = list(stream.settings.objectives.values())
+        self.has_bans = bool(stream.bans.all)
+        """If so, padding may also stand between a row's documents."""
+
+    @property
+    def length(self) -> int | None:
+        return self.stream.length
 
     def batch_size_at(self, step: int) -> int:
-        return self._stream.schedule.at(step).size
+        return self.stream.schedule.at(step).size
 
     def rows_before(self, step: int) -> int:
-        return self._stream.order.horizon(step)
+        return self.stream.rows_before(step)
 
     def row(self, index: int) -> Batch:
         """Read one row of the global batches, counted across steps, as a batch of its own."""
-        step = self._stream.schedule.step_of(index)
-        share = Share(index - self._stream.schedule.row_of(step), self.batch_size_at(step))
-        return self._stream.read(step, 1, share).batch(0)
+        step = self.stream.schedule.step_of(index)
+        share = Share(index - self.stream.schedule.row_of(step), self.batch_size_at(step))
+        return self.stream.read(step, 1, share).batch(0)
 
     def checked_step_of(self, state: Mapping[str, object]) -> int:
-        """Return a state's step without moving there. Raise if this loader cannot resume it."""
-        states.refuse_changes(saved := states.from_dict(state), self._stream)
+        """Take on a state's history, and return its step without moving there, or else raise."""
+        self.stream = resume(saved := states.from_dict(state), self.stream)
         return saved.step
 
     def seek(self, step: int) -> None:
@@ -81,25 +91,25 @@ class Feed:
 
     def read_from(self, step: int, share: Share) -> Generator[Batch, None, None]:
         """Yield the batches from `step` on, without moving the loader."""
-        return _read_batches(self._stream, share, step, background=self._prefetch)
+        return _read_batches(self.stream, share, step, background=self._prefetch)
 
     def iterate(self, share: Share, convert: Convert[T]) -> Iterator[T]:
         """Move through the batches. `convert` may read ahead: only what it yields is counted."""
         share.refuse_if_launched()  # the process group may be younger than the loader
         self.step = self.first_step()
-        self._stream.refuse_absent(self.step, self.length)
+        self.stream.refuse_absent(self.step, self.length)
         self.tracker.reset(self.step)
         return self._advance(share, convert)
 
     def _advance(self, share: Share, convert: Convert[T]) -> Iterator[T]:
         while self.step != self.length:
-            step = self.step
+            step, stream = self.step, self.stream
             with closing(self.read_from(step, share)) as rest:
                 for batch in convert(rest):
                     self.step = step = step + 1
                     self._just_moved = False
                     yield batch
-                    if self.step != step:  # the caller has moved the loader
+                    if self.step != step or self.stream is not stream:  # the caller has moved it
                         break
         self._just_moved = False
 
@@ -109,7 +119,7 @@ def _read_batches(
 ) -> Generator[Batch, None, None]:
     """Yield the batches from step `first` to the end. Closing the generator ends its thread."""
     plans = _windows(stream, share, first)
-    if stream.shuffler.wants_read_ahead(remote=stream.corpus.tokens.is_remote):
+    if stream.phases[0].shuffler.wants_read_ahead(remote=stream.corpus.tokens.is_remote):
         plans = _with_read_ahead(stream, share, plans)
 
     def read_next(spent: Window | None) -> tuple[Window, int] | None:
@@ -140,11 +150,9 @@ def _windows(stream: BatchStream, share: Share, step: int) -> Iterator[tuple[int
         tokens = min(max(page_cache().pages * PAGE // 16 // share.world_size, 1 << 20), tokens)
     while stream.length is None or step < stream.length:
         height = share.height(stream.schedule.at(step).size)
-        most = max(1, min(tokens // stream.seq_len, _WINDOW_ROWS) // height)
+        most = max(1, min(tokens // stream.phase_at(step).seq_len, _WINDOW_ROWS) // height)
         count = min(count, most)
-        stop = min(
-            end for end in (step + count, stream.order.next_break(step), stream.length) if end
-        )
+        stop = min(end for end in (step + count, stream.next_break(step), stream.length) if end)
         yield step, stop - step
         step, count = stop, count * 2
 

@@ -1,7 +1,7 @@
 """`Loader`: one rank's position in the stream of batches."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from tokenloom.core.errors import UsageError, warn, whole_number
 from tokenloom.core.spelling import option
@@ -15,12 +15,17 @@ from tokenloom.loading.objectives import Objective, as_objective
 from tokenloom.loading.options import LoaderOptions
 from tokenloom.loading.order import as_shuffle
 from tokenloom.loading.order.blocks import BlockShuffle
+from tokenloom.loading.order.lengths import as_lengths
+from tokenloom.loading.order.skips import as_skips
 from tokenloom.loading.packing import as_packing
 from tokenloom.loading.packing.base import Packing
 from tokenloom.loading.ranks import choose_share
 from tokenloom.loading.stream import BatchStream
 from tokenloom.loading.summary import summarize
 from tokenloom.store.dataset import Dataset
+
+T = TypeVar("T")
+Banned = Iterable[int] | Dataset
 
 
 class Loader:
@@ -36,7 +41,8 @@ class Loader:
 
     Args:
         data: A dataset, or a `Mix` of them.
-        seq_len: Positions in a row.
+        seq_len: Positions in a row; a number, or `{first step: length}` with lengths that divide
+            the longest.
         global_batch_size: Rows in a step over all ranks; a number, or `{first step: size}`.
         seed: Decides the shuffle.
         rank, world_size: The data-parallel position. Required under a distributed launch.
@@ -45,8 +51,14 @@ class Loader:
         drop_last: Drop the last batch of the last epoch if it is not full, instead of padding it.
         shuffle: "full", "none", or "block" for remote or cold storage; see `tl.BlockShuffle`.
         packing: How documents become rows: "concat", "random", "best_fit", "padded" or "bucketed",
-            or an object such as `tl.BestFit(overflow="drop")`.
-        objective: What to predict. `tl.Causal()` by default, `tl.Masked()` or `tl.Holes()`.
+            or an object such as `tl.BestFit(overflow="drop")`, or `{source: packing}`.
+        objective: What to predict: `tl.Causal()` by default, another `tl.Objective`, or
+            `{source: objective}`.
+        bos: Begin every row with a token: True for the tokenizer's BOS or `[CLS]`, or an id.
+        skip: `{step: n}` passes over the rows of n steps there. Steps keep their numbers.
+        ban: `{step: {source: documents}}` makes documents padding from that step on. They are a
+            list of indices, or a view. No other token moves.
+        source_ids: Give batches `source_ids`, with each row's index into `sources`, or -1.
         features: How to deliver the data's features: True (raw), `tl.FeatureTokens()` or False.
         pad_id: By default the tokenizer's padding id, else its EOS, else 0.
         prefetch: Whether a background thread reads ahead. It never changes a batch or the state.
@@ -58,7 +70,7 @@ class Loader:
         self,
         data: Dataset | Mix,
         *,
-        seq_len: int,
+        seq_len: int | Mapping[int, int],
         global_batch_size: int | Mapping[int, int],
         seed: int = 0,
         rank: int | None = None,
@@ -68,32 +80,51 @@ class Loader:
         steps: int | None = None,
         drop_last: bool = False,
         shuffle: str | BlockShuffle = "full",
-        packing: str | Packing | None = None,
-        objective: Objective | None = None,
+        packing: str | Packing | Mapping[str, str | Packing] | None = None,
+        objective: Objective | Mapping[str, Objective] | None = None,
+        bos: bool | int = False,
+        skip: Mapping[int, int] | None = None,
+        ban: Mapping[int, Mapping[str, Banned] | Banned] | None = None,
+        source_ids: bool = False,
         features: FeatureTokens | bool = True,
         pad_id: int | None = None,
         prefetch: bool = True,
     ) -> None:
         share = choose_share(rank, world_size, microbatch_size)
         options = LoaderOptions(
-            seq_len=seq_len,
+            lengths=as_lengths(seq_len),
             global_batch_size=global_batch_size,
             seed=seed,
             epochs=epochs,
             steps=steps,
             drop_last=drop_last,
             shuffle=as_shuffle(shuffle),
-            packing=as_packing(packing),
-            objective=as_objective(objective),
+            packing=_each(as_packing, packing),
+            objective=_each(as_objective, objective),
+            bos=bos,
+            skip=as_skips(skip),
+            ban=ban,
+            source_ids=source_ids,
             features=features,
             pad_id=pad_id,
         )
-        self._stream = BatchStream(as_mix(data), options)
-        self._feed = Feed(self._stream, share, prefetch=bool(prefetch))
+        stream = BatchStream(as_mix(data), options)
+        self._feed = Feed(stream, share, prefetch=bool(prefetch))
         self._remembered: dict[str, states.SourceState] = {}
         share.warn_if_uneven(self._feed.batch_sizes)
-        if check := self._stream.corpus.check_ids:
+        if check := stream.corpus.check_ids:
             warn(check.advice())
+        if isinstance(data, Mix) and steps and (often := stream.repeats.warning(len(self))):
+            warn(often)
+
+    @property
+    def _stream(self) -> BatchStream:
+        return self._feed.stream
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The sources' names, in sorted order. `source_ids` counts in this."""
+        return tuple(self._stream.corpus.names)
 
     def __repr__(self) -> str:
         length = "" if self._stream.length is None else f" of {self._stream.length:,}"
@@ -145,12 +176,10 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume from a state. Any change that would alter the steps before it is refused."""
-        saved = states.from_dict(state)
-        states.refuse_changes(saved, self._stream)
-        self.seek(saved.step)
-        corpus = self._stream.corpus
-        gone = set(corpus.names) - corpus.present.keys()
-        self._remembered = {name: was for name, was in saved.sources.items() if name in gone}
+        self.seek(self._feed.checked_step_of(state))
+        saved, corpus = states.from_dict(state), self._stream.corpus
+        gone = (set(corpus.names) - corpus.present.keys()) & saved.sources.keys()
+        self._remembered = {name: saved.whole_source(name) for name in gone}
 
     def summary(self, *, steps: int | None = None) -> dict[str, Any]:
         """Report rows per epoch, padding, drops, and each source's epochs over `steps`.
@@ -178,6 +207,13 @@ class Loader:
         stop = stream.checked_step(stop, may_be_end=True)
         steps = range(whole_number(option("start"), start, minimum=0), stop)
         return tracing.steps_of(stream, source, document, steps)
+
+
+def _each(convert: Callable[[Any], T], choice: object) -> T | dict[str, T]:
+    """Convert an option that may be given for each source."""
+    if isinstance(choice, Mapping):
+        return {name: convert(own) for name, own in choice.items()}
+    return convert(choice)
 
 
 def feed_of(loader: Loader) -> Feed:

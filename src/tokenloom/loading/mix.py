@@ -24,6 +24,9 @@ class Mix:
     A source's name seeds its shuffle, so keep the names when you resume. A source that only past
     stages use may be left out of `sources`.
 
+    `max_epochs`, a number or `{name: number}`, refuses a plan that repeats a source more often. An
+    endless loader raises at the step that would. Without it, more than ten epochs get a warning.
+
     >>> web, code = tl.write([[1] * 9], "web"), tl.write([[2] * 9], "code")
     >>> mix = tl.Mix({"web": web, "code": code}, weights={"web": 3, "code": 1})
     >>> tl.Loader(mix, seq_len=1, global_batch_size=4).batch(0)["input_ids"].T
@@ -37,6 +40,7 @@ class Mix:
         sources: Mapping[str, Dataset],
         *,
         weights: Weights | Mapping[int, Weights] | None = None,
+        max_epochs: float | Mapping[str, float] | None = None,
     ) -> None:
         if not (isinstance(sources, Mapping) and sources):
             raise UsageError(
@@ -50,6 +54,7 @@ class Mix:
                 )
         self._sources = dict(sorted(sources.items()))
         self._stages = None if weights is None else _stages(weights, self._sources)
+        self._max_epochs = _limits(max_epochs, self._sources)
         require_same_tokenizer(
             (f'"{name}"', storage_of(data).manifest.tokenizer)
             for name, data in self._sources.items()
@@ -86,6 +91,21 @@ def _stages(weights: object, sources: Mapping[str, Dataset]) -> dict[int, dict[s
     if unused := [name for name in sources if not any(name in s for s in stages.values())]:
         raise UsageError(f"weights leaves out {quoted(unused)}. Give it a weight; 0 is allowed.")
     return stages
+
+
+def _limits(max_epochs: object, sources: Mapping[str, Dataset]) -> dict[str, float]:
+    if max_epochs is None:
+        return {}
+    limits = max_epochs if isinstance(max_epochs, Mapping) else dict.fromkeys(sources, max_epochs)
+    if unknown := [name for name in limits if name not in sources]:
+        raise UsageError(
+            f"max_epochs names {quoted(unknown)}, but the sources are {quoted(sources)}. "
+            "Correct the name."
+        )
+    for limit in limits.values():
+        if isinstance(limit, bool) or not (isinstance(limit, Real) and 0 < float(limit) < math.inf):
+            raise UsageError(f"max_epochs must be a finite number above 0, not {limit!r}.")
+    return {name: float(limit) for name, limit in limits.items()}
 
 
 def _checked(stage: object, step: int) -> dict[str, float]:

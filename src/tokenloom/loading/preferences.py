@@ -13,25 +13,26 @@ from tokenloom.loading.batch import IGNORE, ArrayLayout, Batch, BatchLayout, Bat
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.objectives import Causal
 from tokenloom.loading.options import LoaderOptions
-from tokenloom.loading.packing.base import Packing, Rows, Spans
+from tokenloom.loading.packing.base import Rows, Spans
+from tokenloom.loading.per_source import SourceSettings
 from tokenloom.store.preferences import SIDES
 
 
-def refuse_unsuitable(corpus: Corpus, packing: Packing, options: LoaderOptions) -> None:
+def refuse_unsuitable(corpus: Corpus, settings: SourceSettings, options: LoaderOptions) -> None:
     """Raise for a setting under which preferences would lose their meaning."""
     if not (form := corpus.preferences):
         return
-    if not packing._one_document:
+    if packing := next((own for own in settings.packings.values() if not own._one_document), None):
         raise UsageError(
             f"This data holds {form}, and each needs a row of its own, which "
             f'packing="{packing._name}" does not give. Pass packing="padded" or "bucketed".'
         )
-    if "split" in map(packing._overflow, corpus.present.values()):
+    if "split" in settings.overflows.values():
         raise UsageError(
             f"This data holds {form}, and a preference says nothing of a piece of one. In place of "
             'overflow="split", pass "drop", "truncate" or "truncate_left".'
         )
-    if not isinstance(options.objective, Causal):
+    if not all(isinstance(objective, Causal) for objective in settings.objectives.values()):
         raise UsageError(
             f"This data holds {form}, which are scored by predicting each next token. "
             "Leave out objective."
@@ -41,11 +42,11 @@ def refuse_unsuitable(corpus: Corpus, packing: Packing, options: LoaderOptions) 
 
 
 def adapt_rows(
-    rows: Rows, corpus: Corpus, packing: Packing, seq_len: int
+    rows: Rows, corpus: Corpus, settings: SourceSettings, seq_len: int
 ) -> tuple[Rows, list[BatchTransform]]:
     """Return the rows to read, and the transforms that give a batch the keys of its preferences."""
     if corpus.preferences == "pairs":
-        return _PairRows(rows, corpus, packing, seq_len), [_NamedSides()]
+        return _PairRows(rows, corpus, settings, seq_len), [_NamedSides()]
     return rows, [_FlatLabels()] if corpus.preferences else []
 
 
@@ -54,7 +55,7 @@ def stack_sides(spans: Spans, height: int) -> Spans:
     side = np.arange(len(spans.row)) % 2
     row = spans.row + (spans.row // height + side) * height
     order = np.argsort(row, kind="stable")
-    return Spans(row[order], spans.start[order], spans.length[order])
+    return spans._replace(row=row).take(order)
 
 
 class _PairRows(Rows):
@@ -62,10 +63,12 @@ class _PairRows(Rows):
 
     sequences = 2
 
-    def __init__(self, planned: Rows, corpus: Corpus, packing: Packing, seq_len: int) -> None:
+    def __init__(
+        self, planned: Rows, corpus: Corpus, settings: SourceSettings, seq_len: int
+    ) -> None:
         self._planned, self._corpus, self._seq_len = planned, corpus, seq_len
         self.counts, self.tallies = planned.counts, planned.tallies
-        overflows = [storage and packing._overflow(storage) for storage in corpus.sources]
+        overflows = map(settings.overflows.get, range(len(corpus.sources)))
         self._keeps_end = np.array([overflow == "truncate_left" for overflow in overflows])
 
     def spans(self, sources: Indices, rows: Indices) -> Spans:

@@ -23,6 +23,10 @@ class LoaderSetting:
         fields = json.loads(json.dumps(dataclasses.asdict(self)))
         return {"name": self._name} | {k: v for k, v in fields.items() if k not in self._unsaved}
 
+    def _completed(self, saved: Mapping[str, Any]) -> object:
+        """Return what was saved of this class as it would be saved today, with any new fields."""
+        return self._restored(saved)._saved()
+
     @classmethod
     def _restored(cls, saved: Mapping[str, object], **unsaved: object) -> Self:
         """Invert `_saved`. A field that `saved` lacks gets its default."""

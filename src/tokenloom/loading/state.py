@@ -3,20 +3,24 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Struct
+import numpy as np
+from msgspec import UNSET, Meta, Struct, UnsetType, structs
 
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.loading import order
-from tokenloom.loading.mix import DEFAULT_NAME
+from tokenloom.loading.bans import Ban
 from tokenloom.loading.options import SETTINGS
+from tokenloom.loading.order.lengths import Cutting
+from tokenloom.loading.row_start import start_id
 from tokenloom.loading.setting import LoaderSetting
-from tokenloom.loading.stream import BatchStream
+from tokenloom.loading.stream import BatchStream, History
 from tokenloom.store.manifest import Count
 
-T = TypeVar("T")
+Length = Annotated[int, Meta(ge=1, lt=1 << 62)]
+_MOST_LISTED = 1000
 _TEXT = "tokenloom"
 
 
@@ -28,6 +32,18 @@ class SourceState(Struct):
     split: str
     overflow: str | None = None
     opened_with: dict[str, Any] = {}
+    packing: dict[str, Any] | UnsetType = UNSET
+    """This and `objective` are there only if they differ from those of the state."""
+    objective: dict[str, Any] | UnsetType = UNSET
+
+
+class BanState(Struct):
+    step: Count
+    source: str
+    count: Count
+    fingerprint: str
+    documents: list[int] | None
+    """Only a short list is kept. It serves for tracing, and for the advice in errors."""
 
 
 class State(Struct):
@@ -35,7 +51,7 @@ class State(Struct):
     step: Count
     rows: Count
     """The number of rows that decided the steps so far. `epochs` can cut it short."""
-    seq_len: int
+    seq_len: Length
     seed: int
     shuffle: str | dict[str, Any]
     packing: dict[str, Any]
@@ -48,41 +64,104 @@ class State(Struct):
     epochs: int | None = None
     """This and `drop_last` serve only for tracing. `rows` decides whether a state loads."""
     drop_last: bool = False
+    lengths: list[tuple[Count, Length]] | UnsetType = UNSET
+    """The later changes of `seq_len`. This field and those after it came with order version 2."""
+    cuttings: list[tuple[Count, Length, Length]] | UnsetType = UNSET
+    skip: list[tuple[Count, Count]] | UnsetType = UNSET
+    ban: list[BanState] | UnsetType = UNSET
+    bos: int | UnsetType = UNSET
+    bucketing_version: Literal[1] | UnsetType = UNSET
+    """Set if a bucketed mix began in order version 1."""
+
+    @property
+    def all_lengths(self) -> list[tuple[int, int]]:
+        return [(0, self.seq_len), *(self.lengths or ())]
+
+    @property
+    def buckets_a_mix(self) -> bool:
+        return self.packing.get("name") == "bucketed" and any(len(w) > 1 for _, w in self.weights)
+
+    @property
+    def history(self) -> History:
+        cuttings = self.cuttings or [(0, self.seq_len, self.seq_len)]
+        is_old = self.buckets_a_mix and 1 in (self.order_version, self.bucketing_version)
+        return History([Cutting(*own) for own in cuttings], 1 if is_old else order.VERSION)
+
+    def whole_source(self, name: str) -> SourceState:
+        """Return a source with its own packing and objective, even if they are the state's."""
+        own = {setting: self.setting_of(name, setting) for setting in ("packing", "objective")}
+        return structs.replace(self.sources[name], **own)
+
+    def setting_of(self, source: str, setting: str) -> dict[str, Any]:
+        """Return a source's packing or objective."""
+        found: dict[str, Any] = getattr(self.sources[source], setting) or getattr(self, setting)
+        return found
 
 
 def capture(stream: BatchStream, step: int, remembered: Mapping[str, SourceState]) -> State:
     """Make the state at `step`. `remembered` has the sources that have since left the mix."""
-    sources = {
-        name: SourceState(
+    options, settings, schedule = stream.options, stream.settings, stream.schedule
+    packing, objective = settings.packing._saved(), settings.objective._saved()
+    sources = dict(remembered)
+    for name, storage in stream.corpus.present.items():
+        number = stream.corpus.names.index(name)
+        sources[name] = SourceState(
             storage.fingerprint,
             storage.location,
             storage.split,
-            stream.packing._overflow(storage),
+            settings.overflows[number],
             storage.opened_with,
+            _saved(settings.packings[number]),
+            _saved(settings.objectives[number]),
         )
-        for name, storage in stream.corpus.present.items()
-    }
-    settings: dict[str, Any] = {name: _saved(getattr(stream.options, name)) for name in SETTINGS}
-    return State(
-        order_version=order.VERSION,
+    for name, source in sources.items():
+        sources[name] = structs.replace(
+            source,
+            packing=UNSET if source.packing == packing else source.packing,
+            objective=UNSET if source.objective == objective else source.objective,
+        )
+    seq_len, cuttings = stream.lengths[0][1], list(stream.history.cuttings)
+    bos = start_id(options.bos, stream.corpus)
+    state = State(
+        order_version=1,
         step=step,
-        rows=stream.order.horizon(step),
-        seq_len=stream.seq_len,
-        seed=stream.options.seed,
-        epochs=stream.options.epochs,
-        drop_last=stream.options.drop_last,
+        rows=stream.rows_before(step),
+        seq_len=seq_len,
+        seed=options.seed,
+        shuffle=settings.shuffle._saved(),
+        packing=_saved(settings.packing),
+        objective=_saved(settings.objective),
         pad_id=stream.pad_id,
-        global_batch_size=stream.schedule.sizes,
-        weights=stream.schedule.weights,
-        sources=dict(sorted({**remembered, **sources}.items())),
-        **settings,
+        global_batch_size=schedule.sizes,
+        weights=schedule.weights,
+        sources=dict(sorted(sources.items())),
+        features=_saved(options.features),
+        epochs=options.epochs,
+        drop_last=options.drop_last,
+        lengths=list(stream.lengths[1:]) or UNSET,
+        cuttings=UNSET if cuttings == [(0, seq_len, seq_len)] else cuttings,
+        skip=list(options.skip) or UNSET,
+        ban=list(map(_ban_state, stream.bans.all)) or UNSET,
+        bos=UNSET if bos is None else bos,
     )
+    added = [state.lengths, state.cuttings, state.skip, state.ban, state.bos]
+    added += [own for source in sources.values() for own in (source.packing, source.objective)]
+    is_old_order = stream.history.order_version == 1
+    if any(own is not UNSET for own in added) or (state.buckets_a_mix and not is_old_order):
+        state.order_version, state.bucketing_version = 2, 1 if is_old_order else UNSET
+    return state
+
+
+def _ban_state(ban: Ban) -> BanState:
+    own = ban.documents
+    listed = own.tolist() if isinstance(own, np.ndarray) and len(own) <= _MOST_LISTED else None
+    return BanState(ban.step, ban.name, ban.count, ban.fingerprint, listed)
 
 
 def to_dict(state: State) -> dict[str, Any]:
     """Convert to JSON's own types, so that the dict equals itself after a round trip."""
     plain: dict[str, Any] = msgspec.to_builtins(state)
-    for key in ("global_batch_size", "weights"):
+    for key in plain.keys() & {"global_batch_size", "weights", "lengths", "cuttings", "skip"}:
         plain[key] = [list(stage) for stage in plain[key]]
     return plain
 
@@ -107,119 +186,46 @@ def from_dict(saved: object) -> State:
     except (msgspec.ValidationError, TypeError) as error:
         problem = str(error)
     else:
-        if all(stages and stages[0][0] == 0 for stages in (state.weights, state.global_batch_size)):
+        schedules: Any = state.weights, state.global_batch_size, state.history.cuttings
+        if all(stages and stages[0][0] == 0 for stages in schedules):
             return state
         problem = "a schedule does not start at step 0"
     raise UsageError(f"This is not a loader's state ({problem}). Pass what state_dict() returned.")
 
 
-def refuse_changes(saved: State, stream: BatchStream) -> None:
-    """Raise unless `stream` has the same batches before `saved.step` as the saved loader had."""
-    step = saved.step
-    if step == 0:
-        return
+def restore_options(state: State) -> dict[str, Any]:
+    """Rebuild the arguments of `Loader` that decide the state's batches, apart from the mix.
 
-    def refuse(problem: str, remedy: str) -> UsageError:
-        return UsageError(f"Cannot resume at step {step:,}: {problem}. {remedy}.")
-
-    ours = capture(stream, step, {})
-
-    def require_same(name: str) -> None:
-        was, now = getattr(saved, name), getattr(ours, name)
-        if isinstance(was, dict) and isinstance(now, dict) and was.get("name") == now["name"]:
-            was = getattr(stream.options, name)._restored(was)._saved()  # fills in new fields
-        if was != now:
-            raise refuse(
-                f"the state has {name}={_shown(was)}, but this loader has {name}={_shown(now)}",
-                f"Pass {name}={_shown(was)}; to change it, start a new loader without the state",
-            )
-
-    for name in ("seq_len", "seed", *SETTINGS):
-        require_same(name)
-    weights, our_weights = _before(saved.weights, step), _before(ours.weights, step)
-    for name in sorted({name for _, stage in weights for name in stage}):
-        theirs, now = saved.sources.get(name), ours.sources.get(name)
-        if theirs and now and theirs.fingerprint != now.fingerprint:
-            remedy = "Use the same data"
-            split = "" if theirs.split == "train" else f', split="{theirs.split}"'
-            if version := stream.corpus.present[name].version_with(theirs.fingerprint):
-                remedy = f'Open that version: tl.open("{now.path}"{split}, version="{version}")'
-            elif isinstance(view := theirs.opened_with.get("view"), dict) and view.get("version"):
-                opening = f'tl.open("{theirs.path}"{split}, version="{view["version"]}")'
-                remedy = f"Make the same view of {opening}"
-            raise refuse(
-                f'the source "{name}" was the data at {theirs.path} ({theirs.split}, fingerprint '
-                f"{theirs.fingerprint[:8]}), but {now.path} ({now.split}, fingerprint "
-                f"{now.fingerprint[:8]}) has other tokens",
-                f"{remedy}. To go on with new data, give it a new name in a tl.Mix, with "
-                f"weights={_extended(weights, step, {'new': 1})}",
-            )
-        if theirs and now and theirs.overflow != now.overflow:
-            raise refuse(
-                f'"{name}" had overflow="{theirs.overflow}", but now has "{now.overflow}"',
-                f'Give the packing overflow="{theirs.overflow}"',
-            )
-    if weights != our_weights:
-        wanted = _before(ours.weights, step + 1)[-1][1]
-        lone = DEFAULT_NAME in saved.sources
-        hint = f' (a lone dataset has the name "{DEFAULT_NAME}")' if lone else ""
-        raise refuse(
-            f"the earlier steps had weights={dict(weights)}, but now have {dict(our_weights)}",
-            f"Keep the names{hint}, and make the change a later stage of the tl.Mix: "
-            f"weights={_extended(weights, step, wanted)}",
-        )
-    require_same("pad_id")
-    sizes = _before(saved.global_batch_size, step)
-    if sizes != _before(ours.global_batch_size, step):
-        raise refuse(
-            f"the earlier steps had global_batch_size={dict(sizes)}, but now have "
-            f"{dict(_before(ours.global_batch_size, step))}",
-            "Make the change a later stage: "
-            f"global_batch_size={_extended(sizes, step, stream.schedule.at(step).size)}",
-        )
-    if stream.length is not None and step > stream.length:
-        raise refuse(f"this loader ends at step {stream.length:,}", "Raise epochs or steps")
-    if saved.rows != ours.rows:
-        raise refuse(
-            f"the earlier steps were made from {saved.rows:,} rows, but with these epochs and "
-            f"drop_last they would be made from {ours.rows:,}",
-            f"Keep both as they were, or accept that and call loader.seek({step}) instead",
-        )
+    A ban that is too large for a state to list is left out.
+    """
+    options = {name: _restored(name, getattr(state, name)) for name in ("shuffle", "features")}
+    for setting in ("packing", "objective"):
+        options[setting] = {
+            name: _restored(setting, state.setting_of(name, setting), source.overflow)
+            for name, source in state.sources.items()
+        }
+    bans: dict[int, dict[str, list[int]]] = {}
+    for ban in state.ban or ():
+        bans.setdefault(ban.step, {})[ban.source] = ban.documents or []
+    return options | {
+        "seq_len": dict(state.all_lengths),
+        "global_batch_size": dict(state.global_batch_size),
+        "skip": dict(state.skip or ()),
+        "ban": bans,
+        "bos": False if state.bos is UNSET else state.bos,
+        **{name: getattr(state, name) for name in ("seed", "epochs", "drop_last", "pad_id")},
+    }
 
 
-def restore_settings(state: State) -> dict[str, Any]:
-    """Rebuild the state's packing, objective and other settings, as arguments for `Loader`."""
-    overflows = {source.overflow for source in state.sources.values()} - {None}
-    unsaved = {"packing": {"overflow": overflows.pop()}} if len(overflows) == 1 else {}
-    settings = {name: getattr(state, name) for name in SETTINGS}
-    for name, saved in settings.items():
-        if isinstance(saved, dict):
-            try:
-                kind = SETTINGS[name][saved["name"]]
-                settings[name] = kind._restored(saved, **unsaved.get(name, {}))
-            except (KeyError, TypeError):
-                raise UsageError(f"The state has the unknown setting {quoted([saved])}.") from None
-    return settings
+def _restored(setting: str, saved: Any, overflow: str | None = None) -> Any:
+    if not isinstance(saved, dict):
+        return saved
+    unsaved = {"overflow": overflow} if setting == "packing" and overflow else {}
+    try:
+        return SETTINGS[setting][saved["name"]]._restored(saved, **unsaved)
+    except (KeyError, TypeError):
+        raise UsageError(f"The state has the unknown setting {quoted([saved])}.") from None
 
 
-def _saved(value: object) -> object:
+def _saved(value: Any) -> Any:
     return value._saved() if isinstance(value, LoaderSetting) else value
-
-
-def _shown(value: object) -> str:
-    """Write a saved value as the argument that gives it."""
-    if not isinstance(value, dict):
-        return quoted([value]) if isinstance(value, str) else str(value)
-    options = ", ".join(f"{key}={item!r}" for key, item in value.items() if key != "name")
-    name = str(value.get("name"))
-    if name in SETTINGS["packing"] and not options:
-        return f'"{name}"'
-    return f"tl.{name.title().replace('_', '')}({options})"
-
-
-def _before(stages: list[tuple[int, T]], step: int) -> list[tuple[int, T]]:
-    return [stage for stage in stages if stage[0] < step]
-
-
-def _extended(stages: list[tuple[int, T]], step: int, value: T) -> dict[int, T]:
-    return dict(stages if stages[-1][1] == value else [*stages, (step, value)])

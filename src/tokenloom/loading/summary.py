@@ -1,74 +1,135 @@
 """What a run will do with its data, worked out before it starts."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from tokenloom.core.errors import printable
 from tokenloom.core.wording import count, table
+from tokenloom.loading.phase import Phase
 from tokenloom.loading.ranks import Share
 from tokenloom.loading.stream import BatchStream
 
 _MEASURED_STEPS = 1024
 """If widths vary, padding is known only after sorting, so it is measured on this many steps."""
+_ENDLESS = 1 << 20
+"""The padding of an endless run is that of so many steps."""
 
 
 class LoaderSummary(dict[str, Any]):
     """A JSON-safe dict that prints as a table."""
 
     def __str__(self) -> str:
-        rows = {}
-        for name, source in self["sources"].items():
-            rows[name] = f"{count(source['rows_per_epoch'], 'row')} an epoch"
-            if source["epochs"] is not None:
-                rows[name] += f", {source['epochs']:,.3g} epochs ({count(source['rows'], 'row')})"
-            for reason, lost in source["dropped"].items():
-                documents, targets = (count(lost[f"{n}s"], n) for n in ("document", "target"))
-                rows[name] += f"; {reason}: {documents}, {targets} dropped"
+        rows = {name: "; ".join(_describe(source)) for name, source in self["sources"].items()}
         rows |= dict.fromkeys(self["absent"], "in weights, but not among the sources")
         length = "Endless" if self["steps"] is None else count(self["steps"], "step")
         return printable(f"{length}, {self['padding_share']:.1%} padding\n{table(rows)}")
 
 
-def summarize(stream: BatchStream, steps: int | None) -> LoaderSummary:
-    schedule, counts = stream.schedule, stream.rows.counts
-    horizon = stream.order.horizon(steps) if steps else schedule.at(0).size << 20
-    taken = stream.order.given_before(steps).copy() if steps else schedule.taken(horizon)
-    sources = {}
-    positions = 0.0
-    for number, name in enumerate(stream.corpus.names):
-        if name not in stream.corpus.present:
-            taken[number] = 0
-            continue
-        per_epoch, tally = stream.rows.rows_per_epoch(number), stream.rows.tallies[number]
-        positions += taken[number] * stream.rows.mean_length(number) if counts[number] else 0
-        used = int(taken[number]) if steps else steps
-        sources[name] = {
-            "rows_per_epoch": per_epoch,
-            "positions_per_epoch": tally.positions,
-            "dropped": {
-                reason: {"documents": documents, "targets": targets}
-                for reason, (documents, targets) in tally.dropped.items()
-            },
-            "rows": used,
-            "epochs": None if used is None else used / (per_epoch or 1),
-        }
-    rows = int(taken.sum()) + (schedule.row_of(steps) - horizon if steps else 0)
-    filled = positions / max(rows * stream.seq_len, 1)
-    if not stream.packing._fixed_width:
-        filled = _measure_fill(stream, steps)
-    absent = [name for name in stream.corpus.names if name not in sources]
-    return LoaderSummary(
-        steps=steps, padding_share=float(1 - filled), sources=sources, absent=absent
+def _describe(source: dict[str, Any]) -> Iterator[str]:
+    lengths = source.get("lengths", [])
+    used = (
+        f", {source['epochs']:,.3g} epochs ({count(source['rows'], 'row')})"
+        if source["epochs"] is not None
+        else ""
     )
+    at = f" at length {lengths[-1]['seq_len']:,}" if lengths else ""
+    yield f"{count(source['rows_per_epoch'], 'row')} an epoch{at}{used}"
+    for own in lengths or [source]:
+        at = f" at length {own['seq_len']:,}" if lengths else ""
+        for reason, lost in own["dropped"].items():
+            documents, targets = (count(lost[f"{n}s"], n) for n in ("document", "target"))
+            yield f"{reason}{at}: {documents}, {targets} dropped"
+    if source.get("skipped_rows"):
+        yield f"{count(source['skipped_rows'], 'row')} skipped"
+    if source.get("banned"):
+        yield f"{count(source['banned'], 'document')} banned"
+    if source.get("passed_over"):
+        yield f"changes of length pass over {count(source['passed_over'], 'target')}"
+    for own in (own for own in lengths if own["repeated_share"]):
+        yield (
+            f"length {own['seq_len']:,} was not planned, so from step {own['first_step']:,} to the "
+            f"epoch's end, {own['repeated_share']:.1%} of the targets are repeats"
+        )
 
 
-def _measure_fill(stream: BatchStream, steps: int | None) -> float:
-    """Measure the share of cells that are not padding, on the first steps."""
-    stage, order = stream.schedule.at(0), stream.order
-    step, positions, cells = stage.first_step, 0, 0
-    stop = min(max(steps or step + _MEASURED_STEPS, step + 1), order.last_step(stage) + 1)
-    while step < min(stop, stage.first_step + _MEASURED_STEPS):
-        picks, spans = stream.locate(step, min(order.next_break(step), stop) - step, Share())
+def summarize(stream: BatchStream, steps: int | None) -> LoaderSummary:
+    stop = steps or stream.phases[-1].first + _ENDLESS
+    if steps == 0 and stream.length is not None:
+        stop = max(stream.length, 1)
+    phases = [(p, min(stop, p.stop or stop)) for p in stream.phases if p.first < stop]
+    lengths: dict[str, list[dict[str, Any]]] = {name: [] for name in stream.corpus.present}
+    positions = cells = 0.0
+    for phase, end in phases:
+        given, skipped = phase.given(end)
+        rows = stream.schedule.row_of(end) - stream.schedule.row_of(phase.first)
+        filled = 0.0
+        for number, name in enumerate(stream.corpus.names):
+            if name not in lengths:
+                rows -= int(given[number])
+            elif shape := phase.sampler.shapes.get(number):
+                counts = (int(given[number]), int(skipped[number])) if steps else (steps, steps)
+                lengths[name].append(_at_one_length(phase, number, *counts))
+                if phase.rows.counts[number]:
+                    scale = min(1, shape.seq_len / shape.positions)
+                    filled += given[number] * phase.rows.mean_length(number) * scale
+        if not stream.settings.packing._fixed_width:
+            filled = _measure_fill(stream, phase, end) * rows * phase.seq_len
+        positions, cells = positions + filled, cells + rows * phase.seq_len
+    sources = {name: _in_all(stream, name, own, steps) for name, own in lengths.items()}
+    absent = [name for name in stream.corpus.names if name not in sources]
+    padding = float(1 - positions / max(cells, 1))
+    return LoaderSummary(steps=steps, padding_share=padding, sources=sources, absent=absent)
+
+
+def _at_one_length(
+    phase: Phase, source: int, rows: int | None, skipped: int | None
+) -> dict[str, Any]:
+    tally = phase.rows.tallies[source]
+    return {
+        "first_step": phase.first,
+        "seq_len": phase.seq_len,
+        "rows_per_epoch": phase.rows.rows_per_epoch(source),
+        "positions_per_epoch": tally.positions,
+        "dropped": {
+            reason: {"documents": documents, "targets": targets}
+            for reason, (documents, targets) in tally.dropped.items()
+        },
+        "rows": rows,
+        "skipped_rows": skipped,
+        "passed_over": int(phase.sampler.passed_over[source]),
+        "repeated_share": phase.sampler.repeated.get(source, 0.0),
+    }
+
+
+def _in_all(
+    stream: BatchStream, name: str, lengths: list[dict[str, Any]], steps: int | None
+) -> dict[str, Any]:
+    """Sum up a source's lengths. What an epoch has is given for the last of them."""
+    last = (
+        lengths[-1] if lengths else {"rows_per_epoch": 0, "positions_per_epoch": 0, "dropped": {}}
+    )
+    total = {key: last[key] for key in ("rows_per_epoch", "positions_per_epoch", "dropped")}
+    total["rows"] = total["epochs"] = None
+    if steps is not None:
+        total["rows"] = sum(own["rows"] for own in lengths)
+        total["epochs"] = sum(own["rows"] / (own["rows_per_epoch"] or 1) for own in lengths)
+    if stream.options.skip:
+        total["skipped_rows"] = None if steps is None else sum(o["skipped_rows"] for o in lengths)
+    if bans := stream.bans.all:
+        own = [ban for ban in bans if ban.name == name and (steps is None or ban.step < steps)]
+        total["banned"] = sum(ban.count for ban in own)
+    if stream.lengths[1:]:
+        total |= {"passed_over": sum(own["passed_over"] for own in lengths), "lengths": lengths}
+    return total
+
+
+def _measure_fill(stream: BatchStream, phase: Phase, stop: int) -> float:
+    """Measure the share of cells that are not padding, on a phase's first steps."""
+    step, positions, cells = phase.first, 0, 0
+    stop = min(stop, step + _MEASURED_STEPS, stream.schedule.next_change(step) or stop)
+    while step < stop:
+        picks, spans = stream.locate(step, min(stream.next_break(step), stop) - step, Share())
         positions += int(spans.length.sum())
-        cells += int(picks.widths.sum()) * stage.size * stream.rows.sequences
+        cells += int(picks.widths.sum()) * stream.schedule.at(step).size * phase.rows.sequences
         step += len(picks.widths)
     return positions / max(cells, 1)

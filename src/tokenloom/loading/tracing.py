@@ -1,20 +1,16 @@
 """Tracing: from a step to the documents in it, and from a document to its steps."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import UsageError, one_of, quoted
 from tokenloom.core.spelling import option
 from tokenloom.loading.ranks import Share
 from tokenloom.loading.stream import BatchStream
 from tokenloom.store.preferences import SIDES
 from tokenloom.store.storage import Storage
-
-_CHUNK = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -49,16 +45,20 @@ class Span:
 def trace(stream: BatchStream, share: Share, step: int) -> list[list[Span]]:
     corpus, (_, spans) = stream.corpus, stream.locate(step, 1, share)
     rows: list[list[Span]] = [[] for _ in share.slots(stream.schedule.at(step).size)]
+    segments = np.arange(len(spans.row)) - np.searchsorted(spans.row, spans.row) + 1
+    allowed = np.flatnonzero(~stream.bans.cover(step, spans.start))
+    spans, segments = spans.take(allowed), segments[allowed]
     documents = corpus.ends.find(spans.start)
     sources = np.searchsorted(corpus.document_bases, documents, "right") - 1
-    columns = (column.tolist() for column in (*spans, documents, sources))
-    for row, start, length, document, source in zip(*columns, strict=True):
+    columns = (column.tolist() for column in (*spans, documents, sources, segments))
+    for row, start, length, document, source, segment in zip(*columns, strict=True):
         start -= int(corpus.ends.offsets(document, document)[0])
         name, document = corpus.names[source], document - int(corpus.document_bases[source])
         origin = corpus.present[name].origin(document)
         side = SIDES[len(rows[row])] if corpus.preferences == "pairs" else None
         span = Span(name, document, start, start + length, **vars(origin), side=side)
         rows[row].append(span)
+        vars(span)["_segment"] = 1 if side else segment  # each side has arrays of its own
         if corpus.present[name].attribute_infos:
             vars(span)["_storage"] = corpus.present[name]
     return rows
@@ -72,35 +72,17 @@ def steps_of(stream: BatchStream, name: str | None, document: int, steps: range)
     name = next(iter(present)) if name is None else one_of(option("source"), name, present)
     source, document = stream.corpus.names.index(name), present[name].checked_index(document)
     start, stop = present[name].ends.offsets(document, document + 1).tolist()
-    rows = stream.rows.rows_of(source, document, start, stop)
+    banned = stream.bans.first_step(name, document)
+    end = steps.stop if banned is None else min(steps.stop, banned)
     found: set[int] = set()
-    for stage in stream.schedule.stages if rows else ():
-        part = range(
-            max(steps.start, stage.first_step), min(steps.stop, stream.order.last_step(stage) + 1)
-        )
-        if part and source in stage.blend.interleave.sources:
-            for draws in _draws(stream, source, rows, stream.order.draws_within(source, part)):
-                hits = np.unique(stream.order.steps_of(stage, source, draws))
-                found.update(hits[(part.start <= hits) & (hits < part.stop)].tolist())
+    for phase in stream.phases:
+        own = range(max(steps.start, phase.first), min(end, phase.stop or end))
+        if own and phase.rows.counts[source]:
+            rows = phase.rows.rows_of(source, document, start, stop)
+            found |= phase.steps_of(source, rows, own) if rows else set()
     return sorted(found)
 
 
-def _draws(stream: BatchStream, source: int, rows: list[range], within: range) -> Iterator[Indices]:
-    """Yield the source's draws in `within` that give one of `rows`."""
-    count = int(stream.rows.counts[source])
-    epochs = range(within.start // count, (within.stop - 1) // count + 1)
-    if len(within) < len(epochs) * sum(map(len, rows)):  # a huge document, and few steps
-        edges = np.array([(run.start, run.stop) for run in rows]).ravel()
-        for draws in _chunks(within):
-            given = stream.shuffler.rows(np.full_like(draws, source), draws)
-            yield draws[np.searchsorted(edges, given, "right") % 2 == 1]
-        return
-    for run in rows:
-        for numbers in _chunks(range(len(epochs) * len(run))):
-            epoch, row = np.divmod(numbers, len(run))
-            draws = stream.shuffler.draws(source, epochs.start + epoch, run.start + row)
-            yield draws[(within.start <= draws) & (draws < within.stop)]
-
-
-def _chunks(numbers: range) -> Iterator[Indices]:
-    return (np.arange(low, min(low + _CHUNK, numbers.stop)) for low in numbers[::_CHUNK])
+def segment_of(span: Span) -> int:
+    """Return a span's number in `segment_ids`. A banned document leaves a gap in those."""
+    return int(vars(span)["_segment"])

@@ -7,13 +7,23 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
-from tokenloom.core.errors import Error, OutOfRange, UsageError, one_of, wrap_os_errors
+from tokenloom.core.errors import (
+    Error,
+    OutOfRange,
+    UsageError,
+    one_of,
+    quoted,
+    warn,
+    wrap_os_errors,
+)
+from tokenloom.core.wording import count
 from tokenloom.io import remote
 from tokenloom.io.urls import is_url, strip_credentials
 from tokenloom.loading import state as states
-from tokenloom.loading.loader import Loader
+from tokenloom.loading.loader import Loader, feed_of
 from tokenloom.loading.mix import Mix
 from tokenloom.loading.state import State
+from tokenloom.loading.tracing import segment_of
 from tokenloom.store.dataset import Dataset, storage_of, with_storage
 from tokenloom.store.views.choosing import choose_again
 
@@ -89,20 +99,17 @@ def _view_again(open_: Callable[..., Dataset], view: Mapping[str, Any]) -> Datas
 
 def loader_of(state: State, sources: Mapping[str, Dataset]) -> Loader:
     """Rebuild the state's loader as a single rank, which gets the whole global batch."""
-
     weights: Any = {step: dict.fromkeys(sources, 0) | stage for step, stage in state.weights}
-    return Loader(
-        Mix(sources, weights=weights),
-        seq_len=state.seq_len,
-        global_batch_size=dict(state.global_batch_size),
-        seed=state.seed,
-        rank=0,
-        world_size=1,
-        epochs=state.epochs,
-        drop_last=state.drop_last,
-        pad_id=state.pad_id,
-        **states.restore_settings(state),
-    )
+    mix = Mix(sources, weights=weights)
+    loader = Loader(mix, rank=0, world_size=1, **states.restore_options(state))
+    feed = feed_of(loader)
+    feed.stream = feed.stream.with_history(state.history)
+    for ban in (ban for ban in state.ban or () if ban.documents is None):
+        warn(
+            f"The state does not list the {count(ban.count, 'document')} of {quoted([ban.source])} "
+            f"that are banned from step {ban.step:,}. They are shown here, but were padding."
+        )
+    return loader
 
 
 def seen(
@@ -119,9 +126,9 @@ def seen(
             zip(documents, storage_of(data).attributes_of(documents), strict=True)
         )
     for number in numbers:
-        for segment, span in enumerate(rows[number], 1):
+        for span in rows[number]:
             prefix = f"{span.side}_" if span.side else ""  # each side has arrays of its own
-            mine = batch[f"{prefix}segment_ids"][number] == (1 if span.side else segment)
+            mine = batch[f"{prefix}segment_ids"][number] == segment_of(span)
             entry = {"row": number, **asdict(span)}
             if not span.side:
                 del entry["side"]

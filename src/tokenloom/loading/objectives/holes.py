@@ -63,7 +63,9 @@ class Holes(MaskingObjective):
                 f"Pass {option('max_length')} or {option('relative_length')}, and not both."
             )
 
-    def _transforms(self, corpus: Corpus, pad_id: int, seed: int) -> list[BatchTransform]:
+    def _transforms(
+        self, corpus: Corpus, pad_id: int, seed: int, seq_len: int
+    ) -> list[BatchTransform]:
         return [_HoleCutter(self, corpus, pad_id, seed)]
 
 

@@ -70,7 +70,9 @@ class Masked(MaskingObjective):
         super().__post_init__()
         check_whole_number(self, "vocab_size", minimum=1)
 
-    def _transforms(self, corpus: Corpus, pad_id: int, seed: int) -> list[BatchTransform]:
+    def _transforms(
+        self, corpus: Corpus, pad_id: int, seed: int, seq_len: int
+    ) -> list[BatchTransform]:
         return [_TokenMasker(self, corpus, seed)]
 
 

@@ -7,8 +7,12 @@ from tokenloom.core.errors import one_of
 from tokenloom.loading.order.blocks import BlockShuffle
 from tokenloom.loading.order.shuffle import RowShuffle, Shuffle
 
-VERSION = 1
-"""The version of all rules that decide a batch. Its states must resume the same way for ever."""
+VERSION = 2
+"""The latest version of the rules that decide a batch. A state resumes in its own for ever.
+
+Version 2 corrects the windows of a bucketed mix, and adds the options that steer a run. A state
+that needs neither says version 1, so that earlier releases can read it.
+"""
 SHUFFLES = {"full": RowShuffle(True), "block": BlockShuffle(), "none": RowShuffle(False)}
 
 

@@ -35,10 +35,11 @@ class BucketedOrder(StepOrder):
         round_to: int,
         shuffler: Shuffler,
         lengths: Callable[[Indices, Indices], Indices],
+        version: int,
     ) -> None:
         """`lengths` maps sources and row indices to the rows' lengths."""
         super().__init__(order.schedule, order.seq_len, order.seed, order.total)
-        self._window, self._round_to = window, round_to
+        self._window, self._round_to, self._version = window, round_to, version
         self._shuffler, self._lengths = shuffler, lengths
         self._key = key_of("buckets", order.seed)
         self._latest: _SortedWindow | None = None
@@ -47,23 +48,31 @@ class BucketedOrder(StepOrder):
     def window(self, step: int) -> range:
         """Return the steps that are sorted together with `step`.
 
-        Sorting several epochs together would put a document's copies into one batch. So with one
-        source, a window stays within an epoch, and a step that spans two is a window of its own.
-        With several sources, a window takes at most one epoch of each.
+        Sorting several epochs together would put a document's copies into one batch. So a window
+        stays within an epoch of each source, and a step that spans two is a window of its own.
+        In order version 1, a mix's window merely took at most an epoch's worth of each source.
         """
         stage, size = self.schedule.at(step), self._window
         rows = stage.blend.interleave.rows_within(self._shuffler.counts)
         size = max(1, min(size, rows // stage.size))
-        low, high = stage.first_step, step + size
-        if len(sources := stage.blend.interleave.sources) == 1:
-            count, given = int(self._shuffler.counts[sources[0]]), self.backlog(stage).given
-            before = int(given[sources[0]]) + (step - stage.first_step) * stage.size
-            low = max(low, step - before % count // stage.size)
-            high = step + (count - before % count) // stage.size
-            if high == step:
-                return range(step, step + 1)
+        sources, cuts = stage.blend.interleave.sources, [stage.first_step, step + size]
+        if len(sources) == 1 or self._version > 1:
+            taken = self.taken_in_stage(stage, stage.row_of(step))
+            cuts += [cut for s in sources for cut in self._epoch_cuts(stage, s, int(taken[s]))]
+        low = max(cut for cut in cuts if cut <= step)
         first = step - (step - low) % size
-        return range(first, min(first + size, high))
+        return range(first, min(first + size, *(cut for cut in cuts if cut > step)))
+
+    def _epoch_cuts(self, stage: Stage, source: int, taken: int) -> list[int]:
+        """List the steps at which the epochs around the stage's `taken`-th draw begin a window."""
+        shuffler, blend, given = self._shuffler, stage.blend, int(self.backlog(stage).given[source])
+        epoch = shuffler.epoch_of(source, given + taken)
+        firsts = [shuffler.first_draw(source, epoch + more) - given for more in (-1, 0, 1)]
+        numbers = np.array([(first - 1, first) for first in firsts if first > 0], np.int64)
+        numbers += stage.taken_before[source] - blend.taken[source]
+        rows = blend.first_row + blend.interleave.rows_of(source, numbers)
+        steps = super().steps_of_rows(stage, rows).tolist()
+        return [cut for last, first in steps for cut in (first, first + (last == first))]
 
     def next_break(self, step: int) -> int:
         return min(self.window(step).stop, super().next_break(step))
@@ -80,7 +89,7 @@ class BucketedOrder(StepOrder):
         if stage.first_step not in self._backlogs:
             for later in self.schedule.stages[1 : self.schedule.number_at(stage.first_step) + 1]:
                 if later.first_step not in self._backlogs:
-                    self._backlogs[later.first_step] = self._backlog_at(later.first_step)
+                    self._backlogs[later.first_step] = self.backlog_before(later.first_step)
         return self._backlogs[stage.first_step]
 
     def steps_of_rows(self, stage: Stage, rows: Indices) -> Indices:
@@ -93,11 +102,7 @@ class BucketedOrder(StepOrder):
             moved[todo] = window.steps.start + places // stage.size
         return moved
 
-    def given_before(self, step: int) -> Indices:
-        given = self._backlog_at(step).given
-        return given if self.total is None else np.minimum(given, self.total)
-
-    def _backlog_at(self, step: int) -> Backlog:
+    def backlog_before(self, step: int) -> Backlog:
         stage, steps = self.schedule.at(step - 1), self.window(step - 1)
         backlog = self.backlog(stage).after(self.taken_in_stage(stage, stage.row_of(steps.stop)))
         if steps.stop == step:

@@ -50,20 +50,31 @@ class Stage:
         return self.taken(self.first_row)
 
 
-def by_first_step(name: str, stages: Mapping[Any, T]) -> dict[int, T]:
-    """Sort a schedule's stages. A step may be a string of digits, as JSON's keys are."""
+def by_step(name: str, stages: Mapping[Any, T]) -> dict[int, T]:
+    """Sort what is keyed by steps. A step may be a string of digits, as JSON's keys are."""
     ordered = {}
     for step, value in stages.items():
         number = int(step) if isinstance(step, str) and step.isdecimal() else step
         ordered[whole_number(f"Each first step in {name}", number, minimum=0)] = value
-    if 0 not in ordered or len(ordered) < len(stages):
-        raise UsageError(f"{name} needs a stage that starts at step 0, and one stage for a step.")
+    if len(ordered) < len(stages):
+        raise UsageError(f"{name} has a step twice. Give one stage for a step.")
     return dict(sorted(ordered.items()))
 
 
-def _without_repeats(stages: Mapping[int, T]) -> list[tuple[int, T]]:
+def by_first_step(name: str, stages: Mapping[Any, T]) -> dict[int, T]:
+    if 0 not in (ordered := by_step(name, stages)):
+        raise UsageError(f"{name} needs a stage that starts at step 0, and one stage for a step.")
+    return ordered
+
+
+def without_repeats(stages: Mapping[int, T]) -> list[tuple[int, T]]:
     """Drop the stages that change nothing, since they must not restart the interleaving."""
     return [next(run) for _, run in groupby(stages.items(), key=lambda stage: stage[1])]
+
+
+def between(stages: Sequence[tuple[int, T]], first: int, stop: int | None) -> dict[int, T]:
+    """Return the stages that hold from `first` to before `stop`. The earliest begins at `first`."""
+    return {max(step, first): value for step, value in stages if stop is None or step < stop}
 
 
 class Schedule:
@@ -73,10 +84,10 @@ class Schedule:
         staged = by_first_step(
             "global_batch_size", sizes if isinstance(sizes, Mapping) else {0: sizes}
         )
-        self.sizes = _without_repeats(
+        self.sizes = without_repeats(
             {step: whole_number("global_batch_size", n, minimum=1) for step, n in staged.items()}
         )
-        self.weights = _without_repeats({step: whole_weights(w) for step, w in weights.items()})
+        self.weights = without_repeats({step: whole_weights(w) for step, w in weights.items()})
         self.stages: list[Stage] = []
         size_at, weights_at = dict(self.sizes), dict(self.weights)
         numbers = {name: number for number, name in enumerate(names)}

@@ -36,6 +36,15 @@ class Shuffler:
             rows = permute(rows, np.full_like(rows, count), keys, inverse=True)
         return epochs * count + rows
 
+    def epochs(self, sources: Indices, draws: Indices) -> Indices:
+        return np.asarray(draws // self.counts[sources])
+
+    def epoch_of(self, source: int, number: int) -> int:
+        return int(self.epochs(np.array([source]), np.array([number]))[0])
+
+    def first_draw(self, source: int, epoch: int) -> int:
+        return epoch * int(self.counts[source])
+
     def wants_read_ahead(self, *, remote: bool) -> bool:
         """Tell whether to fetch early. For a local file that is read in order, Linux does so."""
         return remote and not self.enabled

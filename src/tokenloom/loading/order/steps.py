@@ -82,9 +82,14 @@ class StepOrder:
         rows = self.schedule.row_of(step)
         return rows if self.total is None else min(rows, self.total)
 
+    def backlog_before(self, step: int) -> Backlog:
+        """Return the draws that are still to be given at `step`, which must be above 0."""
+        return Backlog(self.schedule.taken(self.schedule.row_of(step)), {})
+
     def given_before(self, step: int) -> Indices:
-        """Count each source's rows in the steps before `step`, which must be above 0."""
-        return self.schedule.taken(self.horizon(step))
+        """Count each source's rows in the steps before `step`."""
+        given = self.backlog_before(step).given if step else self.schedule.taken(0)
+        return given if self.total is None else np.minimum(given, self.total)
 
     def window(self, step: int) -> range:
         """Return the steps whose rows may be moved into `step`."""

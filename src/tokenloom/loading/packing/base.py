@@ -1,15 +1,22 @@
 """What every packing provides: a map from a row index to spans of documents, and its inverse."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from tokenloom.core.arrays import Indices
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.order.shuffle import Shuffle, Shuffler
 from tokenloom.loading.order.steps import StepOrder
+from tokenloom.loading.packing.leftovers import UsedRows
 from tokenloom.loading.packing.planning import PackingTally
 from tokenloom.loading.setting import LoaderSetting
 from tokenloom.store.storage import Storage
+
+Used = Mapping[int, Sequence[UsedRows]]
+"""By source."""
+Widths = Callable[[Indices, Indices], Indices]
+"""Maps sources and row indices to the cells that the rows need."""
 
 
 class Spans(NamedTuple):
@@ -23,6 +30,21 @@ class Spans(NamedTuple):
     start: Indices
     """An offset into the corpus's joined tokens."""
     length: Indices
+
+    def take(self, indices: Indices) -> "Spans":
+        return Spans(*(field[indices] for field in self))
+
+
+class RowShape(NamedTuple):
+    seq_len: int
+    positions: int
+    """How many of a document's positions fill a row. An objective may leave fewer, or take more."""
+    shift: int
+    """How many more tokens than positions a document has."""
+    extra: int = 0
+    """The room that each further document in a row takes, besides its positions."""
+    pieces: int = 1
+    """How many consecutive rows make one row of the longest length."""
 
 
 class Rows(ABC):
@@ -56,14 +78,24 @@ class Packing(LoaderSetting, ABC):
     """A packing only holds options. Its `Rows` do the work."""
 
     _has_epochs: ClassVar[bool] = True
+    _cuts_long_rows: ClassVar[bool] = False
+    """Whether a short row is a piece of a long one. Otherwise each length is packed by itself."""
     _one_document: ClassVar[bool] = False
     _fixed_width: ClassVar[bool] = True
 
     @abstractmethod
-    def _rows(self, corpus: Corpus, seq_len: int, shift: int, shuffle: Shuffle) -> Rows:
-        """Pack the corpus. A document has `shift` more tokens than positions."""
+    def _rows(self, corpus: Corpus, shape: RowShape, shuffle: Shuffle) -> Rows:
+        """Pack the sources that the corpus has."""
 
-    def _order(self, order: StepOrder, corpus: Corpus, rows: Rows, shuffler: Shuffler) -> StepOrder:
+    def _leftover_rows(
+        self, corpus: Corpus, shape: RowShape, shuffle: Shuffle, used: Used
+    ) -> Rows | None:
+        """Pack what an epoch has not used at other lengths, if the packing has a plan."""
+        return None
+
+    def _order(
+        self, order: StepOrder, corpus: Corpus, widths: Widths, shuffler: Shuffler, version: int
+    ) -> StepOrder:
         """Replace the order, for a packing that regroups rows among steps."""
         return order
 

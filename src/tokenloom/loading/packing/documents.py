@@ -9,7 +9,7 @@ from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.order.bucketing import BucketedOrder
 from tokenloom.loading.order.shuffle import Shuffle, Shuffler
 from tokenloom.loading.order.steps import StepOrder
-from tokenloom.loading.packing.base import Packing, Rows
+from tokenloom.loading.packing.base import Packing, Rows, RowShape, Used, Widths
 from tokenloom.loading.packing.planning import PackingTally, PlanRules
 from tokenloom.store.preferences import preference_form
 from tokenloom.store.storage import Storage
@@ -30,24 +30,28 @@ class _PlannedPacking(Packing):
     def _overflow(self, storage: Storage) -> str:
         return self.overflow or ("split" if storage.manifest.kind == "text" else "error")
 
-    def _rows(self, corpus: Corpus, seq_len: int, shift: int, shuffle: Shuffle) -> Rows:
+    def _rows(self, corpus: Corpus, shape: RowShape, shuffle: Shuffle) -> Rows:
+        return self._leftover_rows(corpus, shape, shuffle, {})
+
+    def _leftover_rows(self, corpus: Corpus, shape: RowShape, shuffle: Shuffle, used: Used) -> Rows:
         from tokenloom.loading.packing.plans import PackingPlan, PlannedRows
 
         plans: list[PackingPlan | None] = []
-        for storage in corpus.sources:
+        for source, storage in enumerate(corpus.sources):
             if storage is None:
                 plans.append(None)
                 continue
-            rules = self._rules(storage, seq_len, shift, shuffle)
-            plans.append(plan := PackingPlan(storage, rules))
+            rules = self._rules(storage, shape, shuffle)
+            plans.append(plan := PackingPlan(storage, rules, used.get(source, ())))
             if rules.overflow == "error" and plan.tally.too_long:
-                raise _too_long(storage, plan.tally, seq_len, self)
-        return PlannedRows(corpus, plans, seq_len, shift)
+                raise _too_long(storage, plan.tally, shape, self)
+        return PlannedRows(corpus, plans, shape.positions, shape.shift)
 
-    def _rules(self, storage: Storage, seq_len: int, shift: int, shuffle: Shuffle) -> PlanRules:
+    def _rules(self, storage: Storage, shape: RowShape, shuffle: Shuffle) -> PlanRules:
         shared = not self._one_document
         together = shuffle._packed_together(storage) if shared else None
-        return PlanRules(seq_len, shared, self._overflow(storage), shift, together)
+        overflow = self._overflow(storage)
+        return PlanRules(shape.positions, shared, overflow, shape.shift, together, shape.extra)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,21 +110,26 @@ class Bucketed(_PlannedPacking):
         for name in ("window", "round_to"):
             set_field(self, name, whole_number(name, getattr(self, name), minimum=1))
 
-    def _order(self, order: StepOrder, corpus: Corpus, rows: Rows, shuffler: Shuffler) -> StepOrder:
+    def _order(
+        self, order: StepOrder, corpus: Corpus, widths: Widths, shuffler: Shuffler, version: int
+    ) -> StepOrder:
         if absent := sorted(set(corpus.names) - corpus.present.keys()):
             raise UsageError(
                 f"Bucketing needs the lengths in {quoted(absent)} to tell which rows earlier "
                 "steps used. Keep it among the mix's sources, with no weight from then on."
             )
-        return BucketedOrder(order, self.window, self.round_to, shuffler, rows.lengths)
+        return BucketedOrder(order, self.window, self.round_to, shuffler, widths, version)
 
 
-def _too_long(storage: Storage, tally: PackingTally, seq_len: int, packing: Packing) -> UsageError:
+def _too_long(
+    storage: Storage, tally: PackingTally, shape: RowShape, packing: Packing
+) -> UsageError:
+    seq_len, needed = shape.seq_len, tally.longest + max(shape.seq_len - shape.positions, 0)
     form = preference_form(storage)
     noun, longest = ("pair", "longest side") if form == "pairs" else ("document", "longest")
     others = '"truncate" or "truncate_left"' if form else '"truncate", "truncate_left" or "split"'
     return UsageError(
         f"{storage.location}: {tally.too_long:,} of its {count(storage.documents, noun)} "
-        f"would not fit in seq_len={seq_len}; the {longest} needs {tally.longest:,}. Raise "
+        f"would not fit in seq_len={seq_len}; the {longest} needs {needed:,}. Raise "
         f'seq_len, or choose: packing=tl.{type(packing).__name__}(overflow="drop"), or {others}.'
     )

@@ -8,7 +8,6 @@ documents, however long they are.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -19,6 +18,7 @@ from tokenloom.core.cpus import usable_cores
 from tokenloom.core.progress import DelayedProgress
 from tokenloom.core.threads import thread_map
 from tokenloom.loading.packing.best_fit import best_fit, best_fit_in_parts
+from tokenloom.loading.packing.leftovers import UsedRows, used_runs
 from tokenloom.store.preferences import preference_form, sequence_edges
 from tokenloom.store.storage import Storage
 
@@ -40,6 +40,8 @@ class PlanRules:
     """How many more tokens than positions a document has."""
     together: int | None = None
     """How many documents are packed together, if fewer than a group."""
+    extra: int = 0
+    """The room that each piece after a row's first takes, besides its positions."""
 
 
 class PackingTally(Struct):
@@ -90,7 +92,11 @@ class _Kept(NamedTuple):
 
 @contextmanager
 def plan_groups(
-    storage: Storage, rules: PlanRules, tally: PackingTally, finish: Callable[[Bins, int], T]
+    storage: Storage,
+    rules: PlanRules,
+    tally: PackingTally,
+    finish: Callable[[Bins, int], T],
+    used: Sequence[UsedRows] = (),
 ) -> Iterator[Iterator[T]]:
     """Plan on all cores, and give `finish(bins, number of documents)` for each group in order.
 
@@ -101,8 +107,13 @@ def plan_groups(
     groups = [everything[first : first + GROUP] for first in everything[::GROUP]]
     weighted, cores = _is_weighted(storage, rules), usable_cores()
     lot = _WEIGHTED_LOT if weighted else GROUP
-    lots = (group[at : at + lot] for group in groups for at in range(0, len(group), lot))
-    selected = thread_map(partial(_select, storage, rules), lots, cores)
+    lots = (
+        (group[at : at + lot], runs)
+        for number, group in enumerate(groups)
+        for runs in [used_runs(used, number)]
+        for at in range(0, len(group), lot)
+    )
+    selected = thread_map(lambda job: _select(storage, rules, *job), lots, cores)
     progress = DelayedProgress(f"Packing {storage.location}", storage.documents, "documents")
 
     def selected_groups() -> Iterator[tuple[list[_Kept], int]]:
@@ -131,19 +142,43 @@ def _is_weighted(storage: Storage, rules: PlanRules) -> bool:
     return "weights" in storage.columns and rules.shift > 0
 
 
-def _select(storage: Storage, rules: PlanRules, documents: range) -> tuple[_Kept, PackingTally]:
+def _select(
+    storage: Storage, rules: PlanRules, documents: range, used: tuple[Indices, Indices]
+) -> tuple[_Kept, PackingTally]:
     edges, tally = storage.ends.offsets(documents.start, documents.stop), PackingTally()
     if preference_form(storage) == "pairs":
         sides = sequence_edges(storage, documents.start, edges)
-        return _select_pairs(storage, sides, rules, tally), tally
+        starts, lengths, _ = _select_pairs(storage, sides, rules, tally)
+        starts, lengths = _unused(starts, lengths, edges, used, rules)
+        return _Kept(starts, lengths, np.ones_like(starts)), tally
     lengths = np.diff(edges) - rules.shift
     starts, lengths = _apply_overflow(storage, edges[:-1], lengths, rules, tally)
+    starts, lengths = _unused(starts, lengths, edges, used, rules)
     if _is_weighted(storage, rules):
         kept = _supervised_runs(storage, starts, lengths, rules, tally)
     else:
         kept = _Kept(starts, lengths, np.broadcast_to(1, len(starts)))
     tally.positions = int(kept.lengths.sum())
     return kept, tally
+
+
+def _unused(
+    starts: Indices,
+    lengths: Indices,
+    edges: Indices,
+    used: tuple[Indices, Indices],
+    rules: PlanRules,
+) -> tuple[Indices, Indices]:
+    """Take the used positions out of runs. A document that is never split is used whole or not."""
+    own = slice(*np.searchsorted(used[0], edges[[0, -1]]))
+    if not len(firsts := used[0][own]):
+        return starts, lengths
+    if rules.overflow != "split":
+        keep = ~np.isin(*(np.searchsorted(edges, at, "right") for at in (starts, firsts)))
+        return starts[keep], lengths[keep]
+    stops = np.sort(np.concatenate([starts + lengths, firsts]))
+    starts = np.sort(np.concatenate([starts, used[1][own]]))
+    return starts[stops > starts], (stops - starts)[stops > starts]
 
 
 def _select_pairs(storage: Storage, sides: Indices, rules: PlanRules, tally: PackingTally) -> _Kept:
@@ -230,11 +265,12 @@ def _pack(parts: Sequence[_Kept], rules: PlanRules) -> Bins:
     rests = lengths % rules.seq_len
     short = np.flatnonzero(rests)
     rests = rests[short]
+    sizes, capacity = rests + rules.extra, rules.seq_len + rules.extra
     if rules.together:
         part_numbers = (np.cumsum(pieces)[short] - 1) // rules.together
-        bins, places = best_fit_in_parts(rests, part_numbers, rules.seq_len)
+        bins, places = best_fit_in_parts(sizes, part_numbers, capacity)
     else:
-        bins, places = best_fit(rests, rules.seq_len)
+        bins, places = best_fit(sizes, capacity)
 
     first, later = np.flatnonzero(places == 0), np.flatnonzero(places)
     lead_of_bin = np.empty_like(short)

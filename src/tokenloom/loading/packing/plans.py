@@ -18,6 +18,7 @@ from tokenloom.loading.packing import layout, planning
 from tokenloom.loading.packing.base import Rows, Spans
 from tokenloom.loading.packing.bits import WORD
 from tokenloom.loading.packing.layout import GroupLayout, Leads, StoredGroups
+from tokenloom.loading.packing.leftovers import UsedRows
 from tokenloom.loading.packing.planning import Bins, PackingTally, PlanRules
 from tokenloom.store.column import Column
 from tokenloom.store.derived import Derived, checksums_by_path, derive, extent_of
@@ -40,22 +41,26 @@ class PlanIndex(Derived):
 class PackingPlan:
     """One source's plan, from the cache or made now."""
 
-    def __init__(self, storage: Storage, rules: PlanRules) -> None:
-        key = digest(storage.identity, astuple(rules), planning.GROUP, layout.VERSION)
-        make = partial(_write_plan, storage, rules)
+    def __init__(self, storage: Storage, rules: PlanRules, used: Sequence[UsedRows] = ()) -> None:
+        """The plan leaves out the positions of the rows in `used`."""
+        left_out = [rows.key for rows in used]
+        key = digest(storage.identity, astuple(rules), planning.GROUP, layout.VERSION, *left_out)
+        make = partial(_write_plan, storage, rules, used)
         what = f"the packing plan of {storage.location}"
         path, index = derive("plans", key, PlanIndex, make, what)
-        self.tally, self.groups = index.tally, index.groups
+        self.key, self.tally, self.groups = key, index.tally, index.groups
         self.words = Column([extent_of(path, index, "plan", WORD)])
 
 
-def _write_plan(storage: Storage, rules: PlanRules, folder: Folder) -> PlanIndex:
+def _write_plan(
+    storage: Storage, rules: PlanRules, used: Sequence[UsedRows], folder: Folder
+) -> PlanIndex:
     def encode(bins: Bins, documents: int) -> tuple[GroupLayout, NDArray[np.uint64]]:
         return layout.encode_group(bins, documents, rules.seq_len, rules.shift)
 
     tally, groups, file = PackingTally(), [], HashedFile(folder, "plan")
     try:
-        with planning.plan_groups(storage, rules, tally, encode) as encoded:
+        with planning.plan_groups(storage, rules, tally, encode, used) as encoded:
             for group, words in encoded:
                 groups.append(group)
                 file.write(words)
@@ -81,7 +86,8 @@ class PlannedRows(Rows):
     def __init__(
         self, corpus: Corpus, plans: Sequence[PackingPlan | None], seq_len: int, shift: int
     ) -> None:
-        self._token_bases, self._seq_len = corpus.token_bases, seq_len
+        self.token_bases, self._seq_len = corpus.token_bases, seq_len
+        self.keys = [plan and plan.key for plan in plans]
         self.tallies = [plan.tally if plan else PackingTally() for plan in plans]
         self._words = words = Column.join([plan.words for plan in plans if plan])
         groups = [group for plan in plans if plan for group in plan.groups]
@@ -107,12 +113,12 @@ class PlannedRows(Rows):
         starts, lengths = leads.starts + passed, np.minimum(left, self._seq_len)
         followers = np.where(left < self._seq_len, leads.followers, 0)
         if not followers.any():
-            return Spans(np.arange(len(rows)), starts + self._token_bases[sources], lengths)
+            return Spans(np.arange(len(rows)), starts + self.token_bases[sources], lengths)
         row, place = expand_runs(followers + 1)
         starts, lengths, later = starts[row], lengths[row], np.flatnonzero(place)
         groups = self._stored.groups_of(rows)
         starts[later], lengths[later] = self._followers(groups, leads.first_followers, followers)
-        return Spans(row, starts + self._token_bases[sources][row], lengths)
+        return Spans(row, starts + self.token_bases[sources][row], lengths)
 
     def rows_of(self, source: int, document: int, start: int, stop: int) -> list[range]:
         group = self._first_groups[source] + document // planning.GROUP
@@ -127,6 +133,10 @@ class PlannedRows(Rows):
             shared = stops.repeat(leads.followers)[(start <= starts) & (starts < stop)]
             found.update((end - 1, end) for end in shared.tolist())
         return [range(*edges) for edges in sorted(found)]
+
+    def rows_in_group(self, source: int, group: int) -> range:
+        at = self._first_groups[source] + group
+        return range(*(self._stored.first_rows[at : at + 2] - self._row_bases[source]).tolist())
 
     def _load(self) -> None:
         if not self._is_loaded and len(self._words) * WORD.itemsize <= MAX_IN_MEMORY:

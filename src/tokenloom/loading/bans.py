@@ -1,0 +1,204 @@
+"""Bans: from a step on, some documents' tokens are padding, and no other token moves."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenloom.core.arrays import Indices
+from tokenloom.core.errors import UsageError, quoted
+from tokenloom.core.hashing import checksum, digest
+from tokenloom.loading.batch import IGNORE, Batch, padding_of
+from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.order.schedule import by_step
+from tokenloom.loading.packing.base import Spans
+from tokenloom.store.dataset import Dataset, storage_of
+from tokenloom.store.storage import Storage
+from tokenloom.store.views.selection import BLOCK
+from tokenloom.store.views.storage import ViewStorage
+
+MAX_LISTED = 1_000_000
+"""The most documents in all lists together. A view may have any number."""
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Ban:
+    """Some documents of one source: a sorted list of their indices, or a view."""
+
+    step: int
+    name: str
+    source: Storage
+    documents: Indices | ViewStorage
+
+    @property
+    def count(self) -> int:
+        own = self.documents
+        return own.documents if isinstance(own, ViewStorage) else len(own)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        own = self.documents
+        return digest(own.fingerprint if isinstance(own, ViewStorage) else checksum(own.data))
+
+    def holds(self, documents: Indices) -> Mask:
+        if not isinstance(self.documents, ViewStorage):
+            return _found_in(self.documents, documents)[1]
+        if isinstance(self.source, ViewStorage):
+            documents = self.source.selection.in_base(documents)
+        (blocks, words), (block, bit) = self._bits, np.divmod(documents, BLOCK)
+        places, is_there = _found_in(blocks, block)
+        return np.asarray(is_there & (words[places] >> bit & 1).astype(bool))
+
+    @cached_property
+    def _bits(self) -> list[Indices]:
+        assert isinstance(self.documents, ViewStorage)
+        arrays = self.documents.selection.arrays
+        return [arrays[role].read(0, len(arrays[role])) for role in ("blocks", "words")]
+
+
+def _found_in(ascending: Indices, wanted: Indices) -> tuple[Indices, Mask]:
+    places = np.minimum(np.searchsorted(ascending, wanted), len(ascending) - 1)
+    return places, ascending[places] == wanted
+
+
+class Bans:
+    def __init__(self, given: object, corpus: Corpus) -> None:
+        if not isinstance(given, Mapping | None):
+            raise UsageError(
+                'ban goes by step, as in {20_000: {"web": [17, 4242]}}, and is no '
+                f"{type(given).__name__}."
+            )
+        self._corpus, self.all = corpus, list[Ban]()
+        for step, sources in by_step("ban", given or {}).items():
+            for name, chosen in sorted(self._by_name(sources).items()):
+                if storage := corpus.present.get(name):  # an absent source is not read
+                    ban = Ban(step, name, storage, _documents(chosen, name, storage))
+                    self.all += [ban] if ban.count else []
+        if (
+            listed := sum(b.count for b in self.all if isinstance(b.documents, np.ndarray))
+        ) > MAX_LISTED:
+            raise _too_many(listed)
+        self._steps = [ban.step for ban in self.all]
+
+    def next_step(self, step: int) -> int | None:
+        return next(iter(self._steps[bisect_right(self._steps, step) :]), None)
+
+    def first_step(self, name: str, document: int) -> int | None:
+        """Return the step from which a document is banned."""
+        own = (ban for ban in self.all if ban.name == name)
+        return next((ban.step for ban in own if ban.holds(np.array([document]))[0]), None)
+
+    def cover(self, step: int, positions: Indices) -> Mask:
+        """Tell which positions of the corpus are banned at a step."""
+        found, corpus = np.zeros(len(positions), bool), self._corpus
+        if not (bans := self.all[: bisect_right(self._steps, step)]) or not len(positions):
+            return found
+        order = np.argsort(positions)  # sorted searches make better use of the CPU cache
+        documents = corpus.ends.find(positions[order])
+        for ban in bans:
+            source = corpus.names.index(ban.name)
+            edges = corpus.document_bases[source : source + 2]
+            low, high = np.searchsorted(documents, edges)
+            if high > low:
+                found[order[low:high]] |= ban.holds(documents[low:high] - edges[0])
+        return found
+
+    def eraser(self, step: int, spans: Spans, shift: int, pad_id: int) -> "Eraser | None":
+        """Return what takes the banned documents out of a window's batches, if it has any."""
+        if not self._steps or step < self._steps[0]:
+            return None
+        # A span's last target may be the first token of the next document.
+        ends = [spans.start + spans.length] if shift else []
+        is_banned, *leads_in = np.split(
+            self.cover(step, np.concatenate([spans.start, *ends])), 1 + shift
+        )
+        if not len(hits := np.flatnonzero(np.logical_or.reduce([is_banned, *leads_in]))):
+            return None
+        rows = spans.row[hits]
+        return Eraser(rows, hits - np.searchsorted(spans.row, rows) + 1, is_banned[hits], pad_id)
+
+    def _by_name(self, sources: object) -> Mapping[str, Any]:
+        names = self._corpus.names
+        if not isinstance(sources, Mapping):
+            if len(names) > 1:
+                raise UsageError(
+                    f'In a mix, a ban names its source, as in {{20_000: {{"{names[0]}": [17]}}}}.'
+                )
+            return {names[0]: sources}
+        if unknown := [name for name in sources if name not in names]:
+            raise UsageError(
+                f"ban names {quoted(unknown)}, but the sources are {quoted(names)}. "
+                "Correct the name."
+            )
+        return sources
+
+
+@dataclass(frozen=True)
+class Eraser:
+    """The segments of a window that are banned whole, or that only lose their last target."""
+
+    rows: Indices
+    segments: Indices
+    is_whole: Mask
+    pad_id: int
+
+    def apply(self, batch: Batch, part: slice) -> None:
+        """Change a batch in place. `part` is its rows in the window."""
+        low, high = self.rows.searchsorted([part.start, part.stop]).tolist()
+        if low == high:
+            return
+        segment_ids = batch["segment_ids"]
+        arrays = {k: rows for k, rows in batch.items() if k not in ("features", "label")}
+        fills = [(rows, padding_of(key, self.pad_id)) for key, rows in arrays.items()]
+        own = (field[low:high].tolist() for field in (self.rows, self.segments, self.is_whole))
+        for row, segment, is_whole in zip(*own, strict=True):
+            row -= part.start
+            if not len(cells := (segment_ids[row] == segment).nonzero()[0]):
+                continue
+            if is_whole:
+                for rows, fill in fills:
+                    rows[row, cells[0] : cells[-1] + 1] = fill
+            else:
+                batch["targets"][row, cells[-1]] = IGNORE
+                if "weights" in batch:
+                    batch["weights"][row, cells[-1]] = 0
+
+
+def _documents(chosen: Any, name: str, source: Storage) -> Indices | ViewStorage:
+    if isinstance(chosen, Dataset):
+        view = storage_of(chosen)
+        base = source.base if isinstance(source, ViewStorage) else source
+        if not (isinstance(view, ViewStorage) and view.base.fingerprint == base.fingerprint):
+            raise UsageError(
+                f"The ban on {quoted([name])} is not a view of its data, {base.location}. Select "
+                'it from the same version and split, as in data.where("score < 1").'
+            )
+        return view
+    is_list = isinstance(chosen, Iterable) and not isinstance(chosen, str | bytes | Mapping)
+    if is_list and hasattr(chosen, "__len__") and len(chosen) > MAX_LISTED:
+        raise _too_many(len(chosen))
+    numbers = np.asarray(chosen if hasattr(chosen, "__array__") or not is_list else list(chosen))
+    if not is_list or numbers.ndim != 1 or (len(numbers) and numbers.dtype.kind not in "iu"):
+        raise UsageError(
+            f"The ban on {quoted([name])} must be a list of documents' indices, as in [17, 4242], "
+            "or a view. For an array of booleans, pass data.where(array)."
+        )
+    if len(wrong := numbers[(numbers < 0) | (numbers >= source.documents)]):
+        raise UsageError(
+            f"The ban on {quoted([name])} has document {wrong[0]:,}, but that source has "
+            f"{source.documents:,}, counted from 0. Take the indices from loader.trace."
+        )
+    numbers = np.sort(numbers.astype("<i8"))
+    return np.asarray(numbers[np.diff(numbers, prepend=-1) > 0])
+
+
+def _too_many(count: int) -> UsageError:
+    return UsageError(
+        f"ban lists {count:,} documents, and the limit is {MAX_LISTED:,}. Ban a view instead, as "
+        "data.where(array) gives."
+    )

@@ -1,0 +1,106 @@
+"""The advice for a state whose source has been rebuilt: the code that goes on without repeats."""
+
+import json
+from collections.abc import Mapping
+
+from tokenloom.loading.order.schedule import Schedule, between
+from tokenloom.loading.state import SourceState, State
+from tokenloom.loading.stream import BatchStream
+from tokenloom.store.native import NativeStorage
+from tokenloom.store.storage import Storage
+
+
+def remedy(saved: State, name: str, stream: BatchStream) -> str:
+    theirs, now = saved.sources[name], stream.corpus.present[name]
+    version = now.version_with(theirs.fingerprint)
+    if version and isinstance(now, NativeStorage):
+        before = NativeStorage.open(now.location, now.split, version)
+        if now.num_tokens > before.num_tokens:
+            return _with_new_documents(saved, name, stream, before)
+    advice = "Use the same data"
+    if version:
+        advice = f"Open that version: {_opening(now.location, theirs.split, version)}"
+    elif isinstance(view := theirs.opened_with.get("view"), dict) and view.get("version"):
+        advice = f"Make the same view of {_opening(theirs.path, theirs.split, view['version'])}"
+    weights = between(saved.weights, 0, saved.step) | {saved.step: {"new": 1}}
+    return (
+        f"{advice}. To go on with new data, give it a new name in a tl.Mix, with weights={weights}"
+    )
+
+
+def _with_new_documents(saved: State, name: str, stream: BatchStream, before: Storage) -> str:
+    """Write the mix in which the old version goes on, and the new documents join it."""
+    now, added = stream.corpus.present[name], f"{name}_{stream.corpus.present[name].version}"
+    left = before.num_tokens - _tokens_taken(saved, name) % before.num_tokens
+    new = now.num_tokens - before.num_tokens
+
+    def divided(stage: Mapping[str, float]) -> dict[str, float]:
+        """Share the source's weight, so that both parts finish their epochs together."""
+        if not (weight := stage.get(name)):
+            return dict(stage)
+        parts = {name: left, added: new}
+        return {
+            **stage,
+            **{n: float(f"{weight * own / (left + new):.6g}") for n, own in parts.items()},
+        }
+
+    planned = list(stream.mix._stages.items()) if stream.mix._stages else saved.weights
+    weights: dict[int, Mapping[str, float]] = dict(between(saved.weights, 0, saved.step))
+    weights |= {s: divided(own) for s, own in between(planned, saved.step, None).items()}  # type: ignore[arg-type]
+    sources = {n: _source(n, own, saved.sources.get(n)) for n, own in stream.corpus.present.items()}
+    sources[name] = _opening(now.location, now.split, before.version)
+    since = f".since({json.dumps(before.version)})"
+    sources[added] = _opening(now.location, now.split, now.version) + since
+    weights[saved.step] = dict.fromkeys(sources, 0) | dict(weights[saved.step])
+    notes = ["Pass steps in place of epochs. "] if stream.options.epochs else []
+    options = stream.options
+    if isinstance(options.packing, Mapping) or isinstance(options.objective, Mapping):
+        notes.append(f"Give {json.dumps(added)} the packing and objective of {json.dumps(name)}. ")
+    lines = [f"        {json.dumps(n, ensure_ascii=False)}: {code}," for n, code in sources.items()]
+    limits = stream.mix._max_epochs
+    limits = limits | {added: limits[name]} if name in limits else limits
+    return "\n".join(
+        [
+            f"{''.join(notes)}With this mix, the old version goes on, and the new documents join "
+            "it without repeats:\n",
+            "mix = tl.Mix(\n    {",
+            *lines,
+            f"    }},\n    weights={weights},",
+            *([f"    max_epochs={limits},"] if limits else []),
+            ")",
+        ]
+    )
+
+
+def _tokens_taken(saved: State, name: str) -> int:
+    """Estimate how many tokens the run has taken from a source, as if its rows were full."""
+    names = sorted({own for _, stage in saved.weights for own in stage})
+    schedule = Schedule(dict(saved.global_batch_size), dict(saved.weights), names)
+
+    def rows(step: int) -> int:
+        return int(schedule.taken(schedule.row_of(step))[names.index(name)])
+
+    lengths = between(saved.all_lengths, 0, saved.step)
+    stops = [*list(lengths)[1:], saved.step]
+    tokens = sum((rows(b) - rows(a)) * n for (a, n), b in zip(lengths.items(), stops, strict=True))
+    for step, steps in (own for own in saved.skip or () if own[0] < saved.step):
+        stage, weights = schedule.at(step), between(saved.weights, step, step + 1)[step]
+        length = between(saved.all_lengths, step, step + 1)[step]
+        tokens += steps * stage.size * length * weights.get(name, 0) // sum(weights.values())
+    return tokens
+
+
+def _source(name: str, storage: Storage, saved: SourceState | None) -> str:
+    """Write the call that opens another source. One that needs more stands for itself."""
+    if storage.version and not storage.opened_with.keys() - {"version"}:
+        split = storage.split
+        changed = saved and saved.fingerprint != storage.fingerprint
+        version = storage.version_with(saved.fingerprint) if saved and changed else storage.version
+        return _opening(storage.location, split, version)
+    return f"sources[{json.dumps(name, ensure_ascii=False)}]"
+
+
+def _opening(path: str, split: str, version: str | None) -> str:
+    arguments = {"split": None if split == "train" else split, "version": version}
+    more = "".join(f", {key}={json.dumps(value)}" for key, value in arguments.items() if value)
+    return f"tl.open({json.dumps(path, ensure_ascii=False)}{more})"

@@ -1,0 +1,151 @@
+"""All sources' rows at one length, and the order in which each source gives them."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenloom.core.arrays import Indices
+from tokenloom.core.errors import UsageError
+from tokenloom.core.hashing import digest
+from tokenloom.loading import preferences
+from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.options import LoaderOptions
+from tokenloom.loading.order.continuing import ContinuingShuffler
+from tokenloom.loading.order.lengths import Cutting
+from tokenloom.loading.order.steps import Backlog
+from tokenloom.loading.packing.base import Rows, RowShape
+from tokenloom.loading.packing.joined import JoinedRows
+from tokenloom.loading.packing.leftovers import UsedRows
+from tokenloom.loading.per_source import SourceSettings, grouped
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    """How far a source has come when the length changes."""
+
+    epoch: int = 0
+    cells: int = 0
+    """If it cuts long rows: how many of the epoch's cells it has given."""
+    long_row: int = 0
+    """The cells in each of those long rows."""
+    used: tuple[UsedRows, ...] = ()
+    """If it has a plan: the rows that the epoch has given."""
+
+
+class Sampler:
+    """`shuffler` maps a source's draw to a row, and `rows` a row to spans of tokens."""
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        options: LoaderOptions,
+        settings: SourceSettings,
+        length: tuple[int, Cutting],
+        sources: Container[int],
+        bookmarks: Mapping[int, Bookmark],
+    ) -> None:
+        """Pack only `sources`, and go on from their `bookmarks`."""
+        self._corpus, self._settings, self._seed = corpus, settings, options.seed
+        (self.seq_len, self._cutting), self._bos = length, options.bos_cells
+        self._bookmarks = dict.fromkeys(settings.packings, Bookmark()) | dict(bookmarks)
+        self.shapes = {i: self._shape(i) for i in settings.packings if i in sources}
+        self._usual: dict[int, Rows] = {}
+        self._leftover: dict[int, Rows] = {}
+        packed = self._pack()
+        packed, self.naming = preferences.adapt_rows(
+            packed, corpus, settings, self.seq_len - self._bos
+        )
+        self.rows, self.varying = options.expand(packed, corpus)
+        """`varying` and `naming` are the transforms that go before and after the objective's."""
+
+        self.passed_over = np.zeros(len(corpus.names), np.int64)
+        """For each source, the positions that the change to this length passes over."""
+        self.repeated: dict[int, float] = {}
+        """Where long rows are cut anew: the share of the epoch's rest that it has already given."""
+        pieces = self._for_each({i: shape.pieces for i, shape in self.shapes.items()}, 1)
+        shuffle = settings.shuffle
+        self.shuffler = whole = shuffle._shuffler(corpus, self.rows.counts // pieces, options.seed)
+        if bookmarks or pieces.max() > 1:
+            left = self._for_each({i: rows.counts[i] for i, rows in self._leftover.items()})
+            epochs = self._for_each({i: mark.epoch for i, mark in self._bookmarks.items()})
+            self._places = self._for_each({i: self._place(i) for i in self.shapes})
+            leftovers = shuffle._shuffler(corpus, left, options.seed)
+            self.shuffler = ContinuingShuffler(whole, pieces, epochs, self._places, leftovers)
+        else:
+            self._places = self._for_each({})
+
+    def widths(self, sources: Indices, rows: Indices) -> Indices:
+        """Return the cells that each row of one document needs."""
+        extra = self._for_each({i: shape.extra for i, shape in self.shapes.items()})
+        return np.asarray(self.rows.lengths(sources, rows) + extra[sources] + self._bos)
+
+    def bookmarks(self, backlog: Backlog) -> dict[int, Bookmark]:
+        """Tell how far each source has come, if these draws are still to be given."""
+        drawn = [i for i in self.shapes if self.rows.counts[i]]
+        return self._bookmarks | {source: self._bookmark(source, backlog) for source in drawn}
+
+    def _shape(self, source: int) -> RowShape:
+        objective, seq_len = self._settings.objectives[source], self.seq_len
+        positions, pieces = objective._positions(seq_len - self._bos), 1
+        if self._settings.packings[source]._cuts_long_rows:
+            # Every length must cut the same long rows, so each takes the room that the grain takes.
+            grain, pieces = self._cutting.grain, self._cutting.longest // seq_len
+            positions = min(positions, objective._positions(grain - self._bos) * seq_len // grain)
+        if positions < 1:
+            raise UsageError(
+                f"seq_len={min(seq_len, self._cutting.grain)} leaves no room for text beside the "
+                "tokens that the objective or bos adds. Raise it. In a schedule, that is the "
+                "greatest common divisor of the lengths."
+            )
+        return RowShape(seq_len, positions, objective._shift, objective._extra, pieces)
+
+    def _pack(self) -> Rows:
+        corpus, shuffle = self._corpus, self._settings.shuffle
+        kinds = {i: (self._settings.packings[i], shape) for i, shape in self.shapes.items()}
+        usual, leftover = [], []
+        for (packing, shape), own in grouped(kinds):
+            usual.append((rows := packing._rows(corpus.only(own), shape, shuffle), own))
+            self._usual |= dict.fromkeys(own, rows)
+            used = {i: self._bookmarks[i].used for i in own if self._bookmarks[i].used}
+            if left := used and packing._leftover_rows(corpus.only(used), shape, shuffle, used):
+                leftover.append((left, list(used)))
+                self._leftover |= dict.fromkeys(used, left)
+        if len(usual) == 1 and not leftover and len(self.shapes) == len(corpus.present):
+            return usual[0][0]
+        return JoinedRows(usual + leftover, len(corpus.names))
+
+    def _place(self, source: int) -> int:
+        """Return the place in the bookmark's epoch from which the source's usual rows go on."""
+        mark, shape, count = self._bookmarks[source], self.shapes[source], self.rows.counts[source]
+        if mark.used:
+            return int(count)
+        place = min(-(-mark.cells // shape.positions), int(count))
+        if mark.cells and mark.long_row != shape.positions * shape.pieces and self.shuffler.enabled:
+            self.repeated[source] = place / int(count)
+        else:
+            self.passed_over[source] = max(place * shape.positions - mark.cells, 0)
+        return place
+
+    def _bookmark(self, source: int, backlog: Backlog) -> Bookmark:
+        before, shuffler = self._bookmarks[source], self.shuffler
+        packing, shape = self._settings.packings[source], self.shapes[source]
+        stop = int(backlog.next[source])
+        epoch = shuffler.epoch_of(source, int(min(backlog.pending.get(source, []), default=stop)))
+        if not packing._has_epochs:
+            return Bookmark(epoch + 1)
+        place = stop - shuffler.first_draw(source, epoch)
+        if packing._cuts_long_rows:
+            place += int(self._places[source]) if epoch == before.epoch else 0
+            return Bookmark(epoch, place * shape.positions, shape.positions * shape.pieces)
+        earlier = before.used if epoch == before.epoch else ()
+        if not place:
+            return Bookmark(epoch, used=earlier)
+        rows = self._leftover[source] if earlier else self._usual[source]
+        first_row = int(self.rows.counts[source]) if earlier else 0
+        key = digest(self._seed, self._corpus.names[source], self._settings.shuffle._saved())
+        used = UsedRows(rows, first_row, source, epoch, shuffler, backlog, key)  # type: ignore[arg-type]
+        return Bookmark(epoch, used=(*earlier, used))
+
+    def _for_each(self, values: Mapping[int, int], default: int = 0) -> Indices:
+        return np.array([values.get(i, default) for i in range(len(self._corpus.names))], np.int64)
