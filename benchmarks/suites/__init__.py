@@ -22,6 +22,7 @@ from benchmarks.suites import (
     repair,
     scale,
     shapes,
+    steering,
     verifying,
     views,
 )
@@ -34,6 +35,7 @@ SUITES = {
     "crawl": crawl.measure,
     "memory": memory.measure,
     "loader": loader.measure,
+    "steering": steering.measure,
     "verify": verifying.measure,
     "packing": packing.measure,
     "views": views.measure,

@@ -35,12 +35,19 @@ def measure(bench: Bench) -> Iterator[Result]:
             "litdata": partial(speed, python, "litdata", "read", folder / "litdata"),
             "megatron-core": partial(speed, python, "megatron", "read", folder / "megatron"),
         }
+        trials["filling"] = lambda: (
+            job(sys.executable, "load_nothing").output["tokens_per_second"] / 1e6
+        )
         speeds = medians(trials, bench.repeats, UNIT)
 
     ours = speeds.pop("tokenloom")
+    ceiling = "filling four new arrays", speeds.pop("filling")
+    yield Result("loader, beside the speed of memory", UNIT, ours, ceiling)
     for place, name in enumerate(sorted(speeds, key=speeds.__getitem__, reverse=True)):
         against = (f"{name} {pins()[name]}", speeds[name])
-        target = ("at least", 3) if place == 0 else None
+        target = (
+            ("at least", 5 if name == "grain" else 3) if place == 0 or name == "grain" else None
+        )
         yield Result(f"loader, {ROWS} × {SEQ_LEN}, shuffled", UNIT, ours, against, target)
     bench.notes.append(
         f"loader: {tokens / 1e6:,.0f} million tokens. tokenloom delivers inputs, targets, "
