@@ -93,7 +93,7 @@ pieces.PIECE_DOCUMENTS = 2
 
 texts = [b"a b c", b"a", b"a b c", b"d e f", b"d e f"]
 for name in ("local", "ray"):
-    data = tl.write(texts, f"{name}/d", tokenizer="bytes")
+    data = tl.write(map(list, texts), f"{name}/d", tokenizer="bytes")
     options = dict(rules=["few-words=2"], dedup="exact", executor=name, workers=1)
     kept = tl.curate(data, f"{name}/k", **options)
     print(kept.version, kept.dropped()["document"].to_pylist())

@@ -23,7 +23,8 @@ def curate(options: CurateOptions) -> Dataset | None:
     other limits take seconds. The result is the same on any number of workers. A `part` that is
     not the last returns None.
 
-    >>> data = tl.write([b"one two", b"one", b"one two", b"a b c"], "data", tokenizer="bytes")
+    >>> texts = b"one two", b"one", b"one two", b"a b c"
+    >>> data = tl.write(map(list, texts), "data", tokenizer="bytes")
     >>> kept = tl.curate(data, "kept", rules={"few-words": 2}, dedup="exact", quiet=True)
     >>> len(kept), kept.dropped()["reason"].to_pylist()
     (2, ['few-words', 'exact duplicate'])
