@@ -40,6 +40,7 @@ def measure(bench: Bench) -> Iterator[Result]:
             seconds = median(one.seconds for one in runs)
             title = f"another threshold for {DOCUMENTS:,} documents: {name}"
             yield Result(title, "s", seconds, target=("under", 2))
+            yield Result("  its processor time", "s", median(one.cpu for one in runs))
             yield Result("  its memory", "MB", median(one.peak_mb for one in runs))
 
 

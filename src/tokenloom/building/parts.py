@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from tokenloom.building.executors.work import Task
 from tokenloom.building.plan import Unit
 from tokenloom.building.receipts import Receipt
 from tokenloom.building.worker import Job, Outcome
@@ -43,7 +44,7 @@ class Part(NamedTuple):
             )
         return cls(int(found[1]), int(found[2]))
 
-    def share(self, units: Sequence[Unit]) -> list[int]:
+    def share(self, units: Sequence[Task]) -> list[int]:
         """List this part's units. From the largest down, each goes to the part with the least."""
         loads, own = [(0, number) for number in range(min(self.of, len(units)))], []
         weights = [unit.weight for unit in units]

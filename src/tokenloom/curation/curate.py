@@ -1,10 +1,10 @@
 """The whole sequence of `curate`: score, judge each document, find duplicates, and save a view."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import structs
@@ -14,8 +14,9 @@ from tokenloom.core.hashing import checksum
 from tokenloom.core.progress import notify, reserve_standard_descriptors
 from tokenloom.core.spelling import either, option, spell
 from tokenloom.core.wording import by_reason, count, duration, table
+from tokenloom.curation.dedup import DedupFindings
 from tokenloom.curation.options import CurateOptions
-from tokenloom.curation.pieces import Measure, Runner, remove_tree
+from tokenloom.curation.pieces import Runner, remove_tree
 from tokenloom.curation.results import folder_at
 from tokenloom.curation.rules import chosen_rules
 from tokenloom.curation.splits import CuratedSplit, GivenData
@@ -32,16 +33,19 @@ from tokenloom.store.manifest import (
     Manifest,
     RuleInfo,
     TwinSource,
+    ViewInfo,
     shard_file,
 )
 from tokenloom.store.native import NativeStorage
 from tokenloom.store.storage import Storage
+from tokenloom.store.views.drops import DROP
 from tokenloom.store.views.saving import commit_view, reference_to, refuse_dataset
 from tokenloom.store.views.storage import base_of
 
+if TYPE_CHECKING:
+    from tokenloom.building.parts import Part
+
 Stage = Filtering | Conditions | Decontaminating
-Needs = Sequence[tuple[GivenData, Sequence[Measure]]]
-"""Which results each of the data needs."""
 
 
 @dataclass(frozen=True)
@@ -82,66 +86,96 @@ def run_curation(
     """Curate the splits in `given`, of which one is "train", and save them as one view."""
     started, out = time.monotonic(), absolute(location_of(options.out, option("out")))
     reserve_standard_descriptors()
-    if lacking := [data for data in (*given.values(), *against) if not data.has_boundaries]:
-        raise UsageError(f"{lacking[0].location} has no documents. Pass {option('eos_id')}.")
-    part = _part_of(options)
+    for data in (*given.values(), *against):
+        if not data.has_boundaries:
+            raise UsageError(f"{data.location} has no documents. Pass {option('eos_id')}.")
+    part, stages = _part_of(options), _stages(options, given)
     references = {
         name: reference_to(base_of(data), out, [*getattr(data, "choices", []), ["curate"]])
         for name, data in given.items()
     }
-    stages, threshold = (
-        _stages(options, given),
-        options.threshold if options.dedup == "near" else None,
-    )
-    rules = [rule for stage in stages for rule in stage.rules]
-    first_of_dedup = len(rules)
-    rules += Deduplicating.rules_for(threshold) if options.dedup else []
-    with ExitStack() as stack:
-        folder = stack.enter_context(lock_folder(out, shared=bool(part), notify=notify))
+    with lock_folder(out, shared=bool(part), notify=notify) as folder:
         refuse_dataset(folder)
-        runner = stack.enter_context(_runner(options, out))
-        order = sorted(given, key=lambda name: (name == "train", name))  # held-out copies win
-        splits = [CuratedSplit(name, given[name], folder, len(rules)) for name in order]
-        for split in splits:
-            stack.callback(split.abandon)
-        others = [GivenData(data.split, data) for data in against]
-        dedup = (
-            Deduplicating(threshold, others + _held_out(given), splits) if options.dedup else None
-        )
-        needs = _needs(runner, stages, splits, dedup)
-        warnings = list(filter(None, {describe_losses(d.base): 0 for d, own in needs if own}))
-        for text in warnings:
-            warn(text, stacklevel=4)
-        pieces, lacking_pieces = _score(runner, needs, part)
-        manifest = None
-        if not lacking_pieces:
-            for split in splits:
-                _judge(runner, stages, split)
-            _require_documents(splits, rules)
-            findings = dedup.run(runner, first_of_dedup).findings if dedup else None
-            _require_documents(splits, rules)
-            ledger = _ledger(splits, rules)
-            later = [*(findings.warnings if findings else []), *_harsh_rules(ledger, rules)]
-            for text in later:
-                warn(text, stacklevel=4)
-            saved = {split.name: split.save(references[split.name]) for split in splits[::-1]}
-            info = CurationInfo(
-                rules,
-                {name: drops for name, (_, drops) in saved.items()},
-                [_twin_source(own, own in others, out) for own in (dedup.sources if dedup else [])],
-                warnings=[spell(text, shell=True) for text in warnings + later],
-                capped=findings.capped if findings else 0,
-            )
-            written = {name: split for name, (split, _) in saved.items()}
-            info = _with_benchmarks(info, stages, folder)
-            manifest = commit_view(folder, given["train"], written, ledger=ledger, curation=info)
-            if not part:  # a run that was killed may have left its scratch in a bucket
-                remove_tree(folder_at(folder.where(PARTIAL)))
+        run = _Run(folder, given, against, stages, options)
+        with _runner(options, out) as runner, closing(run):
+            pieces, lacking = run.score(runner, part)
+            manifest = None if lacking else run.decide_and_save(runner, references)
+        if not part:  # a run that was killed may have left its scratch in a bucket
+            remove_tree(folder_at(folder.where(PARTIAL)))
     seconds = time.monotonic() - started
-    return CurationSummary(out, manifest, pieces, runner.scored, lacking_pieces, seconds)
+    return CurationSummary(out, manifest, pieces, runner.scored, lacking, seconds)
 
 
-def _part_of(options: CurateOptions) -> Any:
+class _Run:
+    def __init__(
+        self,
+        folder: Folder,
+        given: Mapping[str, Storage],
+        against: Sequence[Storage],
+        stages: Sequence[Stage],
+        options: CurateOptions,
+    ) -> None:
+        self.folder, self.stages, self.warnings = folder, stages, list[str]()
+        threshold = options.threshold if options.dedup == "near" else None
+        self.rules = [rule for stage in stages for rule in stage.rules]
+        self.rules += Deduplicating.rules_for(threshold) if options.dedup else []
+        order = sorted(given, key=lambda name: (name == "train", name))  # held-out copies win
+        self.splits = [CuratedSplit(name, given[name], folder, len(self.rules)) for name in order]
+        self.against = [GivenData(data.split, data) for data in against]
+        self.dedup = None
+        if options.dedup:
+            self.dedup = Deduplicating(threshold, self.against + _held_out(given), self.splits)
+
+    def close(self) -> None:
+        for split in self.splits:
+            split.abandon()
+
+    def score(self, runner: Runner, part: "Part | None") -> tuple[int, int]:
+        """Score this run's share. Count all pieces, and those that other parts have left."""
+        own = {(m.name, m.key): m for stage in self.stages for m in stage.measures(runner)}
+        shared = self.dedup.search().measures if self.dedup else []
+        needs = [
+            (data, [*(own.values() if data in self.splits else ()), *shared])
+            for data in (self.dedup.sources if self.dedup else self.splits)
+            if own or shared
+        ]
+        self._warn({describe_losses(data.base) or "": None for data, _ in needs})
+        for data, measures in needs:
+            share = [data.pieces[n] for n in part.share(data.pieces)] if part else data.pieces
+            runner.ensure(data.base, measures, share)
+        lacking = (runner.count_lacking(d.base, its, d.pieces) for d, its in needs if part)
+        return sum(len(data.pieces) for data, _ in needs), sum(lacking)
+
+    def decide_and_save(self, runner: Runner, references: Mapping[str, ViewInfo]) -> Manifest:
+        for split in self.splits:
+            _judge(runner, self.stages, split)
+        _require_documents(self.splits, self.rules)
+        findings, sources = DedupFindings(), []
+        if self.dedup:
+            first_rule = sum(len(stage.rules) for stage in self.stages)
+            findings, sources = self.dedup.run(runner, first_rule).findings, self.dedup.sources
+            _require_documents(self.splits, self.rules)
+        ledger = _ledger(self.splits, self.rules)
+        self._warn([*findings.warnings, *_harsh_rules(ledger, self.rules)])
+        saved = {split.name: split.save(references[split.name]) for split in self.splits[::-1]}
+        info = CurationInfo(
+            self.rules,
+            {name: drops for name, (_, drops) in saved.items()},
+            [_twin_source(own, own in self.against, self.folder.location) for own in sources],
+            warnings=self.warnings,
+            capped=findings.capped,
+        )
+        info = _with_benchmarks(info, self.stages, self.folder)
+        written = {name: split for name, (split, _) in saved.items()}
+        return commit_view(self.folder, self.splits[-1].data, written, ledger=ledger, curation=info)
+
+    def _warn(self, texts: Iterable[str]) -> None:
+        for text in filter(None, texts):
+            warn(text, stacklevel=7)
+            self.warnings.append(spell(text, shell=True))
+
+
+def _part_of(options: CurateOptions) -> "Part | None":
     if options.part is None:
         return None
     from tokenloom.building.parts import Part  # it imports all that a build needs
@@ -182,30 +216,6 @@ def _held_out(given: Mapping[str, Storage]) -> list[GivenData]:
     return [GivenData(name, base.other_split(name)) for name in names]
 
 
-def _needs(
-    runner: Runner,
-    stages: Sequence[Stage],
-    splits: Sequence[CuratedSplit],
-    dedup: Deduplicating | None,
-) -> Needs:
-    own = {(m.name, m.key): m for stage in stages for m in stage.measures(runner)}.values()
-    shared = dedup.search().measures if dedup else []
-    return [
-        (data, [*(own if isinstance(data, CuratedSplit) else ()), *shared])
-        for data in (dedup.sources if dedup else splits)
-    ]
-
-
-def _score(runner: Runner, needs: Needs, part: Any) -> tuple[int, int]:
-    """Score this run's share. Count all pieces, and those that other parts have yet to score."""
-    needs = [(data, measures) for data, measures in needs if measures]
-    for data, measures in needs:
-        share = [data.pieces[number] for number in part.share(data.pieces)] if part else data.pieces
-        runner.ensure(data.base, measures, share)
-    lacking = (runner.count_lacking(data.base, own, data.pieces) for data, own in needs if part)
-    return sum(len(data.pieces) for data, _ in needs), sum(lacking)
-
-
 def _judge(runner: Runner, stages: Sequence[Stage], split: CuratedSplit) -> None:
     """Apply the stages to one piece at a time. A document goes for the first rule that it fails."""
     for piece in split.pieces if stages else ():
@@ -215,8 +225,10 @@ def _judge(runner: Runner, stages: Sequence[Stage], split: CuratedSplit) -> None
                 lot["rule"] += first_rule
                 lots.append(lot)
             first_rule += len(stage.rules)
-        drops = np.concatenate(lots)
-        split.drop(drops[np.argsort(drops["stored"])])
+        if lots:  # as plain bytes, records are joined and moved several times faster
+            drops = np.concatenate([lot.view(f"V{DROP.itemsize}") for lot in lots])
+            order = np.argsort(drops.view(DROP)["stored"], kind="stable")
+            split.drop(drops.take(order).view(DROP))
 
 
 def _ledger(splits: Sequence[CuratedSplit], rules: Sequence[RuleInfo]) -> Ledger:

@@ -43,9 +43,8 @@ class Limit:
 
     def passes(self, values: NDArray[Any]) -> NDArray[np.bool_]:
         """Compare in double precision, as `where` does."""
-        if self.comparison is None:
-            return values == 0  # type: ignore[no-any-return]
-        return _COMPARISONS[self.comparison](values.astype(np.float64), self.bound)  # type: ignore[no-any-return]
+        compare = _COMPARISONS.get(self.comparison or "", operator.eq)
+        return np.asarray(compare(values, np.float64(self.bound)))
 
 
 def chosen_rules(sets: Iterable[str], changes: Iterable[str] | Mapping[str, object]) -> list[Limit]:

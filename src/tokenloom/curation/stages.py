@@ -32,9 +32,12 @@ def _computed(runner: Runner, base: Storage, piece: Piece, names: Sequence[str])
     return {name: values for result in results for name, values in result.items()}
 
 
-def _failing(piece: Piece, kept: Mask, passes: Mask, rule: int, values: NDArray[Any]) -> Drops:
-    kept[own := np.flatnonzero(kept & ~passes)] = False
-    return new_drops(piece.first + own, rule, values[own])
+def _failing(
+    piece: Piece, kept: Mask, passes: Mask, rule: int, values: NDArray[Any]
+) -> Iterator[Drops]:
+    if len(own := np.flatnonzero(kept & ~passes)):
+        kept[own] = False
+        yield new_drops(piece.first + own, rule, values[own])
 
 
 class Filtering:
@@ -54,7 +57,7 @@ class Filtering:
         columns = _computed(runner, base, piece, self._names)
         for number, limit in enumerate(self._limits):
             values = columns[limit.attribute]
-            yield _failing(piece, kept, limit.passes(values), number, values)
+            yield from _failing(piece, kept, limit.passes(values), number, values)
 
 
 class Conditions:
@@ -86,7 +89,8 @@ class Conditions:
             values = np.full(len(kept), np.nan)
             if numbers:
                 values = numbers[0].cast(pa.float64(), safe=False).to_numpy()
-            yield _failing(piece, kept, evaluate(condition, columns, len(kept)), number, values)
+            passes = evaluate(condition, columns, len(kept))
+            yield from _failing(piece, kept, passes, number, values)
 
 
 class Decontaminating:
