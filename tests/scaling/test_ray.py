@@ -66,9 +66,11 @@ def test_a_local_cluster_is_started_and_a_bad_record_is_named(tmp_path):
 
 
 ANNOTATING = """
-import functools, tokenloom as tl
+import functools, shutil, tokenloom as tl
 from tokenloom.building import annotating
-annotating.PIECE_DOCUMENTS = 2
+from tokenloom.building.executors.ray import connected
+from tokenloom.curation import pieces
+annotating.PIECE_DOCUMENTS = pieces.PIECE_DOCUMENTS = 2
 
 @functools.cache
 def model():
@@ -76,32 +78,16 @@ def model():
 
 data = tl.write([[97], [98], [98], [97], [97]], "d", tokenizer="bytes")
 score = lambda texts: [model()[text] for text in texts]
-data = tl.annotate(data, "n", score, executor="ray", workers=2, quiet=True)
+options = dict(rules=["no-text=0"], dedup="exact", quiet=True)
+with connected("local", 2):  # one cluster serves both
+    data = tl.annotate(data, "n", score, executor="ray", workers=2, quiet=True)
+    on_ray = tl.curate(data, "ray", executor="ray", **options)
+shutil.rmtree("d/measures")
+print(on_ray.version == tl.curate(data, "local", **options).version, len(on_ray))
 print(data.attributes("n")["n"].to_pylist())
 """
 
 
-def test_annotating_runs_on_a_local_cluster(tmp_path):
+def test_annotating_and_curating_run_on_a_local_cluster(tmp_path):
     done = python(ANNOTATING, cwd=tmp_path, env=os.environ | ON_LOOPBACK | {"RAY_ADDRESS": ""})
-    assert done.stdout.endswith("[1, 2, 2, 1, 1]\n"), done.stderr
-
-
-CURATING = """
-import tokenloom as tl
-from tokenloom.curation import pieces
-pieces.PIECE_DOCUMENTS = 2
-
-texts = [b"a b c", b"a", b"a b c", b"d e f", b"d e f"]
-for name in ("local", "ray"):
-    data = tl.write(map(list, texts), f"{name}/d", tokenizer="bytes")
-    options = dict(rules=["few-words=2"], dedup="exact", executor=name, workers=1)
-    kept = tl.curate(data, f"{name}/k", **options)
-    print(kept.version, kept.dropped()["document"].to_pylist())
-"""
-
-
-def test_curating_on_a_local_cluster_gives_the_same_view(tmp_path):
-    done = python(CURATING, cwd=tmp_path, env=os.environ | ON_LOOPBACK | {"RAY_ADDRESS": ""})
-    assert done.returncode == 0, done.stderr
-    local, on_ray = done.stdout.splitlines()[-2:]
-    assert local == on_ray and local.endswith("[1, 2, 4]")
+    assert done.stdout.endswith("True 2\n[1, 2, 2, 1, 1]\n"), done.stderr
