@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices
+from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.core.hashing import checksum, digest
-from tokenloom.loading.batch import IGNORE, Batch, padding_of
+from tokenloom.loading.batch import Batch, padding_of
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.order.schedule import by_step
 from tokenloom.loading.packing.base import Spans
@@ -112,15 +112,18 @@ class Bans:
         """Return what takes the banned documents out of a window's batches, if it has any."""
         if not self._steps or step < self._steps[0]:
             return None
-        # A span's last target may be the first token of the next document.
-        ends = [spans.start + spans.length] if shift else []
-        is_banned, *leads_in = np.split(
-            self.cover(step, np.concatenate([spans.start, *ends])), 1 + shift
+        # A span's last target may be the first token of the next document, which is often the next
+        # span's first too.
+        stops, count = spans.start + spans.length, len(spans.row)
+        apart = np.flatnonzero((stops != np.roll(spans.start, -1)) & bool(shift))
+        is_banned, beyond = np.split(
+            self.cover(step, np.append(spans.start, stops[apart])), [count]
         )
-        if not len(hits := np.flatnonzero(np.logical_or.reduce([is_banned, *leads_in]))):
+        leads_in = np.roll(is_banned, -1) & bool(shift)
+        leads_in[apart] = beyond
+        if not (is_banned | leads_in).any():
             return None
-        rows = spans.row[hits]
-        return Eraser(rows, hits - np.searchsorted(spans.row, rows) + 1, is_banned[hits], pad_id)
+        return Eraser(spans, is_banned, leads_in & ~is_banned, pad_id)
 
     def _by_name(self, sources: object) -> Mapping[str, Any]:
         names = self._corpus.names
@@ -138,35 +141,47 @@ class Bans:
         return sources
 
 
-@dataclass(frozen=True)
 class Eraser:
-    """The segments of a window that are banned whole, or that only lose their last target."""
+    """Pads the spans of a window that are banned, and takes out the targets that lead into them."""
 
-    rows: Indices
-    segments: Indices
-    is_whole: Mask
-    pad_id: int
+    def __init__(self, spans: Spans, is_banned: Mask, leads_in: Mask, pad_id: int) -> None:
+        firsts, filled = np.searchsorted(spans.row, spans.row), to_offsets(spans.length)
+        segments, columns = np.arange(len(firsts)) - firsts + 1, filled[:-1] - filled[firsts]
+        places = np.stack([spans.row, segments, columns, columns + spans.length])
+        self._banned, self._leading, self._pad_id = (
+            places[:, is_banned],
+            places[:, leads_in],
+            pad_id,
+        )
 
-    def apply(self, batch: Batch, part: slice) -> None:
-        """Change a batch in place. `part` is its rows in the window."""
-        low, high = self.rows.searchsorted([part.start, part.stop]).tolist()
-        if low == high:
-            return
-        segment_ids = batch["segment_ids"]
-        arrays = {k: rows for k, rows in batch.items() if k not in ("features", "label")}
-        fills = [(rows, padding_of(key, self.pad_id)) for key, rows in arrays.items()]
-        own = (field[low:high].tolist() for field in (self.rows, self.segments, self.is_whole))
-        for row, segment, is_whole in zip(*own, strict=True):
-            row -= part.start
-            if not len(cells := (segment_ids[row] == segment).nonzero()[0]):
-                continue
-            if is_whole:
-                for rows, fill in fills:
-                    rows[row, cells[0] : cells[-1] + 1] = fill
-            else:
-                batch["targets"][row, cells[-1]] = IGNORE
-                if "weights" in batch:
-                    batch["weights"][row, cells[-1]] = 0
+    def apply(self, batch: Batch, part: slice, *, has_moved: bool) -> Batch:
+        """Change a batch in place. `part` is its rows in the window.
+
+        If a transform `has_moved` the tokens, they are found by their segments.
+        """
+        segment_ids = batch["segment_ids"] if has_moved else None
+        banned, leading = (_cells(own, part, segment_ids) for own in (self._banned, self._leading))
+        rows, _, stops = leading
+        for key in batch.keys() & {"targets", "weights"}:
+            batch[key][rows, stops - 1] = padding_of(key, self._pad_id)
+        runs = [(row, slice(start, stop)) for row, start, stop in banned.T.tolist()]
+        for key in batch.keys() - {"features", "label"} if runs else ():
+            cells, fill = batch[key], padding_of(key, self._pad_id)
+            for run in runs:
+                cells[run] = fill
+        return batch
+
+
+def _cells(places: Indices, part: slice, segment_ids: NDArray[Any] | None) -> Indices:
+    """Return the rows, starts and stops of the spans that lie in a batch."""
+    low, high = places[0].searchsorted((part.start, part.stop)).tolist()
+    own = places[(0, 2, 3), low:high]
+    own[0] -= part.start
+    if segment_ids is None:
+        return own
+    is_own = segment_ids[own[0]] == places[1, low:high, None].astype(segment_ids.dtype)
+    own[1], own[2] = is_own.argmax(1), is_own.shape[1] - is_own[:, ::-1].argmax(1)
+    return own[:, is_own.any(1)]
 
 
 def _documents(chosen: Any, name: str, source: Storage) -> Indices | ViewStorage:

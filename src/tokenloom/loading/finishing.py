@@ -75,7 +75,8 @@ class Finishing:
 
         sources = np.full(places, -1, np.int32)
         sources[picks.place] = picks.source
-        erasing = [partial(_erase, eraser)] if eraser else []
+        has_moved = self._bans_last and (any(transforms) or self._bos is not None)
+        erasing = [partial(eraser.apply, has_moved=has_moved)] if eraser else []
         steps += [partial(_apply, keyed(sampler.varying))] if sampler.varying else []
         steps += [] if self._bans_last else erasing
         if len(transforms) > 1:
@@ -134,11 +135,6 @@ def _layout_after(transforms: Sequence[BatchTransform], layout: BatchLayout) -> 
 def _in_turn(steps: Sequence[Finish], batch: Batch, part: slice) -> Batch:
     for step in steps:
         batch = step(batch, part)
-    return batch
-
-
-def _erase(eraser: Eraser, batch: Batch, part: slice) -> Batch:
-    eraser.apply(batch, part)
     return batch
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.order.shuffle import Shuffle
-from tokenloom.loading.packing.base import Rows, Spans
+from tokenloom.loading.packing.base import Rows, RowShape, Spans
 from tokenloom.loading.packing.documents import BestFit, Bucketed, Padded, _PlannedPacking
 from tokenloom.loading.packing.planning import Bins, PackingTally, PlanRules, plan_groups
 from tokenloom.store.storage import Storage
@@ -15,9 +15,9 @@ FEW_ROWS = 1 << 16
 
 
 class _Unsaved(_PlannedPacking):
-    def _rows(self, corpus: Corpus, seq_len: int, shift: int, shuffle: Shuffle) -> Rows:
+    def _rows(self, corpus: Corpus, shape: RowShape, shuffle: Shuffle) -> Rows:
         (storage,) = corpus.present.values()
-        return _ReplannedRows(storage, self._rules(storage, seq_len, shift, shuffle))
+        return _ReplannedRows(storage, self._rules(storage, shape, shuffle))
 
 
 class UnsavedBestFit(_Unsaved, BestFit):
