@@ -1,6 +1,5 @@
 """`TextReader`: documents as text again, by a table of each token's bytes."""
 
-import codecs
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Any
@@ -20,8 +19,6 @@ __all__ = ["UNKNOWN", "TextReader", "decoding_of", "describe_losses", "is_chat"]
 
 _RECIPE = 1
 """Raise it when any document decodes differently, so that saved results are not used."""
-_CHECKED_AT_ONCE = 1 << 14
-"""Small pieces decode faster: they stay in the cache, and many of them are plain ASCII."""
 _PADDING = 64
 """`core.intrinsics.PADDING`, whose module loads numba."""
 
@@ -108,11 +105,11 @@ class TextReader:
         return engine
 
     @cached_property
-    def _table(self) -> tuple[Indices, NDArray[np.uint8]]:
+    def _table(self) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
         return _table_of(self.storage.definition() or "", self.whole)
 
     def _decode(self, ids: NDArray[Any], edges: Indices) -> Texts:
-        from tokenloom.curation.texts_kernel import spell_out
+        from tokenloom.curation.texts_kernel import is_utf8, spell_out
 
         info = self.storage.manifest.tokenizer
         first = info.bos_id if info and self.whole else None  # it may begin a role's header
@@ -124,29 +121,17 @@ class TextReader:
         texts = Texts(out[: offsets[-1]].tobytes(), offsets)
         if not self.whole:
             texts = Texts.from_utf8(list(map(without_template, texts.utf8())))
-        return texts if _is_valid(texts) else _mended(texts)
+            out = np.frombuffer(bytearray(texts.data + bytes(_PADDING)), np.uint8)
+        # Ids from other tools may cut a character in two, also at a document's edge.
+        return texts if is_utf8(out, texts.offsets) else _mended(texts)
 
 
 @lru_cache(2)
-def _table_of(definition: str, whole: bool) -> tuple[Indices, NDArray[np.uint8]]:
+def _table_of(definition: str, whole: bool) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
     inside, first = Spellings.of(definition).by_id((lambda _: b"\n") if whole else spell_control)
     data = bytearray(b"".join([*inside, *first, bytes(_PADDING)]))
-    return to_offsets(list(map(len, inside + first))), np.frombuffer(data, np.uint8)
-
-
-def _is_valid(texts: Texts) -> bool:
-    """Ids from other tools may cut a character in two, also at a document's edge."""
-    if texts.data.isascii():
-        return True
-    decode = codecs.getincrementaldecoder("utf-8")().decode
-    try:
-        for start in range(0, len(texts.data), _CHECKED_AT_ONCE):
-            decode(texts.data[start : start + _CHECKED_AT_ONCE])
-        decode(b"", True)
-    except UnicodeDecodeError:
-        return False
-    firsts = np.frombuffer(texts.data, np.uint8)[texts.offsets[:-1][texts.sizes > 0]]
-    return not (firsts >> 6 == 2).any()
+    starts = to_offsets(list(map(len, inside + first))).astype(np.uint32)
+    return starts, np.frombuffer(data, np.uint8)
 
 
 def _mended(texts: Texts) -> Texts:
