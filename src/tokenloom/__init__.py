@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from tokenloom.loading.features import FeatureTokens
     from tokenloom.loading.loader import Loader
     from tokenloom.loading.mix import Mix
-    from tokenloom.loading.objectives import Causal, Holes, Masked
+    from tokenloom.loading.objectives import Causal, Holes, Masked, SpanCorruption
     from tokenloom.loading.order.blocks import BlockShuffle
     from tokenloom.loading.packing.documents import BestFit, Bucketed, Padded
     from tokenloom.loading.packing.windows import Concat, RandomWindows
@@ -61,7 +61,7 @@ _EXPORTS = {
     "loading.features": "FeatureTokens",
     "loading.loader": "Loader",
     "loading.mix": "Mix",
-    "loading.objectives": "Causal Holes Masked",
+    "loading.objectives": "Causal Holes Masked SpanCorruption",
     "loading.packing.documents": "BestFit Bucketed Padded",
     "loading.packing.windows": "Concat RandomWindows",
     "loading.tracing": "Span",
@@ -87,6 +87,7 @@ __all__ = [
     "RandomWindows",
     "Reject",
     "Span",
+    "SpanCorruption",
     "Step",
     "annotate",
     "build",

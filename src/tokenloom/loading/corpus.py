@@ -23,7 +23,7 @@ class Corpus:
     def __init__(self, sources: Mapping[str, Storage | None], columns: Iterable[str]) -> None:
         self.names, self.sources = list(sources), list(sources.values())
         self.present = {name: storage for name, storage in sources.items() if storage}
-        stores = list(self.present.values())
+        self.stores = stores = list(self.present.values())
         self.token_bases = to_offsets([s.num_tokens if s else 0 for s in self.sources])
         self.document_bases = to_offsets([s.documents if s else 0 for s in self.sources])
         self.tokens = join_items([storage.tokens for storage in stores])

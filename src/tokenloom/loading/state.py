@@ -146,6 +146,7 @@ def capture(stream: BatchStream, step: int, remembered: Mapping[str, SourceState
     )
     added = [state.lengths, state.cuttings, state.skip, state.ban, state.bos]
     added += [own for source in sources.values() for own in (source.packing, source.objective)]
+    added += [own for own in settings.objectives.values() if own._order_version > 1]
     is_old_order = stream.history.order_version == 1
     if any(own is not UNSET for own in added) or (state.buckets_a_mix and not is_old_order):
         state.order_version, state.bucketing_version = 2, 1 if is_old_order else UNSET

@@ -5,10 +5,13 @@ from tokenloom.loading.objectives.base import Objective
 from tokenloom.loading.objectives.causal import Causal
 from tokenloom.loading.objectives.holes import Holes
 from tokenloom.loading.objectives.masked import Masked
+from tokenloom.loading.objectives.span_corruption import SpanCorruption
 
-__all__ = ["OBJECTIVES", "Causal", "Holes", "Masked", "Objective", "as_objective"]
+__all__ = ["OBJECTIVES", "Causal", "Holes", "Masked", "Objective", "SpanCorruption", "as_objective"]
 
-OBJECTIVES: dict[str, type[Objective]] = {kind._name: kind for kind in (Causal, Masked, Holes)}
+OBJECTIVES: dict[str, type[Objective]] = {
+    kind._name: kind for kind in (Causal, Masked, Holes, SpanCorruption)
+}
 
 
 def as_objective(choice: Objective | None) -> Objective:

@@ -1,26 +1,39 @@
 """What every objective provides."""
 
-from typing import ClassVar
+from numbers import Real
 
+import numpy as np
+
+from tokenloom.core.arrays import Indices
+from tokenloom.core.errors import UsageError
+from tokenloom.core.hashing import Words, draw, key_of
+from tokenloom.core.options import set_field
+from tokenloom.core.spelling import option
 from tokenloom.loading.batch import BatchTransform
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.setting import LoaderSetting
 
 
 class Objective(LoaderSetting):
-    _shift: ClassVar[int]
+    _shift: int
     """1 if each position's target is the next token. With 0, only the transforms set targets."""
-    _extra: ClassVar[int] = 0
+    _extra: int = 0
     """The cells that it may add to each document of a row. The packing leaves room for them."""
-    _keeps_segments: ClassVar[bool] = True
+    _keeps_segments: bool = True
     """Whether each cell still belongs to the document that `segment_ids` names, so that a ban can
     follow the transforms and move nothing. Otherwise they get the banned tokens as padding."""
-    _decoder_keys: ClassVar[tuple[str, ...]] = ()
+    _decoder_keys: tuple[str, ...] = ()
     """The arrays that are not aligned with `input_ids`."""
+    _order_version: int = 1
+    """The first version of the order that has it. Earlier releases then refuse its states."""
 
     def _positions(self, seq_len: int) -> int:
         """Return how many positions of one document make a row of `seq_len`."""
         return seq_len - self._extra
+
+    def _cells(self, positions: float) -> float:
+        """Return how many cells of a row so many positions are sure to fill."""
+        return positions
 
     def _transforms(
         self, corpus: Corpus, pad_id: int, seed: int, seq_len: int
@@ -31,3 +44,21 @@ class Objective(LoaderSetting):
         Under bucketing, they get and give the batch's own width.
         """
         return []
+
+    def _check_number(self, name: str, most: float, least: float = 0) -> None:
+        value = getattr(self, name)
+        if not (isinstance(value, Real) and least <= float(value) <= most):
+            raise UsageError(
+                f"{option(name)} must be a number from {least} to {most:,}, not {value!r}."
+            )
+        set_field(self, name, float(value))
+
+
+class KeyedTransform(BatchTransform):
+    """Gives each row of each source a key, which is new in every epoch."""
+
+    def __init__(self, corpus: Corpus, seed: int) -> None:
+        self._keys = np.array([key_of("objective", seed, n) for n in corpus.names], np.uint64)
+
+    def row_keys(self, sources: Indices, epochs: Indices, rows: Indices) -> Words:
+        return draw(draw(self._keys[sources], epochs), rows)

@@ -1,4 +1,4 @@
-"""The compiled loops behind `Masked` and `Holes`. Loader states depend on every draw here.
+"""The compiled loops behind the objectives. Loader states depend on every draw here.
 
 Draws equal those of `hashing.draw`. A token is hidden only if it is `eligible` and not `spared`.
 The loops share a file because numba's cache does not notice changes in other files.
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.core.compiled import compiled
+from tokenloom.loading.batch import IGNORE
 
 Array = NDArray[Any]
 U = np.uint64
@@ -184,3 +185,74 @@ def cut_holes(
                     origins[row, to] = at + min(i, max(length - 1, 0))
                 to, position = to + U(1), position + 1
         new[to:], positions[row, to:], new_segments[row, to:] = pad_id, 0, 0
+
+
+@compiled
+def _copy(source: Array, at: int, count: int, into: Array, to: int) -> int:
+    """Copy a run, and return where it ends. Unsigned indices let the loop be vectorized."""
+    for i in range(count):
+        into[U(to + i)] = source[U(at + i)]
+    return to + count
+
+
+@compiled
+def _split(total: int, parts: int, key: U, counter: int, taken: Array, ends: Array) -> None:
+    """Cut `total` into `parts` positive lengths, every way equally likely, and write their `ends`.
+
+    This is Floyd's sampling of the cuts. `taken` is all false before and after.
+    """
+    for limit in range(total - parts + 1, total):
+        cut = 1 + _below(limit, key, counter + limit)
+        taken[U(limit if taken[U(cut)] else cut)] = True
+    found = 0
+    for cut in range(1, total):
+        ends[U(found)] = cut
+        found += taken[U(cut)]
+        taken[U(cut)] = False
+    ends[found] = total
+
+
+@compiled
+def corrupt_spans(
+    ids: Array,
+    segments: Array,
+    keys: Array,
+    hidden_counts: Array,
+    span_counts: Array,
+    sentinels: Array,
+    marks: tuple[int, int, int],
+    new_ids: Array,
+    positions: Array,
+    new_segments: Array,
+    decoder_ids: Array,
+    targets: Array,
+) -> None:
+    """Write T5's inputs and targets. The counts go by the number of tokens in a row."""
+    (eos_id, start_id, pad_id), width = marks, ids.shape[1]
+    text, taken = np.empty(width, np.int32), np.zeros(width, np.bool_)
+    kept_ends, hidden_ends = np.empty(width, np.int32), np.empty(width, np.int32)
+    for row in range(len(ids)):
+        new, target, size, to, written = new_ids[row], targets[row], 0, 0, 0
+        for at in range(width):  # a ban leaves padding between documents
+            text[U(size)] = ids[row, at]
+            size += segments[row, at] != 0
+        if size:
+            size -= text[size - 1] == eos_id
+            hidden, spans, kept, gone = hidden_counts[size], span_counts[size], 0, 0
+            if spans:
+                _split(size - hidden, spans, keys[row], 0, taken, kept_ends)
+                _split(hidden, spans, keys[row], size, taken, hidden_ends)
+            for span in range(spans):
+                to = _copy(text, kept + gone, kept_ends[span] - kept, new, to)
+                new[to] = target[written] = sentinels[span]
+                kept, to = kept_ends[span], to + 1
+                written = _copy(text, kept + gone, hidden_ends[span] - gone, target, written + 1)
+                gone = hidden_ends[span]
+            to = _copy(text, kept + gone, size - kept - gone, new, to)
+            new[to] = target[written] = eos_id
+            to, written = to + 1, written + 1
+        new[to:], target[written:], decoder_ids[row, 0] = pad_id, IGNORE, start_id
+        for at in range(len(new)):
+            positions[row, at], new_segments[row, at] = at * (at < to), at < to
+        for at in range(len(target) - 1):
+            decoder_ids[row, U(at + 1)] = target[at] if at < written else pad_id

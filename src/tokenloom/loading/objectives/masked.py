@@ -3,19 +3,17 @@
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import UsageError, whole_number
-from tokenloom.core.hashing import Words, draw, key_of
+from tokenloom.core.hashing import Words
 from tokenloom.core.options import as_list, check_whole_number, set_field
-from tokenloom.core.spelling import option
 from tokenloom.loading.batch import Batch, BatchTransform
 from tokenloom.loading.corpus import Corpus
-from tokenloom.loading.objectives.base import Objective
+from tokenloom.loading.objectives.base import KeyedTransform, Objective
 
 _TOKENS = {"mask_id": ("[MASK]", "<mask>"), "hole_id": ("[HOLE]",), "end_hole_id": ("[ENDHOLE]",)}
 
@@ -36,12 +34,6 @@ class MaskingObjective(Objective):
         check_whole_number(self, "mask_id", minimum=0)
         ids = {whole_number("Each of spare_ids", id_, minimum=0) for id_ in as_list(self.spare_ids)}
         set_field(self, "spare_ids", tuple(sorted(ids)))
-
-    def _check_number(self, name: str, most: float) -> None:
-        value = getattr(self, name)
-        if not (isinstance(value, Real) and 0 <= float(value) <= most):
-            raise UsageError(f"{option(name)} must be a number from 0 to {most:,}, not {value!r}.")
-        set_field(self, name, float(value))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,16 +68,16 @@ class Masked(MaskingObjective):
         return [_TokenMasker(self, corpus, seed)]
 
 
-class Masker(BatchTransform):
+class Masker(KeyedTransform):
     """Decides which tokens may be hidden. `roles` names the options that give the ids to insert."""
 
     def __init__(
         self, options: MaskingObjective, corpus: Corpus, seed: int, roles: Sequence[str]
     ) -> None:
+        super().__init__(corpus, seed)
         # numba is slow to import, so only these objectives load it: now, before workers fork.
         importlib.import_module("tokenloom.loading.objectives.kernels")
         self._common, tokenizer = options, corpus.tokenizer
-        self._keys = np.array([key_of("objective", seed, n) for n in corpus.names], np.uint64)
         special = tokenizer.special if tokenizer else {}
         self._ids = [_token_id(role, getattr(options, role), special) for role in roles]
         ends = (tokenizer.bos_id, tokenizer.eos_id) if tokenizer else ()
@@ -96,7 +88,7 @@ class Masker(BatchTransform):
 
     def row_keys(self, sources: Indices, epochs: Indices, rows: Indices) -> Words:
         epochs = np.zeros_like(epochs) if self._common.fixed else epochs
-        return draw(draw(self._keys[sources], epochs), rows)
+        return super().row_keys(sources, epochs, rows)
 
     def _selection(self, batch: Batch, keys: Words) -> tuple[Any, ...]:
         """Return the kernels' last arguments, from `ids` to `cap`."""
