@@ -3,6 +3,7 @@
     tokenloom build corpus/ --out data/web --tokenizer gpt2 --val-fraction 0.01
     torchrun --standalone --nproc-per-node 2 examples/train_gpt.py data/web --out runs/gpt
 
+Several datasets are mixed by their sizes, and the loss of each is logged under its folder's name.
 It uses CUDA if there is any, and gloo on the CPU otherwise.
 """
 
@@ -10,6 +11,8 @@ import argparse
 import json
 import math
 import os
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -46,37 +49,51 @@ class GPT(nn.Module):
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, vocab_size))
 
     def forward(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
-        """The summed loss: a mean here would be wrong over ranks, and NaN on a slice of padding."""
+        """Each row's summed loss. A mean would be wrong over ranks, and NaN on padding alone."""
         x = self.tokens(batch["input_ids"]) + self.positions(batch["position_ids"])
         mask = attention_mask(batch["segment_ids"])
         for block in self.blocks:
             x = block(x, mask)
-        logits = self.head(x).flatten(0, 1)
-        return functional.cross_entropy(logits, batch["targets"].flatten(), reduction="sum")
+        logits, targets = self.head(x).flatten(0, 1), batch["targets"]
+        losses = functional.cross_entropy(logits, targets.flatten(), reduction="none")
+        return losses.view_as(targets).sum(dim=1)
 
 
-def over_ranks(value: torch.Tensor) -> float:
+def over_ranks(value: torch.Tensor) -> torch.Tensor:
     total = value.detach().double().clone()
     dist.all_reduce(total)
-    return total.item()
+    return total
+
+
+def by_source(values: torch.Tensor, source_ids: torch.Tensor, sources: int) -> torch.Tensor:
+    """Sum a value of each row by source, over all ranks. Padding rows have the id -1, and add 0."""
+    return over_ranks(values.new_zeros(sources).index_add_(0, source_ids.clamp(min=0), values))
+
+
+def mean_losses(names: Sequence[str], sums: list[float], targets: list[float]) -> dict[str, float]:
+    """The step's loss, and that of each source which has targets in it."""
+    each = {f"loss/{name}": s / n for name, s, n in zip(names, sums, targets, strict=True) if n}
+    return {"loss": sum(sums) / max(sum(targets), 1)} | (each if len(names) > 1 else {})
 
 
 @torch.no_grad()
-def perplexity(model: GPT, batches: Batches) -> float:
+def perplexity(model: GPT, batches: Iterable[dict[str, torch.Tensor]]) -> float:
     """Exact: one epoch has each target once, and all ranks take the same number of steps."""
-    sums = [(model(batch).double(), (batch["targets"] >= 0).sum()) for batch in batches]
+    sums = [(model(batch).double().sum(), (batch["targets"] >= 0).sum()) for batch in batches]
     loss, targets = (over_ranks(torch.stack(column).sum()) for column in zip(*sums, strict=True))
     return math.exp(loss / targets)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", help="a dataset with a val split")
+    parser.add_argument("data", type=Path, nargs="+", help="datasets, each with a val split")
     parser.add_argument("--out", type=Path, required=True, help="for the checkpoint")
     defaults = {"steps": 1000, "batch": 24, "seq-len": 256, "width": 128, "layers": 2, "every": 100}
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
     options = parser.parse_args()
+    if len({path.name for path in options.data}) < len(options.data):
+        parser.error("the datasets' folders name the sources, so their names must differ")
     if "RANK" not in os.environ:
         parser.error("start it with: torchrun --standalone --nproc-per-node 1")
     return options
@@ -89,14 +106,17 @@ def main() -> None:
     dist.init_process_group("gloo" if device == "cpu" else "nccl")
     rank, world_size = dist.get_rank(), dist.get_world_size()
 
-    data = tl.open(options.data)
+    sources = {path.name: tl.open(path) for path in options.data}
+    first, *others = sources.values()
     shared = {"seq_len": options.seq_len, "global_batch_size": options.batch}
     shared |= {"packing": "best_fit", "rank": rank, "world_size": world_size}
-    loader = tl.Loader(data, steps=options.steps, **shared)
-    val = Batches(tl.Loader(tl.open(options.data, split="val"), epochs=1, **shared), device=device)
+    data = tl.Mix(sources) if others else first
+    loader = tl.Loader(data, steps=options.steps, source_ids=True, **shared)
+    held_out = (tl.Loader(tl.open(path, split="val"), epochs=1, **shared) for path in options.data)
+    val = [Batches(own, device=device) for own in held_out]
 
     torch.manual_seed(0)
-    model = GPT(data.vocab_size, options.seq_len, options.width, options.layers).to(device)
+    model = GPT(first.vocab_size, options.seq_len, options.width, options.layers).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3)
     parts = {"model": model, "optimizer": optimizer, "loader": loader}
     if (checkpoint := options.out / "checkpoint.pt").exists():
@@ -105,13 +125,16 @@ def main() -> None:
     parallel = nn.parallel.DistributedDataParallel(model)
 
     for batch in Batches(loader, device=device):
-        loss = parallel(batch) / over_ranks((batch["targets"] >= 0).sum())
+        targets = by_source((batch["targets"] >= 0).sum(dim=1), batch["source_ids"], len(sources))
+        losses = parallel(batch)
+        loss = losses.sum() / targets.sum().clamp(min=1).float()
         optimizer.zero_grad()
         (loss * world_size).backward()  # DDP averages the ranks' gradients
         optimizer.step()
-        line = {"step": loader.step, "loss": over_ranks(loss)}
+        sums = by_source(losses.detach(), batch["source_ids"], len(sources))
+        line = {"step": loader.step} | mean_losses(loader.sources, sums.tolist(), targets.tolist())
         if loader.step % options.every == 0 or loader.step == options.steps:
-            line["perplexity"] = perplexity(model, val)
+            line["perplexity"] = perplexity(model, chain(*val))
             if rank == 0:
                 options.out.mkdir(parents=True, exist_ok=True)
                 unfinished = checkpoint.with_suffix(".tmp")

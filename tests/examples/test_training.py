@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 
 import tokenloom as tl
@@ -20,9 +21,13 @@ def data(tmp_path_factory):
 
 
 def test_killed_on_two_ranks_and_resumed_on_three_it_has_the_uninterrupted_curve(data, tmp_path):
+    sums = [f"{n} + {n} = {2 * n}" for n in range(3000)]
+    build(put(tmp_path / "b.jsonl", jsonl(sums)), tmp_path / "sums", val_fraction=0.01)
+
     def train(run, out, ranks, steps):
         sizes = "--batch=6", "--seq-len=32", "--width=16", "--layers=1", "--every=10"
-        return run("train_gpt.py", data, "--out", out, *sizes, "--steps", steps, ranks=ranks)
+        paths = data, tmp_path / "sums", "--out", out
+        return run("train_gpt.py", *paths, *sizes, "--steps", steps, ranks=ranks)
 
     killed = train(start, tmp_path / "run", 2, 10**6)
     before = []
@@ -39,6 +44,14 @@ def test_killed_on_two_ranks_and_resumed_on_three_it_has_the_uninterrupted_curve
     assert before == [pytest.approx(line, rel=1e-4) for line in whole[: len(before)]]
     assert after == [pytest.approx(line, rel=1e-4) for line in whole[resumed_at:]]
     assert whole[-1]["perplexity"] < whole[9]["perplexity"]
+
+    mix = tl.Mix({"data": tl.open(data), "sums": tl.open(tmp_path / "sums")})
+    loader = tl.Loader(mix, seq_len=32, global_batch_size=6, packing="best_fit", source_ids=True)
+    for line, batch in zip(whole, loader, strict=False):
+        counts = np.bincount(batch["source_ids"], (batch["targets"] >= 0).sum(axis=1), 2)
+        losses = [line.get(f"loss/{name}", 0) for name in loader.sources]
+        assert np.average(losses, weights=counts) == pytest.approx(line["loss"])
+    assert any({"loss/data", "loss/sums"} <= line.keys() for line in whole)
 
 
 def test_the_jax_twin_learns_and_resumes(data, tmp_path):

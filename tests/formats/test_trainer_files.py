@@ -153,6 +153,25 @@ def test_parquet_has_each_target_of_a_loader_with_its_context(tmp_path, packing,
     assert found == [predictions(*row) for row in rows if any(row[2])]
 
 
+@pytest.mark.parametrize("bos", [False, 99])
+@pytest.mark.parametrize("packing", ["concat", "best_fit", "padded", "bucketed"])
+def test_parquet_has_a_steered_loaders_targets_and_keeps_emptied_rows(data, tmp_path, packing, bos):
+    options = {"seq_len": {0: 4, 3: 8}, "global_batch_size": 3, "epochs": 3, "packing": packing}
+    options |= {"skip": {2: 1}, "bos": bos, "source_ids": True}
+    loader = tl.Loader(data, ban={0: [1], 4: [2]}, **options)
+    with pytest.warns(match='no place for "source_ids"'):
+        written, found = parquet(loader, tmp_path / "a.parquet"), []
+    for row in written:
+        ids, labels, sizes = row["input_ids"], row["labels"], row.get("seq_lengths")
+        assert all(label in (id_, -100) for id_, label in zip(ids, labels, strict=True))
+        numbers = np.repeat(range(len(sizes)), sizes) if sizes else [0] * len(ids)
+        found.append(predictions(ids, labels[1:], numbers))
+    keys = "input_ids", "targets", "segment_ids", "source_ids"
+    rows = (row for batch in loader for row in zip(*(batch[k].tolist() for k in keys), strict=True))
+    assert found == [predictions(*row) for *row, source in rows if source >= 0]
+    assert [] in found
+
+
 @pytest.mark.slow
 def test_trls_collator_keeps_every_target_of_packed_conversations(tmp_path):
     from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
@@ -224,6 +243,9 @@ def test_a_loader_that_has_moved_gives_the_rest_of_its_run(data, tmp_path):
         ({"objective": tl.Masked(mask_id=9)}, {}, 'hides tokens.*Pass to="parquet"'),
         ({"data": CHATS}, {"to": "datatrove"}, 'loss mask.*Pass to="parquet"'),
         ({"data": [[1, 70_000, 2]]}, {"to": "tok16"}, "step 0: the id 70000 does not fit"),
+        ({"seq_len": {0: 4, 1: 8}}, {}, 'schedule of lengths.*Pass to="parquet"'),
+        ({"ban": {1: [0]}}, {"to": "megatron"}, 'bans.*Pass to="parquet"'),
+        ({"bos": 1}, {}, 'bos.*Pass to="parquet"'),
         ({}, {"to": "tokenloom"}, "not a loader's rows"),
     ],
 )

@@ -18,6 +18,31 @@ def loader_of(data):
 
 
 @pytest.fixture
+def banning(loader_of):
+    """Loaders whose step 0 has padding at a row's start, in a row's middle, and as all of row 2."""
+
+    def make(**options):
+        options = {"seq_len": 32, "packing": "concat"} | options
+        first, second, third, _ = (
+            [s.document for s in row] for row in loader_of(**options).trace(0)
+        )
+        return loader_of(ban={0: [first[0], *second[1:2], *third]}, **options)
+
+    real = make().batch(0)["segment_ids"] > 0
+    assert real[:3, 0].tolist() == [False, True, False] and not real[1].all()
+    assert real[:2, -1].all() and not real[2].any()
+    return make
+
+
+@pytest.fixture
+def steered(loader_of):
+    """Loaders with every way of steering at once."""
+    options = {"seq_len": {0: 8, 3: 16}, "packing": "concat", "steps": 6, "skip": {2: 3}}
+    options |= {"ban": {1: range(0, 150, 3)}, "bos": 1, "source_ids": True}
+    return lambda **changes: loader_of(**options | changes)
+
+
+@pytest.fixture
 def flash(monkeypatch):
     from tests.frameworks import kernels
 

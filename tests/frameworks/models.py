@@ -77,7 +77,7 @@ def logits_alone(model, batch):
         [
             model(ids[numbers == number][None]).logits[0]
             for ids, numbers in zip(inputs, segments, strict=True)
-            for number in range(1, numbers.max() + 1)
+            for number in numbers[numbers > 0].unique()
         ]
     )
 

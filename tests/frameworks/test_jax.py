@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+import tokenloom as tl
 from tests.loading.support import take
 from tokenloom.frameworks.jax import Batches
 
@@ -31,3 +32,17 @@ def test_a_batch_that_does_not_divide_gets_padding_rows(loader_of):
         (batch,) = take(Batches(loader_of(global_batch_size=3), sharding("data")), 1)
     expected = loader_of(global_batch_size=3).batch(0)["targets"].tolist()
     assert batch["targets"] == [*expected, [-100] * 16]
+
+
+@pytest.mark.parametrize(
+    ("spec", "micro"), [(("data", "model"), None), ((None, "data", "model"), 2)]
+)
+def test_a_steered_loader_keeps_its_numbers_and_its_source_ids_are_sharded(steered, spec, micro):
+    batches = Batches(steered(microbatch_size=micro), sharding(*spec))
+    assert next(iter(batches))["source_ids"].sharding == sharding(*spec[:-1])
+    assert take(batches) == take(steered(microbatch_size=micro))[1:]
+
+
+def test_a_later_length_that_the_sharding_cannot_divide_is_refused_at_once(loader_of):
+    with pytest.raises(tl.Error, match=r"\(4, 3\) and \(4, 6\) cannot be divided"):
+        Batches(loader_of(seq_len={0: 6, 5: 3}), sharding("data", "model"))

@@ -110,3 +110,13 @@ def test_a_run_resumes_in_mid_epoch_on_two_ranks_and_then_on_one_again(data, tmp
 
     resumed = fit(tmp_path / "next", DataModule(train), checkpoint=tmp_path / "step=3.ckpt")
     assert resumed.trained == expected[3:]
+
+
+def test_a_checkpoint_takes_a_length_that_was_not_planned(loader_of, tmp_path):
+    short = partial(loader_of, seq_len=8, packing="concat", steps=2)
+    longer = partial(short, seq_len={0: 8, 3: 16}, steps=5, skip={4: 1}, source_ids=True)
+    fit(tmp_path, DataModule(short))
+    with pytest.warns(match="not planned"):
+        (expected := longer()).load_state_dict(short().state_dict(step=1))
+        resumed = fit(tmp_path, DataModule(longer), checkpoint=tmp_path / "step=1.ckpt")
+    assert resumed.trained == rows_of(expected) != rows_of(longer())[1:]

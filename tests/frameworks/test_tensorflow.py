@@ -51,3 +51,10 @@ def test_gpt2_input_gives_shifted_windows_and_other_ones_to_each_host(tmp_path):
         assert (inputs == inputs[:, :1] + np.arange(8)).all() and (labels == inputs + 1).all()
         firsts += inputs[:, 0].tolist()
     assert len(set(firsts)) == 6
+
+
+def test_a_steered_loader_keeps_its_numbers_and_only_its_width_is_open(steered):
+    made = dataset(steered(microbatch_size=2))
+    assert made.element_spec["targets"] == tf.TensorSpec([2, 2, None], tf.int32)
+    assert made.element_spec["source_ids"] == tf.TensorSpec([2, 2], tf.int32)
+    assert take(made.as_numpy_iterator()) == take(steered(microbatch_size=2))

@@ -100,7 +100,7 @@ def test_shuffling_a_staged_mix_is_refused_and_the_advice_keeps_the_stages(
 
 def test_a_second_pass_through_the_stages_is_pointed_out(staged, tmp_path):
     options = {"train_sampling_strategy": "sequential", "num_train_epochs": 2}
-    with pytest.warns(match="first stage of the mix is being read again"):
+    with pytest.warns(match="first stage of the run is being read again"):
         trainer_of(tiny("llama"), TrainerDataset(staged()), tmp_path, **options).train()
 
 

@@ -4,6 +4,8 @@ A batch has inputs and shifted targets, and a file has one run of tokens that th
 So the last target of a row is added to its inputs. Where a packing keeps documents apart, the last
 target of each document is added: trainers give no loss to a document's first position, so a target
 that shared that position would be lost.
+
+A row that bans have emptied becomes one token of padding, so that later rows keep their steps.
 """
 
 import secrets
@@ -43,11 +45,17 @@ class LoaderConversion(Conversion):
                 f"This loader gives {feed.preferences}, and a file of rows cannot tell a good "
                 "answer from a bad one. Train from the loader itself."
             )
+        if feed.has_decoder:
+            raise UsageError(
+                "This loader's targets are a decoder's, and a file of rows has one label for each "
+                "input. Train from the loader itself."
+            )
         if feed.length is None:
             raise UsageError("This loader is endless, and a file is not. Give it epochs or steps.")
         self._feed, self._steps = feed, range(feed.first_step(), feed.length)
         self._is_stream = all(isinstance(own, Concat | RandomWindows) for own in feed.packings)
         self.has_packed_rows = not feed.one_document_per_row
+        self._keeps_labels = "labels" in FORMATS[WRITERS[options.to]].keeps
         self._refuse_unfit()
         self.location, self.row, self.pad_id = "The loader", feed.seq_len + 1, feed.pad_id
         self.columns, self.tokenizer = sorted(feed.layout.keys() - _ALWAYS), feed.tokenizer
@@ -82,13 +90,19 @@ class LoaderConversion(Conversion):
             "labels of an objective that hides tokens": not feed.causal,
             "loss mask": "weights" in feed.layout,
             "borders of documents that are packed apart": self.has_packed_rows > self._is_stream,
+            "schedule of lengths": len(feed.widths) > 1,
+            "bans, whose padding has no loss": feed.has_bans,
+            "bos, which has no target": feed.has_bos,
         }
         lacking = next((name for name, found in unfit.items() if found), None)
-        if lacking and "labels" not in FORMATS[WRITERS[options.to]].keeps:
-            raise UsageError(
-                f"A trainer that reads {option('to', options.to)} would not get this loader's "
-                f"{lacking}. Pass {option('to', 'parquet')}."
-            )
+        if lacking and not self._keeps_labels:
+            raise self._refusal(lacking)
+
+    def _refusal(self, lacking: str) -> UsageError:
+        return UsageError(
+            f"A trainer that reads {option('to', self.options.to)} would not get this loader's "
+            f"{lacking}. Pass {option('to', 'parquet')}."
+        )
 
     def blocks(
         self,
@@ -128,8 +142,9 @@ class LoaderConversion(Conversion):
         stop, step = min(stop, self.count), self._step_of(first)
         at = self._rows_before(step)
         with closing(self._feed.read_from(step, Share())) as batches:
-            for batch in batches:
-                rows = np.flatnonzero(batch["segment_ids"][:, 0])
+            for after, batch in enumerate(batches, step + 1):
+                is_empty = ~batch["segment_ids"].any(axis=1)
+                rows = np.sort(np.argsort(is_empty, kind="stable")[: self._rows_before(after) - at])
                 if len(wanted := rows[max(first - at, 0) : stop - at]) < len(batch["input_ids"]):
                     batch = {key: values[wanted] for key, values in batch.items()}
                 yield self._unshifted(batch, columns)
@@ -139,6 +154,9 @@ class LoaderConversion(Conversion):
     def _unshifted(self, batch: Batch, names: Collection[str]) -> TokenBlock:
         segments = batch["segment_ids"]
         real = segments > 0
+        if not (self._keeps_labels or _predicts_next_inputs(batch, real)):
+            raise self._refusal("targets, which its objective makes other than the next token")
+        real[:, 0] |= ~real.any(axis=1)
         lengths, ids, targets = real.sum(axis=1), batch["input_ids"][real], batch["targets"][real]
         edges, numbers = to_offsets(lengths), segments[real]
         starts = np.append(True, numbers[1:] != numbers[:-1])
@@ -159,6 +177,12 @@ class LoaderConversion(Conversion):
             columns["labels"] = np.insert(labels, places, last)
         lengths = lengths + np.diff(np.searchsorted(places, edges, "right"))
         return TokenBlock(np.insert(ids, places, last), lengths, columns=columns)
+
+
+def _predicts_next_inputs(batch: Batch, real: NDArray[np.bool_]) -> bool:
+    """Tell whether a trainer that shifts a row's tokens gets exactly its targets."""
+    is_next = (batch["targets"][:, :-1] == batch["input_ids"][:, 1:]) & real[:, :-1]
+    return bool((is_next | ~real[:, 1:]).all())
 
 
 def _gathered(blocks: Iterator[TokenBlock]) -> Iterator[TokenBlock]:

@@ -22,13 +22,19 @@ from tokenloom.loading.feed import Feed
 _ONE_PER_ROW = 'Give the loader packing="padded", which puts one document in each row.'
 _OTHER_TOKENIZER = "Check that the data was built with this model's tokenizer."
 _WIDTH = 48
+_ROWS_SEARCHED = 1000
 _LEAST_TOLERANCE = 1e-4
 """A scan over a row rounds differently when earlier values change, even if it forgets them."""
 
 
 def check(model: torch.nn.Module, feed: Feed, inputs: InputFormat) -> None:
     """Raise if the model misreads these inputs, with a remedy that has been tried on it."""
-    kind, batch = config_of(model).model_type, _trial_batch(feed)
+    kind = config_of(model).model_type
+    if inputs.has_decoder:
+        if fault := _decoder_fault(model, feed, inputs):
+            raise Error(f"{kind}: {fault}")
+        return
+    batch = _trial_batch(feed)
     with _evaluating(model):
         if not (fault := _fault(model, inputs, batch)):
             return
@@ -37,6 +43,29 @@ def check(model: torch.nn.Module, feed: Feed, inputs: InputFormat) -> None:
         )
         remedy = next(tried, _ONE_PER_ROW if inputs.packed else _OTHER_TOKENIZER)
     raise Error(f"{kind}: {fault} {remedy}")
+
+
+def _decoder_fault(model: torch.nn.Module, feed: Feed, inputs: InputFormat) -> str | None:
+    """Describe what is wrong for an encoder-decoder, which need not be run for that."""
+    wanted = inputs.for_model(model).decoder_start
+    found = inputs.rows(_first_row(feed))["decoder_input_ids"][0, 0]
+    if wanted is not None and found != wanted:
+        return (
+            f"its decoder begins with the id {wanted}, but the rows' with {found}. Pass "
+            "model=model to Batches or TrainerDataset, and check that object."
+        )
+    if feed.one_document_per_row:
+        return None
+    return f"it reads the documents of a row as one text, as T5 was trained to. {_ONE_PER_ROW}"
+
+
+def _first_row(feed: Feed) -> Batch:
+    """Read the first row that bans have not emptied."""
+    rows = _ROWS_SEARCHED if feed.length is None else feed.rows_before(feed.length)
+    for row in map(feed.row, range(min(max(rows, 1), _ROWS_SEARCHED))):
+        if row["segment_ids"].any():
+            return row
+    raise UsageError("The loader's first rows are all padding. Check a loader without its bans.")
 
 
 def _remedies(model: torch.nn.Module, inputs: InputFormat) -> Iterator[tuple[str, InputFormat]]:
@@ -55,7 +84,7 @@ def _trial_batch(feed: Feed) -> Batch:
 
     Every rank gets the same batch. It takes two rows, since FlashAttention treats one differently.
     """
-    first = feed.row(0)
+    first = _first_row(feed)
     width = min(feed.seq_len, _WIDTH)
     ids = np.resize(first["input_ids"][first["segment_ids"] > 0], (2, width))
     documents = 1 if feed.one_document_per_row else min(3, width)

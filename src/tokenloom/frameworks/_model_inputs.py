@@ -2,6 +2,7 @@
 
 Causal models shift `labels` themselves, so `labels` is our `targets` moved one place to the right.
 A row gets one more column for its last target, unless `shift_labels` carries the targets.
+Encoders and encoder-decoders take `targets` as they are.
 """
 
 from dataclasses import dataclass, replace
@@ -29,14 +30,19 @@ class InputFormat:
 
     causal: bool
     packed: bool
-    """Whether a row can hold several documents."""
+    """Whether a row can hold several documents that are to be kept apart."""
+    has_decoder: bool
+    """Whether the rows are for an encoder-decoder, which reads each as one text."""
     seq_len: int
+    """The longest length."""
     pad_id: int
     exact_width: bool
     mask_dtype: torch.dtype | None
     """The type of the 4-D attention mask, or None for no such mask."""
     first_position: int = 0
     flatten: bool = False
+    decoder_start: int | None = None
+    """The id with which the model's decoder begins, if that is known."""
 
     @classmethod
     def of(
@@ -48,9 +54,12 @@ class InputFormat:
         exact_width: bool = False,
     ) -> Self:
         refuse_preferences(feed)
+        if feed.has_decoder and mask_dtype is not None:
+            raise UsageError("An encoder-decoder takes no 4-D mask. Leave out mask_dtype.")
         made = cls(
             causal=feed.causal,
-            packed=not feed.one_document_per_row,
+            packed=not (feed.one_document_per_row or feed.has_decoder),
+            has_decoder=feed.has_decoder,
             seq_len=feed.seq_len,
             pad_id=feed.pad_id,
             exact_width=bool(exact_width),
@@ -67,6 +76,13 @@ class InputFormat:
     def for_model(self, model: torch.nn.Module) -> Self:
         """Suit the positions, the mask and the shape to a model."""
         config, mask_dtype = config_of(model), self.mask_dtype
+        if self.has_decoder:
+            if not config.is_encoder_decoder:
+                raise UsageError(
+                    f"The loader's objective is for an encoder-decoder, and {config.model_type} is "
+                    "not one. Use a model such as T5, or another objective."
+                )
+            return replace(self, decoder_start=getattr(config, "decoder_start_token_id", None))
         if uses_flash(model):
             mask_dtype = None
         elif self.packed and not self.causal:
@@ -101,7 +117,11 @@ class InputFormat:
         keys -= set() if self.has_positions else {"position_ids"}
         made = {"input_ids": batch["input_ids"], "labels": batch["targets"]}
         made |= {key: batch[key] for key in sorted(keys)}
-        if self.causal:
+        if self.has_decoder:
+            made["decoder_input_ids"] = ids = batch["decoder_input_ids"].copy()
+            if self.decoder_start is not None:
+                ids[:, 0] = self.decoder_start
+        elif self.causal:
             labels = _widened(batch["targets"], IGNORE, front=True)
             if self.exact_width:
                 # A model that does not know `shift_labels` loses only each row's last target.
@@ -127,9 +147,9 @@ class InputFormat:
             targets = _widened(targets[:, 1:], IGNORE)
         begins = rows["position_ids"] == self.first_position
         # Every place of padding has the first position. Kernels are faster if they form one run.
-        idle = begins & (targets == IGNORE)
-        padding = np.logical_and.accumulate(idle[:, ::-1], axis=1)[:, ::-1]
-        begins[:, 1:] &= ~padding[:, :-1]
+        # A document's first place may lack a target too, but the place after it begins nothing.
+        padding = begins & (targets == IGNORE) & _widened(begins[:, 1:], True)
+        begins[:, 1:] &= ~(padding[:, :-1] & padding[:, 1:])
         edges = np.append(np.flatnonzero(begins), begins.size)
         return {
             "seq_idx": begins.cumsum().reshape(begins.shape) - 1,

@@ -1,5 +1,6 @@
 """Batches as global JAX arrays."""
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -39,6 +40,7 @@ class Batches(LoaderAdapter):
         if not isinstance(sharding, Sharding):
             raise UsageError(f"Pass a jax.sharding.Sharding, not a {type(sharding).__name__}.")
         self._sharding = sharding
+        self._per_token = {key for key, own in self._feed.layout.items() if own.per == "token"}
         self._layout = cache(self._lay_out)
         for size in self._feed.batch_sizes:
             self._layout(size)
@@ -55,7 +57,9 @@ class Batches(LoaderAdapter):
 
     def _lay_out(self, size: int) -> tuple[Indices, Indices]:
         """Return the global batch's row numbers in their shape, and those this process holds."""
-        share, width = self._feed.share, self._feed.seq_len
+        share = self._feed.share
+        # A sharding divides every width exactly if it divides this one.
+        width = math.gcd(*(widths := sorted(self._feed.widths or self._feed.lengths)))
         inner = (share.microbatch_size * share.world_size,) if share.microbatch_size else ()
         least = -(-size // (inner or (1,))[0])
         for first in range(least, least + self._sharding.num_devices):
@@ -65,8 +69,9 @@ class Batches(LoaderAdapter):
             except ValueError:
                 continue
         else:
+            shapes = " and ".join(str((least, *inner, own)) for own in widths)
             raise UsageError(
-                f"Batches of shape {(least, *inner, width)} cannot be divided by {self._sharding}. "
+                f"Batches of shape {shapes} cannot be divided by {self._sharding}. "
                 "Change seq_len, microbatch_size or the sharding."
             )
         rows = np.arange(first * (inner or (1,))[0]).reshape(first, *inner)
@@ -91,7 +96,7 @@ class Batches(LoaderAdapter):
 
     def _array(self, key: str, local: NDArray[Any], size: int) -> jax.Array:
         (rows, held), sharding = self._layout(size), self._sharding
-        if self._feed.layout[key].per != "token" and isinstance(sharding, NamedSharding):
+        if key not in self._per_token and isinstance(sharding, NamedSharding):
             spec: Any = PartitionSpec  # the array has no axis for the sequence
             sharding = NamedSharding(sharding.mesh, spec(*sharding.spec[: rows.ndim]))
 

@@ -34,7 +34,7 @@ class GPTDataset(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         borders: How the model learns where documents end. "attention_mask" gives Megatron's mask,
             in which true means hidden. "cu_seqlens" gives that key and `max_seqlen`, for packed
             sequences with a micro-batch size of 1. With "none", a row is one text, as it is in
-            Megatron by default.
+            Megatron by default, and the padding of a ban moves to its end.
     """
 
     def __init__(
@@ -46,6 +46,12 @@ class GPTDataset(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         feed = feed_of(loader)
         if not feed.causal:
             raise UsageError("Megatron's GPT predicts the next token. Leave out objective.")
+        if len(feed.widths) > 1:
+            raise UsageError(
+                f"Megatron has one --seq-length, and this loader has {sorted(feed.widths)}. Give "
+                "it one seq_len, or train with tokenloom.frameworks.torch.Batches."
+            )
+        self._has_gaps = feed.has_bans
         self._borders = one_of("borders", borders, ("attention_mask", "cu_seqlens", "none"))
         self._reader = RowReader(feed, in_order="Pass --dataloader-type single to Megatron.")
 
@@ -61,6 +67,10 @@ class GPTDataset(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         return self._samples(self._reader.sampled(indices))
 
     def _samples(self, batch: Batch) -> list[dict[str, torch.Tensor]]:
+        if self._has_gaps and self._borders == "none":  # or later documents would attend to it
+            order = np.argsort(batch["segment_ids"] == 0, axis=1, kind="stable")
+            keys = batch.keys() & {"input_ids", "targets", "weights"}
+            batch = batch | {key: np.take_along_axis(batch[key], order, 1) for key in keys}
         learned = batch["targets"] != IGNORE
         arrays = {
             "tokens": batch["input_ids"],

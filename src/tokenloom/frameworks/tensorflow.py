@@ -24,9 +24,9 @@ def dataset(
     """Return the loader's batches from its `step` on, as dicts of tensors.
 
     Given the `context` of `distribute_datasets_from_function`, it yields the slices of this host's
-    replicas in turn, and the loader's `rank` plays no part. Shapes are static, unless a staged
-    batch size or bucketing varies them. `tf.data` reads ahead, so the loader does not move: save
-    its state with `loader.state_dict(step=step)`.
+    replicas in turn, and the loader's `rank` plays no part. Shapes are static, unless a schedule
+    of batch sizes or lengths, or bucketing, varies them. `tf.data` reads ahead, so the loader does
+    not move: save its state with `loader.state_dict(step=step)`.
 
     >>> loader = tl.Loader(tl.write([[1, 2, 3]], "data"), seq_len=2, global_batch_size=1, epochs=1)
     >>> [batch["targets"].numpy().tolist() for batch in dataset(loader)]

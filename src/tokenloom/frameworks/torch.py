@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from tokenloom.core.errors import UsageError, quoted, warn
 from tokenloom.frameworks._common import LoaderAdapter, ahead, caller, needing
+from tokenloom.frameworks._workers import share_with_workers
 from tokenloom.loading.batch import Batch
-from tokenloom.loading.feed import ReadTracker
 from tokenloom.loading.loader import Loader
 from tokenloom.loading.state import as_text
 
@@ -23,7 +23,6 @@ with needing("torch"):
 
 __all__ = ["Batches", "attention_mask", "cu_seqlens", "data_parallel_position"]
 
-_MAX_WORKERS = 256
 _DATA_DIMENSIONS = {"dp", "dp_replicate", "dp_shard", "data_parallel"}
 _MODEL_DIMENSIONS = {"tp", "pp", "cp", "sp", "tensor_parallel"}
 """The names that torchtitan, accelerate and Lightning give the dimensions of a mesh."""
@@ -47,9 +46,7 @@ class Batches(LoaderAdapter, IterableDataset[dict[str, Any]]):
             self._device = torch.empty(0, device="cpu" if device is None else device).device
         except (RuntimeError, AssertionError, TypeError) as error:
             raise UsageError(f"device={device!r} cannot be used: {error}") from None
-        if not isinstance(self._feed.tracker, _WorkerTracker):
-            self._feed.tracker = _WorkerTracker()
-        self._workers = self._feed.tracker
+        self._workers = share_with_workers(self._feed)
         self._next: int | None = None  # in a worker: its own next step
         self._resumed = False
         self._after_latest = 0  # in a worker: the step after its latest batch
@@ -136,49 +133,6 @@ class Batches(LoaderAdapter, IterableDataset[dict[str, Any]]):
         return batch
 
 
-class _WorkerTracker(ReadTracker):
-    """Shared memory between a loader and its copies in `DataLoader` workers.
-
-    Each worker writes only its own row, so no lock is needed.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.prepared, self._resets = False, 0
-        self._shared = torch.zeros(_MAX_WORKERS + 1, 3, dtype=torch.int64, device="cpu")
-        # A worker's row holds its passes begun since the last reset, the first that it finished,
-        # and whether it has read. The last row holds the number of resets, and the latest's step.
-        self._shared.share_memory_()  # type: ignore[no-untyped-call]
-
-    def reader(self) -> str | None:
-        if self._shared[:-1].any():
-            return "DataLoader workers"
-        return "The DataLoaders of accelerate" if self.prepared else None
-
-    def reset(self, step: int) -> None:
-        self._resets += 1
-        self._shared[:-1] = 0
-        self._shared[-1] = torch.tensor([self._resets, step, 0], device="cpu")
-
-    def begin(self, first_step: int, worker: int, workers: int) -> int:
-        """Return the first step of the pass that a worker begins. All workers get the same one."""
-        if workers > _MAX_WORKERS:
-            raise UsageError(f"num_workers can be {_MAX_WORKERS} at most. One is usually plenty.")
-        self._shared[worker, 0] += 1
-        finished = self._shared[:workers, 1]
-        if ((finished > 0) & (finished < self._shared[worker, 0])).all():
-            return 0
-        resets, step = self._shared[-1, :2].tolist()  # a persistent worker has an old copy
-        return first_step if resets == self._resets else int(step)
-
-    def note_read(self, worker: int) -> None:
-        self._shared[worker, 2] = 1
-
-    def finish(self, worker: int) -> None:
-        if not self._shared[worker, 1]:
-            self._shared[worker, 1] = self._shared[worker, 0]
-
-
 def to_tensors(batch: Any, *, pin: bool) -> Any:
     """Copy the arrays of a batch, or of a list of batches, into int64 and float32 tensors."""
 
@@ -225,8 +179,8 @@ def _to_cuda(
 def cu_seqlens(segment_ids: torch.Tensor) -> tuple[torch.Tensor, int]:
     """Return the int32 borders of the segments in the flattened batch, and the longest length.
 
-    This is what variable-length attention kernels take. A row's padding is a segment too, so that
-    the borders cover every position. It waits for the device.
+    This is what variable-length attention kernels take. Each run of padding is a segment too, so
+    that the borders cover every position. It waits for the device.
 
     >>> cu_seqlens([[1, 1, 2, 0]])
     (tensor([0, 2, 3, 4], dtype=torch.int32), 2)

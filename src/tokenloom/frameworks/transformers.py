@@ -3,17 +3,18 @@
 from collections import UserDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
-from tokenloom.core.errors import UsageError
+from tokenloom.core.errors import UsageError, warn
 from tokenloom.frameworks import _isolation
 from tokenloom.frameworks import torch as ours
 from tokenloom.frameworks._common import needing
 from tokenloom.frameworks._model_inputs import BORDER_KEYS, InputFormat
 from tokenloom.frameworks._rows import RowReader
-from tokenloom.loading.batch import Batch
+from tokenloom.loading.batch import IGNORE, Batch
 from tokenloom.loading.loader import Loader, feed_of
 
 with needing("torch"):
@@ -27,12 +28,19 @@ _CUT_BORDERS = (
 )
 
 
+class _ModelInputs(dict[str, Any]):
+    """A model's keyword arguments. `source_ids` is an attribute, so that `**` leaves it out."""
+
+    source_ids: torch.Tensor
+
+
 class Batches(ours.Batches):
     """Batches for `model(**batch)`. Otherwise as `tokenloom.frameworks.torch.Batches`.
 
     The model's loss is the loss on our `targets`. Packed rows come with restarting `position_ids`,
     and with the borders that FlashAttention and recurrent layers read. `check_isolation` shows
     whether a model heeds them. With the loader's `microbatch_size`, a step is a list of batches.
+    With its `source_ids`, those are in `batch.source_ids`, where the model does not get them.
 
     >>> loader = tl.Loader(tl.write([[1, 2, 3]], "data"), seq_len=2, global_batch_size=1)
     >>> next(iter(Batches(loader)))["labels"].tolist()
@@ -64,25 +72,35 @@ class Batches(ours.Batches):
         if batch["input_ids"].ndim == 3:
             parts = zip(*batch.values(), strict=True)
             return [self._on_host(dict(zip(batch, part, strict=True))) for part in parts]
+        if (batch["targets"] == IGNORE).all():
+            warn(
+                "A batch has no target, so a model's mean loss on it is NaN, though its gradients "
+                "are 0. Leave that loss out of your sums, or pass the model num_items_in_batch."
+            )
         rows = self.input_format.rows(batch)
         borders = self.input_format.borders(rows)
         if borders and self._prepared:
             # accelerate would cut them like rows. Attention that needs them now fails on this text.
             borders |= dict.fromkeys(BORDER_KEYS, _CUT_BORDERS)
-        return rows | borders
+        return rows | borders | {key: batch[key] for key in batch.keys() & {"source_ids"}}
 
     def _on_device(self, batch: Any) -> Any:
         if isinstance(batch, list):
             return [self._on_device(part) for part in batch]
-        return self.input_format.finish(self.input_format.with_mask(batch))
+        sources = batch.pop("source_ids", None)
+        inputs = self.input_format.finish(self.input_format.with_mask(batch))
+        if sources is not None:
+            inputs = _ModelInputs(inputs)
+            inputs.source_ids = sources
+        return inputs
 
 
 class TrainerDataset(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
     """Every row of a finite loader's global batches, in order. `Trainer` divides them among ranks.
 
     Pass `collate` as its `data_collator`. `Trainer` shuffles the rows again unless
-    `train_sampling_strategy="sequential"`, so a mix with staged weights is refused without that.
-    The options are those of `Batches`.
+    `train_sampling_strategy="sequential"`, so a loader whose weights, lengths, skips or bans go by
+    step is refused without that. The options are those of `Batches`.
 
     >>> loader = tl.Loader(tl.write([[1, 2, 3]], "data"), seq_len=2, global_batch_size=1, epochs=1)
     >>> TrainerDataset(loader)[0]["labels"].tolist()
@@ -105,6 +123,10 @@ class TrainerDataset(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         )
         if len(feed.batch_sizes) > 1:
             raise UsageError("Trainer has one batch size. Give the loader one global_batch_size.")
+        if "source_ids" in feed.layout:
+            warn(
+                "source_ids is left out, since Trainer would pass it to the model. Batches has it."
+            )
         self.input_format = InputFormat.of(
             feed, model=model, mask_dtype=mask_dtype, exact_width=exact_width
         )
@@ -141,9 +163,14 @@ class TrainerDataset(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
             import datasets
         # The column holds row numbers. It has this name because the trainer removes any other.
         numbers = datasets.Dataset.from_dict({"input_ids": np.arange(len(self))})
-        return numbers.with_transform(self._columns)
+        return numbers.with_transform(partial(self._columns, len(numbers)))
 
-    def _columns(self, numbers: Mapping[str, list[int]]) -> dict[str, Any]:
+    def _columns(self, count: int, numbers: Mapping[str, list[int]]) -> dict[str, Any]:
+        if count != len(self):
+            raise UsageError(
+                f"The loader had {count:,} rows when for_trl was called, and its state gives it "
+                f"{len(self):,}. Load the state first."
+            )
         tensors = self._tensors(self._reader.sampled(numbers["input_ids"]))
         return tensors | {"seq_lengths": [_WrongCollator()] * len(numbers["input_ids"])}
 

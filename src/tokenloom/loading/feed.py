@@ -10,10 +10,10 @@ from typing import TypeVar
 from tokenloom.core.errors import Error
 from tokenloom.io.page_cache import PAGE, page_cache
 from tokenloom.loading import state as states
-from tokenloom.loading.batch import Batch
+from tokenloom.loading.batch import Batch, BatchLayout
 from tokenloom.loading.ranks import Share
 from tokenloom.loading.resuming import resume
-from tokenloom.loading.stream import BatchStream
+from tokenloom.loading.stream import BatchStream, History
 from tokenloom.loading.window import Window
 
 _WINDOW_TOKENS = 1 << 24
@@ -38,27 +38,53 @@ class ReadTracker:
         """Record a seek to `step`."""
         self._reader = None
 
+    def note_history(self, history: History, step: int) -> None:
+        """Record that a state at `step` was loaded, for the loader's copies in other processes."""
+
+    def history(self) -> History | None:
+        """Return the history that the loader or one of its copies has taken on, if it is shared."""
+        return None
+
 
 class Feed:
     """Get one from `feed_of(loader)`. Its batches are not yet split into microbatches."""
 
     def __init__(self, stream: BatchStream, share: Share, *, prefetch: bool) -> None:
-        self.stream, self._prefetch = stream, prefetch
+        self._stream, self._prefetch = stream, prefetch
         self._just_moved = False  # whether `seek` has been called since the last batch
         self.share, self.step, self.tracker = share, 0, ReadTracker()
         self.seq_len, self.pad_id = stream.longest, stream.pad_id
         """`seq_len` is the longest length."""
         self.lengths = [length for _, length in stream.lengths]
-        self.layout = stream.layout()
         self.batch_sizes = [size for _, size in stream.schedule.sizes]
-        self.weight_changes = [step for step, _ in stream.schedule.weights[1:]]
+        self.changes = _changes(stream)
         self.tokenizer, self.preferences = stream.corpus.tokenizer, stream.corpus.preferences
         self.causal = bool(stream.settings.shift)
         self.one_document_per_row = stream.settings.one_document
         self.packings = list(stream.settings.packings.values())
         self.objectives = list(stream.settings.objectives.values())
+        self.has_decoder = bool(stream.settings.objective._decoder_keys)
+        """Whether the targets are a decoder's, and so are not aligned with `input_ids`."""
+        self.has_bos = bool(stream.options.bos_cells)
         self.has_bans = bool(stream.bans.all)
         """If so, padding may also stand between a row's documents."""
+
+    @property
+    def stream(self) -> BatchStream:
+        """Loading a state may replace it, and so change `length`, `layout` and `widths`."""
+        if history := self.tracker.history():
+            self._stream = self._stream.with_history(history)
+        return self._stream
+
+    @property
+    def layout(self) -> BatchLayout:
+        return self.stream.layout()
+
+    @property
+    def widths(self) -> set[int]:
+        """The widths that arrays of tokens have at some step, apart from bucketed ones."""
+        arrays = (own for phase in self.stream.phases for own in phase.finishing.layout.values())
+        return {array.width for array in arrays if array.width and array.per == "token"}
 
     @property
     def length(self) -> int | None:
@@ -78,8 +104,13 @@ class Feed:
 
     def checked_step_of(self, state: Mapping[str, object]) -> int:
         """Take on a state's history, and return its step without moving there, or else raise."""
-        self.stream = resume(saved := states.from_dict(state), self.stream)
+        self.take_on(resume(saved := states.from_dict(state), self.stream), saved.step)
         return saved.step
+
+    def take_on(self, stream: BatchStream, step: int) -> None:
+        """Go on with the stream of a state that was saved at `step`, and have all copies do so."""
+        self.tracker.note_history(stream.history, step)
+        self._stream = stream
 
     def seek(self, step: int) -> None:
         self.step, self._just_moved = step, True
@@ -112,6 +143,17 @@ class Feed:
                     if self.step != step or self.stream is not stream:  # the caller has moved it
                         break
         self._just_moved = False
+
+
+def _changes(stream: BatchStream) -> list[tuple[int, str]]:
+    """List in order the steps after 0 at which the run is steered, each with what happens."""
+    steps = {
+        "a change of weights": [step for step, _ in stream.schedule.weights],
+        "a change of seq_len": [step for step, _ in stream.lengths],
+        "a skip": [step for step, _ in stream.options.skip],
+        "a ban": [ban.step for ban in stream.bans.all],
+    }
+    return sorted((step, what) for what, own in steps.items() for step in own if step)
 
 
 def _read_batches(

@@ -103,7 +103,7 @@ def loader_of(state: State, sources: Mapping[str, Dataset]) -> Loader:
     mix = Mix(sources, weights=weights)
     loader = Loader(mix, rank=0, world_size=1, **states.restore_options(state))
     feed = feed_of(loader)
-    feed.stream = feed.stream.with_history(state.history)
+    feed.take_on(feed.stream.with_history(state.history), state.step)
     for ban in (ban for ban in state.ban or () if ban.documents is None):
         warn(
             f"The state does not list the {count(ban.count, 'document')} of {quoted([ban.source])} "
