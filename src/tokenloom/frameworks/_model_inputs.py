@@ -118,9 +118,7 @@ class InputFormat:
         made = {"input_ids": batch["input_ids"], "labels": batch["targets"]}
         made |= {key: batch[key] for key in sorted(keys)}
         if self.has_decoder:
-            made["decoder_input_ids"] = ids = batch["decoder_input_ids"].copy()
-            if self.decoder_start is not None:
-                ids[:, 0] = self.decoder_start
+            made["decoder_input_ids"] = self._with_decoder_start(batch["decoder_input_ids"])
         elif self.causal:
             labels = _widened(batch["targets"], IGNORE, front=True)
             if self.exact_width:
@@ -132,6 +130,17 @@ class InputFormat:
         if self.first_position and self.has_positions:
             made["position_ids"] = made["position_ids"] + self.first_position
         return made
+
+    def _with_decoder_start(self, ids: NDArray[Any]) -> NDArray[Any]:
+        """Put the model's first id in place of the default, which is padding."""
+        if (start := self.decoder_start) is None:
+            return ids
+        if others := set(ids[:, 0].tolist()) - {start, self.pad_id}:
+            raise UsageError(
+                f"The objective begins the decoder with the id {min(others)}, but the model has "
+                f"decoder_start_token_id={start}. Make them agree."
+            )
+        return _widened(ids[:, 1:], start, front=True)
 
     def borders(self, rows: Batch) -> dict[str, Any]:
         """Make what FlashAttention and recurrent layers read in place of a mask.

@@ -28,7 +28,7 @@ class RowReader:
         refuse_preferences(feed)
         if feed.length is None:
             raise UsageError("This dataset needs a length. Give the loader epochs=1, or steps.")
-        if not all(packing._fixed_width for packing in feed.packings):
+        if feed.is_bucketed:
             raise UsageError(
                 'The trainer makes its own batches. Pass packing="best_fit" or "padded".'
             )

@@ -34,8 +34,8 @@ class WorkerTracker(ReadTracker):
         # and whether it has read. The last row holds the number of resets, and the latest's step.
         self._shared = _shared_rows(3)
         # A row holds the precedence of a state that was loaded, or 0, and then its order version
-        # and its cuttings. The last row is the main process's.
-        self._histories = _shared_rows(2 + _MAX_CUTTINGS * len(Cutting._fields))
+        # and three numbers for each cutting. The last row is the main process's.
+        self._histories = _shared_rows(2 + 3 * _MAX_CUTTINGS)
 
     def reader(self) -> str | None:
         if self._shared[:-1].any():

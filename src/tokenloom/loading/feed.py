@@ -62,6 +62,7 @@ class Feed:
         self.causal = bool(stream.settings.shift)
         self.one_document_per_row = stream.settings.one_document
         self.packings = list(stream.settings.packings.values())
+        self.is_bucketed = not stream.settings.packing._fixed_width
         self.objectives = list(stream.settings.objectives.values())
         self.has_decoder = bool(stream.settings.objective._decoder_keys)
         """Whether the targets are a decoder's, and so are not aligned with `input_ids`."""
