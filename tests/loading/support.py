@@ -1,8 +1,26 @@
-from itertools import islice
+from dataclasses import dataclass
+from itertools import groupby, islice
 
 import numpy as np
 
 import tokenloom as tl
+from tokenloom.loading.objectives import Objective
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roomy(Objective):
+    """A causal objective that asks for room beside each document, and leaves it as padding."""
+
+    _name, _shift = "roomy", 1
+    cells: int
+
+    @property
+    def _extra(self):
+        return self.cells
+
+
+def without_repeats(stages):
+    return dict(next(run) for _, run in groupby(stages.items(), lambda stage: stage[1]))
 
 
 def numbered(lengths, first=1):
@@ -24,9 +42,10 @@ def joined(loaders, count, sizes):
     steps = zip(*(islice(loader, count) for loader in loaders), strict=True)
     batches = []
     for slices, size in zip(steps, sizes, strict=False):
-        assert len({part["targets"].shape for part in slices}) == 1
+        side = "chosen_" if "chosen_targets" in slices[0] else ""
+        assert len({part[f"{side}targets"].shape for part in slices}) == 1
         batch = {key: np.concatenate([part[key] for part in slices]) for key in slices[0]}
-        assert not batch["segment_ids"][size:].any()
-        assert (batch["targets"][size:] == -100).all()
+        assert not batch[f"{side}segment_ids"][size:].any()
+        assert (batch[f"{side}targets"][size:] == -100).all()
         batches.append({key: rows[:size].tolist() for key, rows in batch.items()})
     return batches

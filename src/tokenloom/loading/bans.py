@@ -24,6 +24,8 @@ from tokenloom.store.views.storage import ViewStorage
 MAX_LISTED = 1_000_000
 """The most documents in all lists together. A view may have any number."""
 Mask = NDArray[np.bool_]
+Bits = tuple[Indices, Indices]
+"""Documents as a view holds them: ascending blocks of its base, and a word of bits for each."""
 
 
 @dataclass(frozen=True)
@@ -48,17 +50,32 @@ class Ban:
     def holds(self, documents: Indices) -> Mask:
         if not isinstance(self.documents, ViewStorage):
             return _found_in(self.documents, documents)[1]
-        if isinstance(self.source, ViewStorage):
-            documents = self.source.selection.in_base(documents)
-        (blocks, words), (block, bit) = self._bits, np.divmod(documents, BLOCK)
+        (blocks, words), (block, bit) = self.bits, np.divmod(self._in_base(documents), BLOCK)
         places, is_there = _found_in(blocks, block)
         return np.asarray(is_there & (words[places] >> bit & 1).astype(bool))
 
     @cached_property
-    def _bits(self) -> list[Indices]:
-        assert isinstance(self.documents, ViewStorage)
-        arrays = self.documents.selection.arrays
-        return [arrays[role].read(0, len(arrays[role])) for role in ("blocks", "words")]
+    def bits(self) -> Bits:
+        if isinstance(self.documents, ViewStorage):
+            return _bits_of(self.documents)
+        blocks, bits = np.divmod(self._in_base(self.documents), BLOCK)
+        return _united([(blocks, np.left_shift(1, bits))])
+
+    def _in_base(self, documents: Indices) -> Indices:
+        source = self.source
+        return source.selection.in_base(documents) if isinstance(source, ViewStorage) else documents
+
+
+def _bits_of(view: ViewStorage) -> Bits:
+    blocks, words = (view.selection.arrays[role] for role in ("blocks", "words"))
+    return blocks.read(0, len(blocks)), words.read(0, len(words))
+
+
+def _united(parts: Iterable[Bits]) -> Bits:
+    blocks, words = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(blocks, kind="stable")
+    firsts = np.flatnonzero(np.diff(blocks[order], prepend=-1))
+    return blocks[order[firsts]], np.bitwise_or.reduceat(words[order], firsts)
 
 
 def _found_in(ascending: Indices, wanted: Indices) -> tuple[Indices, Mask]:
@@ -79,9 +96,8 @@ class Bans:
                 if storage := corpus.present.get(name):  # an absent source is not read
                     ban = Ban(step, name, storage, _documents(chosen, name, storage))
                     self.all += [ban] if ban.count else []
-        if (
-            listed := sum(b.count for b in self.all if isinstance(b.documents, np.ndarray))
-        ) > MAX_LISTED:
+        listed = sum(ban.count for ban in self.all if isinstance(ban.documents, np.ndarray))
+        if listed > MAX_LISTED:
             raise _too_many(listed)
         self._steps = [ban.step for ban in self.all]
 
@@ -92,6 +108,18 @@ class Bans:
         """Return the step from which a document is banned."""
         own = (ban for ban in self.all if ban.name == name)
         return next((ban.step for ban in own if ban.holds(np.array([document]))[0]), None)
+
+    def count(self, name: str, stop: int | None) -> int:
+        """Count a source's documents that are banned before `stop`, each of them once."""
+        own = [ban for ban in self.all if ban.name == name and (stop is None or ban.step < stop)]
+        if not own:
+            return 0
+        blocks, words = _united(ban.bits for ban in own)
+        if isinstance(source := own[0].source, ViewStorage):
+            source_blocks, source_words = _bits_of(source)
+            places, is_there = _found_in(source_blocks, blocks)
+            words = (words & source_words[places])[is_there]
+        return int(np.bitwise_count(words.view(np.uint64)).sum())
 
     def cover(self, step: int, positions: Indices) -> Mask:
         """Tell which positions of the corpus are banned at a step."""

@@ -73,7 +73,7 @@ class Finishing:
                 keys[picks.place] = transform.row_keys(picks.source, epochs, rows)
             return found
 
-        sources = np.full(places, -1, np.int32)
+        sources = np.full(places, -1, np.int64)
         sources[picks.place] = picks.source
         has_moved = self._bans_last and (any(transforms) or self._bos is not None)
         erasing = [partial(eraser.apply, has_moved=has_moved)] if eraser else []
@@ -98,7 +98,7 @@ class Finishing:
 
     def _add_source_ids(self, sources: Indices, batch: Batch, part: slice) -> Batch:
         sides = self._sampler.rows.sequences
-        batch["source_ids"] = sources[part.start // sides : part.stop // sides].copy()
+        batch["source_ids"] = sources[part.start // sides : part.stop // sides].astype(np.int32)
         return batch
 
     def _layout(self, seq_len: int) -> BatchLayout:

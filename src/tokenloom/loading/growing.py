@@ -1,8 +1,9 @@
 """The advice for a state whose source has been rebuilt: the code that goes on without repeats."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+from tokenloom.core.errors import quoted
 from tokenloom.loading.order.schedule import Schedule, between
 from tokenloom.loading.state import SourceState, State
 from tokenloom.loading.stream import BatchStream
@@ -44,25 +45,22 @@ def _with_new_documents(saved: State, name: str, stream: BatchStream, before: St
             **{n: float(f"{weight * own / (left + new):.6g}") for n, own in parts.items()},
         }
 
-    planned = list(stream.mix._stages.items()) if stream.mix._stages else saved.weights
+    planned: Mapping[int, Mapping[str, float]] = stream.mix._stages or dict(saved.weights)
     weights: dict[int, Mapping[str, float]] = dict(between(saved.weights, 0, saved.step))
-    weights |= {s: divided(own) for s, own in between(planned, saved.step, None).items()}  # type: ignore[arg-type]
+    later = between(list(planned.items()), saved.step, None)
+    weights |= {step: divided(stage) for step, stage in later.items()}
     sources = {n: _source(n, own, saved.sources.get(n)) for n, own in stream.corpus.present.items()}
     sources[name] = _opening(now.location, now.split, before.version)
     since = f".since({json.dumps(before.version)})"
     sources[added] = _opening(now.location, now.split, now.version) + since
     weights[saved.step] = dict.fromkeys(sources, 0) | dict(weights[saved.step])
-    notes = ["Pass steps in place of epochs. "] if stream.options.epochs else []
-    options = stream.options
-    if isinstance(options.packing, Mapping) or isinstance(options.objective, Mapping):
-        notes.append(f"Give {json.dumps(added)} the packing and objective of {json.dumps(name)}. ")
     lines = [f"        {json.dumps(n, ensure_ascii=False)}: {code}," for n, code in sources.items()]
     limits = stream.mix._max_epochs
     limits = limits | {added: limits[name]} if name in limits else limits
     return "\n".join(
         [
-            f"{''.join(notes)}With this mix, the old version goes on, and the new documents join "
-            "it without repeats:\n",
+            f"{''.join(_notes(stream, name, added))}With this mix, the old version goes on, and "
+            "the new documents join it without repeats:\n",
             "mix = tl.Mix(\n    {",
             *lines,
             f"    }},\n    weights={weights},",
@@ -70,6 +68,17 @@ def _with_new_documents(saved: State, name: str, stream: BatchStream, before: St
             ")",
         ]
     )
+
+
+def _notes(stream: BatchStream, name: str, added: str) -> Iterator[str]:
+    """Tell which of the loader's own arguments must change with the mix."""
+    options = stream.options
+    if options.epochs:
+        yield "Pass steps in place of epochs. "
+    if isinstance(options.packing, Mapping) or isinstance(options.objective, Mapping):
+        yield f"Give {quoted([added])} the packing and objective of {quoted([name])}. "
+    if stream.bans.all and len(stream.corpus.names) == 1:
+        yield f"Give each ban the source's name, {quoted([name])}. "
 
 
 def _tokens_taken(saved: State, name: str) -> int:

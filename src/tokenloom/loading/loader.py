@@ -110,7 +110,7 @@ class Loader:
         )
         stream = BatchStream(as_mix(data), options)
         self._feed = Feed(stream, share, prefetch=bool(prefetch))
-        self._remembered: dict[str, states.SourceState] = {}
+        self._loaded: states.State | None = None
         share.warn_if_uneven(self._feed.batch_sizes)
         if check := stream.corpus.check_ids:
             warn(check.advice())
@@ -172,14 +172,12 @@ class Loader:
                 "Pass the number of finished steps, as in loader.state_dict(step=step)."
             )
         step = self.step if step is None else self._stream.checked_step(step, may_be_end=True)
-        return states.to_dict(states.capture(self._stream, step, self._remembered))
+        return states.to_dict(states.capture(self._stream, step, self._loaded))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume from a state. Any change that would alter the steps before it is refused."""
         self.seek(self._feed.checked_step_of(state))
-        saved, corpus = states.from_dict(state), self._stream.corpus
-        gone = (set(corpus.names) - corpus.present.keys()) & saved.sources.keys()
-        self._remembered = {name: saved.whole_source(name) for name in gone}
+        self._loaded = states.from_dict(state)
 
     def summary(self, *, steps: int | None = None) -> dict[str, Any]:
         """Report rows per epoch, padding, drops, and each source's epochs over `steps`.

@@ -102,10 +102,13 @@ def _limits(max_epochs: object, sources: Mapping[str, Dataset]) -> dict[str, flo
             f"max_epochs names {quoted(unknown)}, but the sources are {quoted(sources)}. "
             "Correct the name."
         )
-    for limit in limits.values():
-        if isinstance(limit, bool) or not (isinstance(limit, Real) and 0 < float(limit) < math.inf):
-            raise UsageError(f"max_epochs must be a finite number above 0, not {limit!r}.")
-    return {name: float(limit) for name, limit in limits.items()}
+    return {name: _limit(limit) for name, limit in limits.items()}
+
+
+def _limit(epochs: object) -> float:
+    if isinstance(epochs, bool) or not (isinstance(epochs, Real) and 0 < float(epochs) < math.inf):
+        raise UsageError(f"max_epochs must be a finite number above 0, not {epochs!r}.")
+    return float(epochs)
 
 
 def _checked(stage: object, step: int) -> dict[str, float]:

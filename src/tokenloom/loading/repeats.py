@@ -27,7 +27,9 @@ class Repeats:
         for phase in (phase for phase in self._phases if phase.first < step):
             rows = phase.planned(min(step, phase.stop or step))
             for source in np.flatnonzero(rows * (phase.rows.counts > 0)).tolist():
-                epochs[source] += rows[source] / phase.rows.rows_per_epoch(source)
+                epochs[source] = phase.sampler.epochs_after(
+                    source, int(rows[source]), epochs[source]
+                )
         return epochs
 
     def first_step_beyond(self, stop: int | None) -> int | None:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from msgspec import UNSET
-
 from tokenloom.core.errors import UsageError, quoted, warn
 from tokenloom.core.wording import count
 from tokenloom.loading import growing
@@ -30,18 +28,18 @@ def resume(saved: State, stream: BatchStream) -> BatchStream:
     """Return the stream as it goes on from a state. Raise if earlier steps would differ."""
     step = saved.step
     if step == 0:
-        return stream.with_history(History(cuttings_for(stream.lengths)))
+        return _from_the_start(saved, stream)
     try:
-        ours = capture(stream, step, {})
+        ours = capture(stream, step)
         _compare_lengths(saved, ours)
         _compare_settings(saved, ours, stream)
         _compare_sources(saved, ours, stream)
         cuttings = cuttings_for(stream.lengths, saved.history.cuttings, step)
         resumed = stream.with_history(saved.history._replace(cuttings=cuttings))
         if resumed.length is not None and step > resumed.length:
-            _compare_schedules(saved, capture(resumed, resumed.length, {}))
+            _compare_schedules(saved, capture(resumed, resumed.length))
             raise _Refusal(f"this loader ends at step {resumed.length:,}", "Raise epochs or steps")
-        _compare_schedules(saved, ours := capture(resumed, step, {}))
+        _compare_schedules(saved, ours := capture(resumed, step))
         if saved.rows != ours.rows:
             raise _Refusal(
                 f"the earlier steps were made from {saved.rows:,} rows, but with these epochs and "
@@ -55,6 +53,15 @@ def resume(saved: State, stream: BatchStream) -> BatchStream:
     if resumed is not stream:
         _warn_of_history(resumed, step)
     return resumed
+
+
+def _from_the_start(saved: State, stream: BatchStream) -> BatchStream:
+    """No steps came before, so any options will do. A bucketed mix still keeps its order."""
+    history = History(cuttings_for(stream.lengths))
+    if saved.history.order_version == 1 and capture(stream, 0).buckets_a_mix:
+        warn(_OLD_BUCKETS, stacklevel=4)
+        history = history._replace(order_version=1)
+    return stream.with_history(history)
 
 
 def _warn_of_history(stream: BatchStream, step: int) -> None:
@@ -88,7 +95,7 @@ def _require_same(name: str, was: Any, now: Any, own: Any = None, source: str = 
     """`own` is the object that `now` describes."""
     if isinstance(was, dict) and isinstance(now, dict) and was.get("name") == now["name"]:
         was = own._completed(was)
-    if was != now:
+    if was != now or type(was) is not type(now):  # bos=0 is not bos=False
         where = f" for {quoted([source])}" if source else ""
         raise _Refusal(
             f"the state has {name}={_shown(was)}{where}, but this loader has {name}={_shown(now)}",
@@ -100,10 +107,9 @@ def _compare_settings(saved: State, ours: State, stream: BatchStream) -> None:
     _require_same("seed", saved.seed, ours.seed)
     _require_same("shuffle", saved.shuffle, ours.shuffle, stream.settings.shuffle)
     _require_same("features", saved.features, ours.features, stream.options.features)
-    _require_same("bos", *(False if state.bos is UNSET else state.bos for state in (saved, ours)))
-    is_uniform = not any(
-        s.packing or s.objective for o in (saved, ours) for s in o.sources.values()
-    )
+    _require_same("bos", saved.bos_argument, ours.bos_argument)
+    sources = [*saved.sources.values(), *ours.sources.values()]
+    is_uniform = not any(source.packing or source.objective for source in sources)
     settings = stream.settings
     for setting, own in (("packing", settings.packings), ("objective", settings.objectives)):
         if is_uniform:

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -13,11 +14,15 @@ from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.options import LoaderOptions
 from tokenloom.loading.order.continuing import ContinuingShuffler
 from tokenloom.loading.order.lengths import Cutting
+from tokenloom.loading.order.shuffle import Shuffler
 from tokenloom.loading.order.steps import Backlog
 from tokenloom.loading.packing.base import Rows, RowShape
 from tokenloom.loading.packing.joined import JoinedRows
 from tokenloom.loading.packing.leftovers import UsedRows
 from tokenloom.loading.per_source import SourceSettings, grouped
+
+if TYPE_CHECKING:
+    from tokenloom.loading.packing.plans import PlannedRows
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,10 @@ class Bookmark:
     """If it cuts long rows: how many of the epoch's cells it has given."""
     long_row: int = 0
     """The cells in each of those long rows."""
+    seen: float = 0.0
+    """The share of the source's targets that the epoch is expected to have given."""
+    repeats: float = 0.0
+    """The share of repeats among the rest of those long rows. It is 0 unless they were cut anew."""
     used: tuple[UsedRows, ...] = ()
     """If it has a plan: the rows that the epoch has given."""
 
@@ -63,22 +72,37 @@ class Sampler:
         """For each source, the positions that the change to this length passes over."""
         self.repeated: dict[int, float] = {}
         """Where long rows are cut anew: the share of the epoch's rest that it has already given."""
+        self._places = self._for_each({i: self._place(i) for i in self.shapes})
         pieces = self._for_each({i: shape.pieces for i, shape in self.shapes.items()}, 1)
         shuffle = settings.shuffle
         self.shuffler = whole = shuffle._shuffler(corpus, self.rows.counts // pieces, options.seed)
         if bookmarks or pieces.max() > 1:
             left = self._for_each({i: rows.counts[i] for i, rows in self._leftover.items()})
             epochs = self._for_each({i: mark.epoch for i, mark in self._bookmarks.items()})
-            self._places = self._for_each({i: self._place(i) for i in self.shapes})
             leftovers = shuffle._shuffler(corpus, left, options.seed)
             self.shuffler = ContinuingShuffler(whole, pieces, epochs, self._places, leftovers)
-        else:
-            self._places = self._for_each({})
+        for source in self.shapes:
+            if self._bookmarks[source].cells:
+                self._count_losses(source, whole)
 
     def widths(self, sources: Indices, rows: Indices) -> Indices:
         """Return the cells that each row of one document needs."""
         extra = self._for_each({i: shape.extra for i, shape in self.shapes.items()})
         return np.asarray(self.rows.lengths(sources, rows) + extra[sources] + self._bos)
+
+    def epochs_after(self, source: int, draws: int, before: float) -> float:
+        """Count a source's epochs after some draws at this length, given those `before` it.
+
+        The count is a whole number just when an epoch ends, even one that had several lengths.
+        """
+        rows = self.rows.rows_per_epoch(source)
+        if not self._settings.packings[source]._has_epochs:
+            return before + draws / rows
+        following = self.shuffler.epoch_of(source, draws - 1) + 1
+        left = self.shuffler.first_draw(source, following) - draws
+        if following == self._bookmarks[source].epoch + 1:
+            return following - (following - before) * left / (left + draws)
+        return following - left / rows
 
     def bookmarks(self, backlog: Backlog) -> dict[int, Bookmark]:
         """Tell how far each source has come, if these draws are still to be given."""
@@ -117,35 +141,49 @@ class Sampler:
 
     def _place(self, source: int) -> int:
         """Return the place in the bookmark's epoch from which the source's usual rows go on."""
-        mark, shape, count = self._bookmarks[source], self.shapes[source], self.rows.counts[source]
-        if mark.used:
-            return int(count)
-        place = min(-(-mark.cells // shape.positions), int(count))
-        if mark.cells and mark.long_row != shape.positions * shape.pieces and self.shuffler.enabled:
-            self.repeated[source] = place / int(count)
-        else:
-            self.passed_over[source] = max(place * shape.positions - mark.cells, 0)
-        return place
+        mark, count = self._bookmarks[source], int(self.rows.counts[source])
+        return count if mark.used else min(-(-mark.cells // self.shapes[source].positions), count)
+
+    def _count_losses(self, source: int, long_rows: Shuffler) -> None:
+        """Note what a source that is part of the way through its long rows repeats or misses."""
+        mark, shape = self._bookmarks[source], self.shapes[source]
+        if long_rows.enabled and mark.long_row != shape.positions * shape.pieces:
+            self.repeated[source] = mark.seen
+            return
+        last = int(self._places[source]) - 1  # the piece in which the bookmark lies
+        number = long_rows.first_draw(source, mark.epoch) + last // shape.pieces
+        (long_row,) = long_rows.rows(np.array([source]), np.array([number])).tolist()
+        row = long_row * shape.pieces + last % shape.pieces
+        given = mark.cells - last * shape.positions
+        self.passed_over[source] = self._usual[source].positions_after(source, row, given)
 
     def _bookmark(self, source: int, backlog: Backlog) -> Bookmark:
         before, shuffler = self._bookmarks[source], self.shuffler
-        packing, shape = self._settings.packings[source], self.shapes[source]
-        stop = int(backlog.next[source])
+        packing, stop = self._settings.packings[source], int(backlog.next[source])
         epoch = shuffler.epoch_of(source, int(min(backlog.pending.get(source, []), default=stop)))
         if not packing._has_epochs:
             return Bookmark(epoch + 1)
-        place = stop - shuffler.first_draw(source, epoch)
+        drawn = stop - shuffler.first_draw(source, epoch)
         if packing._cuts_long_rows:
-            place += int(self._places[source]) if epoch == before.epoch else 0
-            return Bookmark(epoch, place * shape.positions, shape.positions * shape.pieces)
+            return self._among_long_rows(source, epoch, drawn)
         earlier = before.used if epoch == before.epoch else ()
-        if not place:
+        if not drawn:
             return Bookmark(epoch, used=earlier)
-        rows = self._leftover[source] if earlier else self._usual[source]
+        rows = cast("PlannedRows", self._leftover[source] if earlier else self._usual[source])
         first_row = int(self.rows.counts[source]) if earlier else 0
         key = digest(self._seed, self._corpus.names[source], self._settings.shuffle._saved())
-        used = UsedRows(rows, first_row, source, epoch, shuffler, backlog, key)  # type: ignore[arg-type]
+        used = UsedRows(rows, first_row, source, epoch, shuffler, backlog, key)
         return Bookmark(epoch, used=(*earlier, used))
+
+    def _among_long_rows(self, source: int, epoch: int, drawn: int) -> Bookmark:
+        """Make the bookmark of a source that has given `drawn` rows of an epoch at this length."""
+        before, place, shape = self._bookmarks[source], self._places[source], self.shapes[source]
+        repeats = self.repeated.get(source, before.repeats)
+        if epoch != before.epoch:
+            before, place, repeats = Bookmark(), 0, 0.0
+        seen = before.seen + (1 - repeats) * drawn / int(self.rows.counts[source])
+        cells, long_row = (int(place) + drawn) * shape.positions, shape.positions * shape.pieces
+        return Bookmark(epoch, cells, long_row, seen, repeats)
 
     def _for_each(self, values: Mapping[int, int], default: int = 0) -> Indices:
         return np.array([values.get(i, default) for i in range(len(self._corpus.names))], np.int64)

@@ -78,6 +78,10 @@ class State(Struct):
         return [(0, self.seq_len), *(self.lengths or ())]
 
     @property
+    def bos_argument(self) -> bool | int:
+        return False if self.bos is UNSET else self.bos
+
+    @property
     def buckets_a_mix(self) -> bool:
         return self.packing.get("name") == "bucketed" and any(len(w) > 1 for _, w in self.weights)
 
@@ -98,29 +102,20 @@ class State(Struct):
         return found
 
 
-def capture(stream: BatchStream, step: int, remembered: Mapping[str, SourceState]) -> State:
-    """Make the state at `step`. `remembered` has the sources that have since left the mix."""
+def capture(stream: BatchStream, step: int, loaded: State | None = None) -> State:
+    """Make the state at `step`. The one that was `loaded` knows the sources that have left."""
     options, settings, schedule = stream.options, stream.settings, stream.schedule
-    packing, objective = settings.packing._saved(), settings.objective._saved()
-    sources = dict(remembered)
-    for name, storage in stream.corpus.present.items():
-        number = stream.corpus.names.index(name)
-        sources[name] = SourceState(
-            storage.fingerprint,
-            storage.location,
-            storage.split,
-            settings.overflows[number],
-            storage.opened_with,
-            _saved(settings.packings[number]),
-            _saved(settings.objectives[number]),
-        )
-    for name, source in sources.items():
-        sources[name] = structs.replace(
-            source,
-            packing=UNSET if source.packing == packing else source.packing,
-            objective=UNSET if source.objective == objective else source.objective,
-        )
-    seq_len, cuttings = stream.lengths[0][1], list(stream.history.cuttings)
+    packing, objective = _saved(settings.packing), _saved(settings.objective)
+    sources = {name: _source_state(stream, name) for name in stream.corpus.present}
+    bans = list(map(_ban_state, stream.bans.all))
+    if loaded:
+        gone = (loaded.sources.keys() & stream.corpus.names) - sources.keys()
+        sources |= {name: loaded.whole_source(name) for name in gone}
+        bans += [ban for ban in loaded.ban or () if ban.source in gone]
+    for source in sources.values():
+        source.packing = UNSET if source.packing == packing else source.packing
+        source.objective = UNSET if source.objective == objective else source.objective
+    seq_len, cuttings = stream.lengths[0][1], stream.history.cuttings
     bos = start_id(options.bos, stream.corpus)
     state = State(
         order_version=1,
@@ -129,8 +124,8 @@ def capture(stream: BatchStream, step: int, remembered: Mapping[str, SourceState
         seq_len=seq_len,
         seed=options.seed,
         shuffle=settings.shuffle._saved(),
-        packing=_saved(settings.packing),
-        objective=_saved(settings.objective),
+        packing=packing,
+        objective=objective,
         pad_id=stream.pad_id,
         global_batch_size=schedule.sizes,
         weights=schedule.weights,
@@ -139,18 +134,38 @@ def capture(stream: BatchStream, step: int, remembered: Mapping[str, SourceState
         epochs=options.epochs,
         drop_last=options.drop_last,
         lengths=list(stream.lengths[1:]) or UNSET,
-        cuttings=UNSET if cuttings == [(0, seq_len, seq_len)] else cuttings,
+        cuttings=UNSET if cuttings == [Cutting(0, seq_len, seq_len)] else [*cuttings],
         skip=list(options.skip) or UNSET,
-        ban=list(map(_ban_state, stream.bans.all)) or UNSET,
+        ban=sorted(bans, key=lambda ban: (ban.step, ban.source)) or UNSET,
         bos=UNSET if bos is None else bos,
     )
-    added = [state.lengths, state.cuttings, state.skip, state.ban, state.bos]
-    added += [own for source in sources.values() for own in (source.packing, source.objective)]
-    added += [own for own in settings.objectives.values() if own._order_version > 1]
     is_old_order = stream.history.order_version == 1
-    if any(own is not UNSET for own in added) or (state.buckets_a_mix and not is_old_order):
+    has_new_objective = any(own._order_version > 1 for own in settings.objectives.values())
+    if _has_new_fields(state) or has_new_objective or (state.buckets_a_mix and not is_old_order):
         state.order_version, state.bucketing_version = 2, 1 if is_old_order else UNSET
     return state
+
+
+def _has_new_fields(state: State) -> bool:
+    """Tell whether a state says anything that a reader of order version 1 would overlook."""
+    fields: list[object] = [state.lengths, state.cuttings, state.skip, state.ban, state.bos]
+    for source in state.sources.values():
+        fields += [source.packing, source.objective]
+    return any(field is not UNSET for field in fields)
+
+
+def _source_state(stream: BatchStream, name: str) -> SourceState:
+    storage, settings = stream.corpus.present[name], stream.settings
+    number = stream.corpus.names.index(name)
+    return SourceState(
+        storage.fingerprint,
+        storage.location,
+        storage.split,
+        settings.overflows[number],
+        storage.opened_with,
+        _saved(settings.packings[number]),
+        _saved(settings.objectives[number]),
+    )
 
 
 def _ban_state(ban: Ban) -> BanState:
@@ -213,7 +228,7 @@ def restore_options(state: State) -> dict[str, Any]:
         "global_batch_size": dict(state.global_batch_size),
         "skip": dict(state.skip or ()),
         "ban": bans,
-        "bos": False if state.bos is UNSET else state.bos,
+        "bos": state.bos_argument,
         **{name: getattr(state, name) for name in ("seed", "epochs", "drop_last", "pad_id")},
     }
 

@@ -62,7 +62,9 @@ class BatchStream:
         self.phases = [phase := Phase(run, 0, stops[0], sampler)]
         for stop in stops[1:]:
             first = phase.stop or 0
-            if any(end is not None and end <= first for end in (phase.end, options.steps)):
+            # Rows that are too few for a batch at one length may fill one at the next.
+            has_ended = phase.end is not None and phase.end + options.drop_last <= first
+            if has_ended or (options.steps is not None and options.steps <= first):
                 break
             phase = Phase(run, first, stop, self._sampler(first, stop, phase.bookmarks()))
             self.phases.append(phase)

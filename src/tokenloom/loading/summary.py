@@ -115,9 +115,8 @@ def _in_all(
         total["epochs"] = sum(own["rows"] / (own["rows_per_epoch"] or 1) for own in lengths)
     if stream.options.skip:
         total["skipped_rows"] = None if steps is None else sum(o["skipped_rows"] for o in lengths)
-    if bans := stream.bans.all:
-        own = [ban for ban in bans if ban.name == name and (steps is None or ban.step < steps)]
-        total["banned"] = sum(ban.count for ban in own)
+    if stream.bans.all:
+        total["banned"] = stream.bans.count(name, steps)
     if stream.lengths[1:]:
         total |= {"passed_over": sum(own["passed_over"] for own in lengths), "lengths": lengths}
     return total

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
+import numpy as np
+
 from tokenloom.core.arrays import Indices
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.order.shuffle import Shuffle, Shuffler
@@ -65,6 +67,10 @@ class Rows(ABC):
 
     def lengths(self, sources: Indices, rows: Indices) -> Indices:
         return self.spans(sources, rows).length
+
+    def positions_after(self, source: int, row: int, cells: int) -> int:
+        """Count the positions that a row has after its first `cells`."""
+        return max(int(self.spans(np.array([source]), np.array([row])).length.sum()) - cells, 0)
 
     def rows_per_epoch(self, source: int) -> int:
         return int(self.counts[source])

@@ -174,7 +174,8 @@ def _unused(
     if not len(firsts := used[0][own]):
         return starts, lengths
     if rules.overflow != "split":
-        keep = ~np.isin(*(np.searchsorted(edges, at, "right") for at in (starts, firsts)))
+        documents, begun = (np.searchsorted(edges, at, "right") for at in (starts, firsts))
+        keep = ~np.isin(documents, begun)
         return starts[keep], lengths[keep]
     stops = np.sort(np.concatenate([starts + lengths, firsts]))
     starts = np.sort(np.concatenate([starts, used[1][own]]))

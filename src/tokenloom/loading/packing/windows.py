@@ -90,6 +90,11 @@ class _WindowRows(Rows):
         last = min((stop - 1) // self._stride, int(self._offsets[source]) - 1)
         return [range(first * self._copies, (last + 1) * self._copies)] if start < stop else []
 
+    def positions_after(self, source: int, row: int, cells: int) -> int:
+        edges = row // self._copies * self._stride + np.minimum([cells, self._width], self._width)
+        start, stop = self._positions(np.full(2, source), edges).tolist()
+        return int(stop - start)
+
     def rows_per_epoch(self, source: int) -> int:
         if self._copies == 1:
             return int(self.counts[source])
