@@ -102,11 +102,15 @@ def test_neighbours_in_a_large_shuffle_are_unrelated():
         ("bucketed", [740, 636, 1988, 605]),
     ],
 )
-def test_golden_mixes(tmp_path, packing, firsts):
+@pytest.mark.parametrize("step", [0, 2])
+def test_golden_mixes(tmp_path, packing, firsts, step):
     sources = {name: numbered([2 + i * i % 13 for i in range(300)], 1) for name in ("a", "b")}
     mix = tl.Mix(
         {name: tl.write(documents, tmp_path / name) for name, documents in sources.items()},
         weights={0: {"a": 0.7, "b": 0.3}, 5: {"a": 1, "b": 2}},
     )
     loader = tl.Loader(mix, seq_len=12, global_batch_size={0: 3, 9: 4}, seed=7, packing=packing)
+    if packing == "bucketed":
+        with pytest.warns(UserWarning, match="resumes in the order of version 1"):
+            loader.load_state_dict(loader.state_dict(step=step) | {"order_version": 1})
     assert loader.batch(20)["input_ids"][:, 0].tolist() == firsts

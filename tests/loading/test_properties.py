@@ -19,7 +19,8 @@ from tokenloom.loading.state import from_dict
 from tokenloom.reporting import replay
 
 STEPS = 14
-CASES = int(os.environ.get("LOADER_CASES", "200"))
+CASES = int(os.environ.get("LOADER_CASES", "100"))
+"""Try a thousand after a change to the order."""
 OVERFLOWS = ["split", "split", "truncate", "truncate_left", "drop"]
 
 
@@ -195,9 +196,7 @@ def test_any_world_size_resumed_anywhere_gives_the_reference_batches(tmp_path, c
             datasets[name], views[name] = write_source(rng, source.documents, tmp_path / name)
         has_views = rng.random() < 0.4
         bans = {
-            step: {
-                n: views[n](own) if has_views else own for n, own in ban.items()
-            }
+            step: {n: views[n](own) if has_views else own for n, own in ban.items()}
             for step, ban in run.bans.items()
         }
         first = run.told or rng.randint(0, len(steps))

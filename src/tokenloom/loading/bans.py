@@ -1,7 +1,7 @@
 """Bans: from a step on, some documents' tokens are padding, and no other token moves."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -222,11 +222,9 @@ def _documents(chosen: Any, name: str, source: Storage) -> Indices | ViewStorage
                 'it from the same version and split, as in data.where("score < 1").'
             )
         return view
-    is_list = isinstance(chosen, Iterable) and not isinstance(chosen, str | bytes | Mapping)
-    if is_list and hasattr(chosen, "__len__") and len(chosen) > MAX_LISTED:
+    if isinstance(chosen, Sized) and np.iterable(chosen) and len(chosen) > MAX_LISTED:
         raise _too_many(len(chosen))
-    numbers = np.asarray(chosen if hasattr(chosen, "__array__") or not is_list else list(chosen))
-    if not is_list or numbers.ndim != 1 or (len(numbers) and numbers.dtype.kind not in "iu"):
+    if (numbers := _whole_numbers(chosen)) is None:
         raise UsageError(
             f"The ban on {quoted([name])} must be a list of documents' indices, as in [17, 4242], "
             "or a view. For an array of booleans, pass data.where(array)."
@@ -238,6 +236,19 @@ def _documents(chosen: Any, name: str, source: Storage) -> Indices | ViewStorage
         )
     numbers = np.sort(numbers.astype("<i8"))
     return np.asarray(numbers[np.diff(numbers, prepend=-1) > 0])
+
+
+def _whole_numbers(chosen: Any) -> NDArray[Any] | None:
+    """Return a flat collection of integers as an array, and None for anything else."""
+    if not np.iterable(chosen) or isinstance(chosen, str | bytes | Mapping):
+        return None
+    try:
+        numbers = np.asarray(chosen if hasattr(chosen, "__array__") else list(chosen))
+    except ValueError:  # nested lists of different lengths
+        return None
+    return (
+        numbers if numbers.ndim == 1 and (numbers.dtype.kind in "iu" or not len(numbers)) else None
+    )
 
 
 def _too_many(count: int) -> UsageError:

@@ -13,6 +13,8 @@ from tokenloom.loading.state import BanState, State, capture
 from tokenloom.loading.stream import BatchStream, History
 
 T = TypeVar("T")
+_CALLER = 5
+"""The frames from a warning in this file up to the caller of `load_state_dict`."""
 _OLD_BUCKETS = (
     "This bucketed mix resumes in the order of version 1, in which it was saved. That order often "
     "puts a document into one batch twice, once a source is past its first epoch. A new run "
@@ -59,14 +61,14 @@ def _from_the_start(saved: State, stream: BatchStream) -> BatchStream:
     """No steps came before, so any options will do. A bucketed mix still keeps its order."""
     history = History(cuttings_for(stream.lengths))
     if saved.history.order_version == 1 and capture(stream, 0).buckets_a_mix:
-        warn(_OLD_BUCKETS, stacklevel=4)
+        warn(_OLD_BUCKETS, stacklevel=_CALLER)
         history = history._replace(order_version=1)
     return stream.with_history(history)
 
 
 def _warn_of_history(stream: BatchStream, step: int) -> None:
     if stream.history.order_version == 1:
-        warn(_OLD_BUCKETS, stacklevel=4)
+        warn(_OLD_BUCKETS, stacklevel=_CALLER)
     for phase in stream.phases:
         if phase.first >= step and (repeated := phase.sampler.repeated):
             source = max(repeated, key=repeated.__getitem__)
@@ -75,7 +77,7 @@ def _warn_of_history(stream: BatchStream, step: int) -> None:
                 f"epoch is shuffled anew from step {phase.first:,}. {repeated[source]:.1%} of the "
                 f"targets from {quoted([stream.corpus.names[source]])} will be repeats. "
                 "loader.summary() has this for each source.",
-                stacklevel=4,
+                stacklevel=_CALLER,
             )
 
 

@@ -56,7 +56,9 @@ def summarize(stream: BatchStream, steps: int | None) -> LoaderSummary:
     stop = steps or stream.phases[-1].first + _ENDLESS
     if steps == 0 and stream.length is not None:
         stop = max(stream.length, 1)
-    phases = [(p, min(stop, p.stop or stop)) for p in stream.phases if p.first < stop]
+    # A length that passes over the last epoch's rest has no steps, but its loss counts.
+    begun = [p for p in stream.phases if p.first < stop or p.first == stop == p.end]
+    phases = [(p, min(stop, p.stop or stop)) for p in begun]
     lengths: dict[str, list[dict[str, Any]]] = {name: [] for name in stream.corpus.present}
     positions = cells = 0.0
     for phase, end in phases:
