@@ -95,7 +95,7 @@ def test_a_rewrapped_question_in_capitals_is_found_inside_a_long_page(pages, tmp
         1: (1.0, 1, LONG),
         2: (1.0, 2, SHORT),
     }
-    assert str(drops[2][1]) == f'{file}, record 2, "question"'
+    assert str(drops[2][1]) == 'quiz.jsonl, record 2, "question"'
     assert str(hits["quiz"]) == (
         '2 documents with 2 of its 3 items; fields "question"; not "id"; items not looked for: '
         "1 (too short: 1); texts too short to match alone: 1 (question: 1)"
@@ -373,7 +373,7 @@ def test_a_drop_is_shown_with_its_item_after_the_benchmark_is_gone(pages, tmp_pa
         cli.main(["show", out, "--dropped"])
     printed = "".join(capsys.readouterr())
     assert '2 documents with 2 of its 2 items; fields "question"' in printed
-    assert f"{file}, record 2" in printed
+    assert "quiz: quiz.jsonl, record 2" in printed
     assert SHORT in printed
 
 

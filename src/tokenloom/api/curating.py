@@ -44,8 +44,15 @@ def curate_splits(options: CurateOptions, opening: TokenOptions) -> "CurationSum
 
     splits = _all_splits(options.data, opening)
     given = {data.split: data for data in splits[1:]} | {"train": splits[0]}
-    others = (open_splits(other, TokenOptions()) for other in as_list(options.against))
-    return run_curation(given, [storage_of(data) for own in others for data in own], options)
+    others = [split for other in as_list(options.against) for split in _winning_splits(other)]
+    return run_curation(given, others, options)
+
+
+def _winning_splits(other: Dataset | PathLike) -> list[Storage]:
+    """List the splits whose copies win: all, as for a path, unless a held-out one was opened."""
+    if isinstance(other, Dataset) and storage_of(other).split != "train":
+        return [storage_of(other)]
+    return _all_splits(other, TokenOptions())
 
 
 def _all_splits(data: Dataset | PathLike, opening: TokenOptions) -> list[Storage]:

@@ -22,6 +22,12 @@ def expand_runs(lengths: Indices) -> tuple[Indices, Indices]:
     return runs, np.arange(len(runs)) - to_offsets(lengths)[runs]
 
 
+def distinct(values: Indices) -> Indices:
+    """Return the sorted values once each. `np.unique` would first import NumPy's masked arrays."""
+    values = np.sort(values)
+    return np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]])
+
+
 def group_indices(labels: NDArray[np.integer]) -> list[Indices]:
     """Return, for each distinct label, the indices at which it stands."""
     order = np.argsort(labels, kind="stable")

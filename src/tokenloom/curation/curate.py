@@ -1,5 +1,6 @@
 """The whole sequence of `curate`: score, judge each document, find duplicates, and save a view."""
 
+import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -89,6 +90,11 @@ def run_curation(
     for data in (*given.values(), *against):
         if not data.has_boundaries:
             raise UsageError(f"{data.location} has no documents. Pass {option('eos_id')}.")
+        if _is_view_at(data, out):
+            raise UsageError(
+                f"{out} is a view that this run reads, so it cannot also hold the result. "
+                f"Give {option('out')} another folder."
+            )
     part, stages = _part_of(options), _stages(options, given)
     references = {
         name: reference_to(base_of(data), out, [*getattr(data, "choices", []), ["curate"]])
@@ -173,6 +179,11 @@ class _Run:
         for text in filter(None, texts):
             warn(text, stacklevel=7)
             self.warnings.append(spell(text, shell=True))
+
+
+def _is_view_at(data: Storage, out: str) -> bool:
+    is_saved = data.location != base_of(data).location
+    return is_saved and os.path.realpath(data.location) == os.path.realpath(out)
 
 
 def _part_of(options: CurateOptions) -> "Part | None":

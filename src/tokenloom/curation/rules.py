@@ -59,7 +59,12 @@ def chosen_rules(sets: Iterable[str], changes: Iterable[str] | Mapping[str, obje
             )
         rule = known[one_of(f"A name in {_RULES}", spelled, known)]
         if (value := _value_of(rule, given)) is False:
-            chosen.pop(rule.reason, None)
+            if not chosen.pop(rule.reason, None):
+                home = next(n for n, own in FILTERS.items() if rule in map(Limit.of, own.rules))
+                raise UsageError(
+                    f'The rule "{rule.reason}" is off already: it belongs to the set "{home}". '
+                    f"Leave it out of {_RULES}, or name the rule that you meant."
+                )
         else:
             chosen[rule.reason] = rule if value is True else replace(rule, bound=value)
     return list(chosen.values())

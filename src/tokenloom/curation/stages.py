@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenloom.core.arrays import distinct
 from tokenloom.core.expressions import Expression
 from tokenloom.curation.computed import by_measure
 from tokenloom.curation.decontamination.options import DecontaminationOptions
@@ -153,9 +154,11 @@ class Deduplicating:
             first, lots = [], (search := self.search()).drops(runner)
         for lot in chain(first, lots):
             split, twins = self.sources[lot.corpus], lot.twins.astype(np.int64)
-            for number in np.unique(lot.twin_corpora).tolist():
-                own = lot.twin_corpora == number
-                twins[own] = self.sources[number].indices(lot.twins[own])
+            for number in distinct(lot.twin_corpora).tolist():
+                # Other data is named by its base, so a twin there keeps its index in the base.
+                if isinstance(source := self.sources[number], CuratedSplit):
+                    own = lot.twin_corpora == number
+                    twins[own] = source.indices(lot.twins[own])
             assert isinstance(split, CuratedSplit)
             rules = first_rule + (~lot.is_exact).astype(np.int32)
             matches = {"match": twins, "match_stored": lot.twins, "source": lot.twin_corpora}

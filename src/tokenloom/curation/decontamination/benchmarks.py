@@ -6,10 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from itertools import count
 
 from tokenloom.core.errors import UsageError, quoted, warn
 from tokenloom.core.spelling import option, renamed_options
 from tokenloom.curation.decontamination.options import READING, DecontaminationOptions
+from tokenloom.io.urls import is_url
 from tokenloom.sources.discovery import SourceFile, find_files
 from tokenloom.sources.formats import without_compression
 from tokenloom.sources.hub_layout import part_of
@@ -31,6 +33,12 @@ class Benchmark:
     has_own_fields: bool = False
     """Whether they were chosen for this benchmark, and not for all."""
 
+    def name_of(self, file: SourceFile) -> str:
+        """Name a file as a view keeps it: the same wherever it lies, and however it was typed."""
+        inside = os.path.relpath(file.path, os.path.dirname(os.path.abspath(self.path)))
+        inside = inside.partition("?")[0] if is_url(file.path) else inside
+        return encodable(os.path.join(os.path.dirname(self.name), inside))
+
 
 def advice_for_benchmarks() -> AbstractContextManager[None]:
     """Make the readers' messages, which name options of `build`, name those of `curate`."""
@@ -51,19 +59,16 @@ def find_benchmarks(options: DecontaminationOptions) -> list[Benchmark]:
     """
     reading = SourceOptions(**options.reading_options())
     by_path: dict[str, dict[str, SourceFile]] = defaultdict(dict)
+    typed: dict[str, str] = {}
     for source in options.benchmark_paths:
         files = _files(source, reading)
         is_named = files[0].path == os.path.expanduser(source)
         for path, file in [(files[0].path, files[0])] if is_named else _grouped(files):
-            by_path[path][file.path] = file
-    uses = Counter(map(_short_name, by_path))
+            first = typed.setdefault(os.path.abspath(path), path)
+            by_path[first].setdefault(os.path.abspath(file.path), file)
     benchmarks = [
-        Benchmark(
-            encodable(_short_name(path) if uses[_short_name(path)] == 1 else path),
-            path,
-            [*files.values()],
-        )
-        for path, files in by_path.items()
+        Benchmark(encodable(name), path, [*by_path[path].values()])
+        for path, name in _names(list(by_path)).items()
     ]
     return _with_fields(sorted(benchmarks, key=lambda one: one.name), options.chosen_fields())
 
@@ -115,6 +120,17 @@ def _is_split(entry: str) -> bool:
     """Tell whether a name says only which split it is, as `test-00000-of-00001.parquet` does."""
     stem = _SHARD.sub("", entry).partition(".")[0].rstrip("0123456789-_").removeprefix("auxiliary_")
     return stem.isalpha() and part_of(stem) is not None and not stem.lower().startswith("eval")
+
+
+def _names(paths: list[str]) -> dict[str, str]:
+    """Name each benchmark. Namesakes get as much of their paths' ends as tells them apart."""
+    names = {path: _short_name(path) for path in paths}
+    for depth in count(1):
+        uses = Counter(names.values())
+        if not (namesakes := [path for path, name in names.items() if uses[name] > 1]):
+            break
+        names |= {path: "/".join(os.path.abspath(path).split("/")[-depth:]) for path in namesakes}
+    return names
 
 
 def _short_name(path: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices, expand_runs
+from tokenloom.core.arrays import Indices, distinct, expand_runs
 from tokenloom.core.errors import wrap_os_errors
 from tokenloom.curation.decontamination.findings import BenchmarkHits, BenchmarkItem
 from tokenloom.curation.decontamination.ngrams import BloomFilter
@@ -80,7 +80,7 @@ class NgramIndex:
     def items_with(self, is_chosen: NDArray[np.bool_]) -> Indices:
         """Return the items that have any of the chosen texts."""
         texts, items = self._arrays["holdings"].reshape(-1, 2).T
-        return np.unique(items[is_chosen[texts]])
+        return distinct(items[is_chosen[texts]])
 
     def item(self, text: int) -> BenchmarkItem:
         """Return a text with the first place where it stands."""

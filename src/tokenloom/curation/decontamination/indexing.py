@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tokenloom.core.arrays import Indices, expand_runs, group_indices, to_offsets
+from tokenloom.core.arrays import Indices, distinct, expand_runs, group_indices, to_offsets
 from tokenloom.core.hashing import checksum_of
 from tokenloom.core.records import Texts
 from tokenloom.curation.decontamination.findings import BenchmarkHits, BenchmarkItem
@@ -128,8 +128,8 @@ class Indexer:
         numbers = np.array([known.setdefault(own, base + len(known)) for own in wholes], np.int64)
         owners = first_item + np.array([own for own, _ in texts], np.int64)[long]
         self._holdings.frombytes(np.stack([numbers, owners], axis=1).tobytes())
-        distinct, firsts = np.unique(numbers, return_index=True)
-        new = long[firsts[distinct >= first_text]]
+        once, firsts = np.unique(numbers, return_index=True)
+        new = long[firsts[once >= first_text]]
         self._describe([(items[texts[index][0]], texts[index][1]) for index in new.tolist()])
         self._is_whole.extend((lengths < NGRAM * scale)[new].tolist())
         self._is_joined.extend([is_joined] * len(new))
@@ -227,8 +227,8 @@ class Indexer:
         A passage has many questions too, so a long text must also be in a tenth of the items.
         """
         texts, items = holdings.reshape(-1, 2).T
-        _, distinct = np.unique(np.array(self._identities, np.int64), return_inverse=True)
-        pairs = np.unique(texts << 32 | distinct[items])
+        _, same = np.unique(np.array(self._identities, np.int64), return_inverse=True)
+        pairs = distinct(texts << 32 | same[items])
         holders = np.bincount(pairs >> 32, minlength=len(benchmark_of))
         all_items = np.array([benchmark.items for benchmark in self._benchmarks])[benchmark_of]
         is_shared: NDArray[np.bool_] = np.array(self._is_whole, bool) | (10 * holders > all_items)

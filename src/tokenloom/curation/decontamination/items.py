@@ -100,7 +100,7 @@ class ItemReader:
                     raise Error(one_line(f"{where}: {bad.message}"))
                 self.skipped.update(block.counts.dropped)
                 self.skipped.update(f"member {reason}" for _, reason in block.skipped)
-                path = encodable(file.path)
+                path = self._benchmark.name_of(file)
                 yield [self._item(path, *record) for record in self._records(file, block)]
 
     def _records(self, file: SourceFile, block: Block) -> Iterator[tuple[int, str | None, Any]]:

@@ -53,7 +53,8 @@ def prepare_index(options: DecontaminationOptions, storage: Storage) -> tuple[Pa
         key = digest(
             [RECIPE, WORD_RECIPE, options.benchmark_min_words, options.reading_options()],
             decoding_of(storage),
-            [(b.name, b.fields, b.has_own_fields, [*map(_version, b.files)]) for b in benchmarks],
+            [(b.name, b.fields, b.has_own_fields) for b in benchmarks],
+            [[(b.name_of(file), *_version(file)) for file in b.files] for b in benchmarks],
         )
         make = partial(_make, benchmarks, options, reader)
         folder, record = derive(TOPIC, key, IndexRecord, make, "the index of the benchmarks")
@@ -72,7 +73,7 @@ def prepare_index(options: DecontaminationOptions, storage: Storage) -> tuple[Pa
 def _version(file: SourceFile) -> tuple[object, ...]:
     if is_url(file.path) and file.stamp[1]:
         return file.path, file.format, file.stamp
-    return file.path, file.format, checksum_of(file.input.chunks(0, file.size, 1 << 20))
+    return file.format, checksum_of(file.input.chunks(0, file.size, 1 << 20))
 
 
 def _make(

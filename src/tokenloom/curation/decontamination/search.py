@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices
+from tokenloom.core.arrays import Indices, distinct
 from tokenloom.core.errors import quoted, warn, wrap_os_errors
 from tokenloom.core.spelling import option
 from tokenloom.curation.decontamination.findings import BenchmarkHits, BenchmarkItem
@@ -71,7 +71,7 @@ class Decontamination:
         self._is_found[texts] = True
         np.add.at(self._drops_by_text, texts[best], 1)
         benchmarks = np.searchsorted(self._record.first_texts, texts, "right") - 1
-        np.add.at(self._drops_by_benchmark, np.unique(benchmarks << 32 | documents) >> 32, 1)
+        np.add.at(self._drops_by_benchmark, distinct(benchmarks << 32 | documents) >> 32, 1)
         return Contaminated(documents[best], shares[best].astype(np.float32), texts[best])
 
     def hits(self) -> list[BenchmarkHits]:

@@ -1,5 +1,6 @@
 """Exact copies: documents with one text, and with the same ids and columns where those say more."""
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -77,9 +78,9 @@ def _incomparable(storages: Sequence[Storage], by_ids: list[bool]) -> Iterator[s
         for storage, needs_ids in zip(storages, by_ids, strict=True)
     ]
     others = (s.location for s, form in zip(storages, forms, strict=True) if form != forms[-1])
-    for location in dict.fromkeys(others):
+    for name in dict.fromkeys(map(os.path.basename, others)):  # the view keeps this warning
         yield (
-            f"No document counts as an exact copy of one in {location}: conversations and data "
+            f"No document counts as an exact copy of one in {name}: conversations and data "
             "with columns are compared by their ids and columns, and it has another tokenizer or "
             "other columns. Only near deduplication compares their texts."
         )
