@@ -11,10 +11,10 @@ import typer
 
 import tokenloom as tl
 from tokenloom import compat, frameworks
-from tokenloom.cli import app
+from tokenloom.cli import app_for
 
 HERE = Path(__file__).parent
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(app_for([])).commands
 MODULES = ["tokenloom", "tokenloom.formats.tfrecord"] + [
     f"{package.__name__}.{module.name}"
     for package in (frameworks, compat)
@@ -74,7 +74,7 @@ def test_one_page_lists_every_name_and_command():
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_explains_every_option(name, capsys):
     with pytest.raises(SystemExit, match="0"):
-        typer.main.get_command(app).main([name, "--help"], "tokenloom")
+        typer.main.get_command(app_for([name])).main([name, "--help"], "tokenloom")
     told = capsys.readouterr().out
     for option in COMMANDS[name].params:
         assert option.help and option.help.split()[0] in told, option.name

@@ -18,9 +18,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tokenloom.api.attributes import annotate, export
     from tokenloom.api.building import build, clean, train_tokenizer
+    from tokenloom.api.converting import convert
     from tokenloom.api.curating import curate
     from tokenloom.api.examining import check, report
-    from tokenloom.api.tokens import convert, open, write
+    from tokenloom.api.tokens import open, write
     from tokenloom.cleaning.functions import Step
     from tokenloom.core.errors import Error
     from tokenloom.core.records import Origin, Reject
@@ -50,9 +51,10 @@ else:
 _EXPORTS = {
     "api.attributes": "annotate export",
     "api.building": "build clean train_tokenizer",
+    "api.converting": "convert",
     "api.curating": "curate",
     "api.examining": "check report",
-    "api.tokens": "convert open write",
+    "api.tokens": "open write",
     "cleaning.functions": "Step",
     "core.errors": "Error",
     "core.records": "Origin Reject",

@@ -26,7 +26,9 @@ def main() -> None:
     with without_collecting():
         from tokenloom import cli
         from tokenloom.core.progress import reserve_standard_descriptors
-    gc.freeze()  # what has been imported stays, so the collector need never see it
+
+        app = cli.app_for(sys.argv[1:])
+        gc.freeze()  # what has been imported stays, so the collector need never see it
 
     reserve_standard_descriptors()
     reader, writer = os.pipe()
@@ -36,7 +38,10 @@ def main() -> None:
     try:
         signal.signal(signal.SIGINT, _interrupt)
         with collecting_seldom():
-            cli.main()
+            try:
+                cli.run(app)
+            finally:
+                gc.freeze()  # or the interpreter would go over all objects as it exits
     finally:
         if signal.getsignal(signal.SIGINT) is _interrupt:
             signal.signal(signal.SIGINT, _exit_now)

@@ -157,10 +157,24 @@ def test_the_copy_in_other_data_wins_and_is_shown_until_that_is_gone(tmp_path, c
     books = build(put(tmp_path / "b.jsonl", jsonl(map(page, [7, 8, 9, 1]))), tmp_path / "books")
     web = build(put(tmp_path / "w.jsonl", jsonl(map(page, [0, 1, 2, 7]))), tmp_path / "web")
     kept = tl.curate(web, tmp_path / "kept", dedup="exact", against=books[1:], quiet=True)
-    assert drops_of(kept) == [(1, "exact duplicate", 2, "books")]
+    assert drops_of(kept) == [(1, "exact duplicate", 3, "books")]
+    assert books.text(3) == web.text(1)
     assert "b.jsonl, record 4" in printed(capsys, "show", tmp_path / "kept", "--dropped")
     shutil.rmtree(tmp_path / "books")
     assert "moved or changed" in printed(capsys, "show", tmp_path / "kept", "--dropped")
+
+
+def test_other_data_wins_with_all_its_splits_whether_it_is_a_path_or_open(made, fresh):
+    train, val = (tl.open(fresh / "web", split=name) for name in ("train", "val"))
+    texts = [train.text(0), val.text(0), page(998), page(999)]
+    new = build(put(fresh / "new.jsonl", jsonl(texts)), fresh / "new")
+    for other, left in (
+        (fresh / "web", texts[2:]),
+        (train, texts[2:]),
+        (val, [texts[0], *texts[2:]]),
+    ):
+        kept = tl.curate(new, fresh / "kept", dedup="exact", against=other, quiet=True)
+        assert texts_of(kept) == left
 
 
 def test_another_tools_tokens_are_curated_and_their_folder_is_left_alone(tmp_path, capsys):
@@ -270,6 +284,7 @@ def test_removing_most_is_a_warning_and_removing_all_an_error_that_names_the_rul
         ({"rules": "few-words"}, "a rule and its limit"),
         ({"rules": {"few-words": "nan"}}, "a number, on or off"),
         ({"rules": {"curly-bracket": 3}}, "takes on or off"),
+        ({"filters": "c4", "rules": {"newlines": "off"}}, 'belongs to the set "fineweb"'),
         ({"dedup": True}, "must be one of"),
         ({"dedup": "near", "threshold": 80}, "from 0.5 to 1"),
         ({"filters": "c4", "threshold": 0.7}, 'needs dedup="near"'),
@@ -287,6 +302,44 @@ def test_wrong_options_are_refused_before_anything_is_written(made, tmp_path, op
 def test_a_dataset_is_never_replaced_by_its_curated_view(fresh):
     with pytest.raises(tl.Error, match="holds a dataset"):
         tl.curate(fresh / "web", fresh / "web", dedup="exact")
+
+
+def test_a_view_that_a_run_reads_is_never_replaced_by_its_result(fresh):
+    kept = tl.curate(fresh / "web", fresh / "kept", dedup="exact", quiet=True)
+    for data, against in [(fresh / "kept", ()), (kept[:9], ()), (fresh / "web", kept)]:
+        with pytest.raises(tl.Error, match="a view that this run reads"):
+            tl.curate(data, fresh / "kept", dedup="exact", against=against)
+    assert tl.open(fresh / "kept").version == kept.version
+
+
+def test_a_view_is_the_same_however_its_benchmarks_are_spelled(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    texts = [page(number) for number in range(6)]
+    web = build(put(tmp_path / "w.jsonl", jsonl(texts)), tmp_path / "web")
+    files = ["a/quiz.jsonl", "b/quiz.jsonl", "b/exam/test.jsonl"]
+    for file, text in zip(files, texts, strict=False):
+        put(tmp_path / file, jsonl([text]))
+    spellings = [["a", "b"], ["./b/", "b/../a"], [tmp_path / "a", "a/*.jsonl", tmp_path / "b"]]
+    views = [tl.curate(web, "kept", decontaminate=own, quiet=True) for own in spellings]
+    assert len({view.version for view in views}) == 1
+    assert views[-1].dropped()["match_in"].to_pylist() == [*files[:2], "exam/test.jsonl"]
+    assert not any(str(tmp_path).encode() in data for data in contents(tmp_path / "kept").values())
+
+
+def test_another_threshold_loads_neither_the_loader_nor_pandas_nor_numba(made, tmp_path):
+    code = f"""
+import sys
+from tokenloom.cli import app_for
+for words in ["curate", "--rule", "few-words=7"], ["select", "--where", "word_count > 7.5"]:
+    words += [{str(tmp_path / "web")!r}, "--out", {str(tmp_path / "kept")!r}]
+    app_for(words)(words, standalone_mode=False)
+assert not {{"tokenloom.loading", "pandas", "numba"}} & set(sys.modules)
+"""
+    shutil.copytree(made / "unscored", tmp_path / "web")
+    tl.open(tmp_path / "web").attributes("word_count")
+    tl.open(tmp_path / "web", split="val").attributes("word_count")
+    assert (done := python(code)).returncode == 0, done.stderr
+    assert len(tl.open(tmp_path / "kept")) < len(tl.open(tmp_path / "web"))
 
 
 def test_a_reader_that_knows_no_splits_of_views_refuses_one(made, tmp_path):

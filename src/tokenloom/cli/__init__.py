@@ -6,40 +6,50 @@ a result that cannot be written, 2 for bad usage, and 130 after Ctrl-C.
 
 import sys
 import warnings
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from tokenloom import __version__
-from tokenloom.cli import building, converting, curating, examining, inspecting, selecting
 from tokenloom.core.errors import Error, OutOfRange, UsageError, printable
 from tokenloom.core.progress import guard_streams, notify
 from tokenloom.core.spelling import shell_spelling
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (
-    building.build,
-    building.clean,
-    building.train_tokenizer,
-    curating.curate,
-    selecting.annotate,
-    selecting.select,
-    selecting.export,
-    converting.convert,
-    inspecting.info,
-    inspecting.show,
-    examining.check,
-    examining.report,
-    examining.trace,
-    converting.create_tfrecords,
-):
-    app.command()(command)
+_MODULES = {
+    "build": "building",
+    "clean": "building",
+    "train-tokenizer": "building",
+    "curate": "curating",
+    "annotate": "selecting",
+    "select": "selecting",
+    "export": "selecting",
+    "convert": "converting",
+    "info": "inspecting",
+    "show": "inspecting",
+    "check": "examining",
+    "report": "examining",
+    "trace": "examining",
+    "create-tfrecords": "converting",
+}
+"""Each command's module, in the order of the help."""
+
+
+def app_for(arguments: Sequence[str]) -> typer.Typer:
+    """Make the program. If the arguments start with a command, import only that one."""
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_tokenloom)
+    for name in [name for name in arguments[:1] if name in _MODULES] or _MODULES:
+        module = import_module(f"tokenloom.cli.{_MODULES[name]}")
+        app.command()(getattr(module, name.replace("-", "_")))
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -48,7 +58,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _tokenloom(
     _: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -65,6 +74,11 @@ def _exit_for_lost_result(error: OSError) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command and exit. `tokenloom.__main__` adds the handling of Ctrl-C."""
+    run(app_for(sys.argv[1:] if arguments is None else arguments), arguments)
+
+
+def run(app: typer.Typer, arguments: list[str] | None = None) -> None:
+    """Run the program, and turn an error into its message and its exit status."""
     guard_streams(_exit_for_lost_result)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
     try:

@@ -12,8 +12,8 @@ from tokenloom.api import attributes as attributes_api
 from tokenloom.api.attributes import ExportOptions
 from tokenloom.api.tokens import open_dataset, open_splits
 from tokenloom.building.options import AnnotateOptions
-from tokenloom.cli.converting import print_written
 from tokenloom.cli.options import AsJson, Data, print_json, with_flags
+from tokenloom.cli.terminal import print_written
 from tokenloom.core.errors import UsageError, printable, quoted
 from tokenloom.core.expressions import all_of
 from tokenloom.core.options import option_field

@@ -5,11 +5,13 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenloom.core.errors import one_line, printable
+from tokenloom.core.wording import count
 from tokenloom.store.dataset import Decode
 
 Ids = NDArray[np.integer]
@@ -57,3 +59,12 @@ def _highlight(text: str) -> str:
     if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
         return f"\x1b[32m{printable(text)}\x1b[0m"
     return f"⟦{printable(text)}⟧"
+
+
+def print_written(written: dict[str, Any]) -> None:
+    noun, files = "row" if "rows" in written else "document", written["files"]
+    line = f"Wrote {count(written[f'{noun}s'], noun)}, {count(written['tokens'], 'token')}"
+    if written.get("padding"):
+        line += f"; the last row is filled with {written['padding']:,} more"
+    shown = files if len(files) < 8 else [*files[:3], "...", *files[-3:]]
+    print(printable("\n  ".join([line, *shown])))

@@ -11,6 +11,7 @@ import numpy as np
 
 from tokenloom.api import building as building_api
 from tokenloom.api import tokens as tokens_api
+from tokenloom.api.converting import convert
 from tokenloom.core.errors import UsageError, one_of, warn, whole_number
 from tokenloom.core.options import option_field, subset, takes_options
 from tokenloom.core.spelling import option
@@ -106,7 +107,7 @@ def create_tfrecords(options: CreateTFRecordsOptions) -> dict[str, Any]:
             f"own folder, or pass {option('splits', 'validation=train')}."
         )
         data = data[:]  # a view has one split, so `convert` gives no advice of its own
-    written = tokens_api.convert(
+    written = convert(
         data,
         out,
         to="tfrecord",

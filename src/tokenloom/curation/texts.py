@@ -1,6 +1,7 @@
 """`TextReader`: documents as text again, by a table of each token's bytes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -67,7 +68,7 @@ class TextReader:
     @cached_property
     def losses(self) -> list[str]:
         """What the tokenizer has lost of the texts, such as "case"."""
-        return Spellings.of(self.storage.definition() or "").losses()
+        return _spellings_of(self._tokenizer).losses()
 
     @property
     def is_lossy(self) -> bool:
@@ -106,7 +107,13 @@ class TextReader:
 
     @cached_property
     def _table(self) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
-        return _table_of(self.storage.definition() or "", self.whole)
+        return _table_of(self._tokenizer, self.whole)
+
+    @property
+    def _tokenizer(self) -> "_TokenizerFile":
+        info = self.storage.manifest.tokenizer
+        assert info
+        return _TokenizerFile(info.checksum, self.storage.definition)
 
     def _decode(self, ids: NDArray[Any], edges: Indices) -> Texts:
         from tokenloom.curation.texts_kernel import is_utf8, spell_out
@@ -126,9 +133,24 @@ class TextReader:
         return texts if is_utf8(out, texts.offsets) else _mended(texts)
 
 
+@dataclass(frozen=True)
+class _TokenizerFile:
+    """A key for the caches below, so that a process reads and parses the file once."""
+
+    checksum: str
+    read: Callable[[], str | None] = field(compare=False)
+
+
 @lru_cache(2)
-def _table_of(definition: str, whole: bool) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
-    inside, first = Spellings.of(definition).by_id((lambda _: b"\n") if whole else spell_control)
+def _spellings_of(tokenizer: _TokenizerFile) -> Spellings:
+    return Spellings.of(tokenizer.read() or "")
+
+
+@lru_cache(2)
+def _table_of(
+    tokenizer: _TokenizerFile, whole: bool
+) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
+    inside, first = _spellings_of(tokenizer).by_id((lambda _: b"\n") if whole else spell_control)
     data = bytearray(b"".join([*inside, *first, bytes(_PADDING)]))
     starts = to_offsets(list(map(len, inside + first))).astype(np.uint32)
     return starts, np.frombuffer(data, np.uint8)

@@ -12,7 +12,7 @@ from tokenloom.core.arrays import Indices, expand_runs, to_offsets
 from tokenloom.core.errors import Error, UsageError
 from tokenloom.core.hashing import digest, key_of
 from tokenloom.core.spelling import option
-from tokenloom.formats.options import ConvertOptions
+from tokenloom.formats.convert_options import ConvertOptions
 from tokenloom.formats.table import FORMATS, WRITERS
 from tokenloom.loading.batch import IGNORE
 from tokenloom.loading.order.permutation import permute

@@ -22,7 +22,7 @@ from tokenloom.core.arrays import to_offsets
 from tokenloom.core.errors import UsageError, warn
 from tokenloom.core.spelling import option
 from tokenloom.formats.conversion import BLOCK, Conversion, first_misfit, misfit
-from tokenloom.formats.options import ConvertOptions
+from tokenloom.formats.convert_options import ConvertOptions
 from tokenloom.formats.table import FORMATS, WRITERS
 from tokenloom.loading.batch import IGNORE, Batch
 from tokenloom.loading.feed import Feed

@@ -1,4 +1,4 @@
-"""The options of `open` and `convert`. `import tokenloom` loads this module, so it stays light."""
+"""The options of `open`. `import tokenloom` loads this module, so it stays light."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,11 +6,8 @@ from typing import Any
 import numpy as np
 
 from tokenloom.core.errors import UsageError, one_of, whole_number
-from tokenloom.core.options import PathLike, check_whole_number, option_field, set_field
+from tokenloom.core.options import option_field, set_field
 from tokenloom.core.spelling import option
-from tokenloom.formats.table import WRITERS
-from tokenloom.loading.loader import Loader
-from tokenloom.store.dataset import Dataset
 
 DType = str | type | np.dtype[Any]
 DATA_HELP = "A dataset, or another tool's tokens: a path, glob or URL."
@@ -53,37 +50,3 @@ class TokenOptions:
 @dataclass(frozen=True)
 class OpenOptions(TokenOptions):
     split: str = option_field("train", "train|val", help="The split to use.")
-
-
-@dataclass(frozen=True)
-class ConvertOptions:
-    data: Dataset | Loader | PathLike = option_field(metavar="DATA", help=DATA_HELP, kw_only=False)
-    out: PathLike = option_field(
-        metavar="PATH", help="A folder for tokenloom and tfrecord; else the file.", kw_only=False
-    )
-    to: str = option_field(metavar="FORMAT", help=f"{', '.join(WRITERS)}.")
-    seq_len: int | None = option_field(
-        None, "N", help="Write rows of N + 1 tokens, not whole documents."
-    )
-    shuffle: bool = option_field(False, help="Shuffle the documents or rows.")
-    seed: int = option_field(0, "N", help="Decides everything that is random.")
-    name: str | None = option_field(
-        None, "NAME", help="The TFRecord files' name. Default: their folder's."
-    )
-    records_per_file: int = option_field(100_000, "N", help="For TFRecords.")
-    compression: str | None = option_field(None, "gzip|zlib", help="For TFRecords.")
-    overwrite: bool = option_field(False, help="Replace an earlier result.")
-
-    def __post_init__(self) -> None:
-        one_of(option("to"), self.to, WRITERS)
-        check_whole_number(self, "seq_len", minimum=1)
-        if self.shuffle:
-            set_field(self, "seed", whole_number(option("seed"), self.seed))
-        if self.to == "tfrecord":
-            count = whole_number(option("records_per_file"), self.records_per_file, minimum=1)
-            set_field(self, "records_per_file", count)
-            method = str(self.compression or "none").lower()
-            one_of(option("compression"), method, ("none", "gzip", "zlib"))
-        elif self.name or self.compression:
-            both = f"{option('name')} and {option('compression')}"
-            raise UsageError(f"{both} are only for {option('to', 'tfrecord')}.")

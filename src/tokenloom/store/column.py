@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices, expand_runs, to_offsets
+from tokenloom.core.arrays import Indices, distinct, expand_runs, to_offsets
 from tokenloom.io import local_file, pages
 from tokenloom.io.local_file import LocalFile
 from tokenloom.io.mapped import MAX_FILES, MappedFiles, can_map
@@ -104,7 +104,7 @@ class Column(Items):
 
     def files(self, extents: Indices) -> dict[int, Any]:
         """Return the file of each of these extents, or None if it has none."""
-        extents, found = np.unique(extents), dict[int, Any]()
+        extents, found = distinct(extents), dict[int, Any]()
         pairs = zip(extents.tolist(), self._part_of(extents).tolist(), strict=True)
         for number, group in groupby(pairs, itemgetter(1)):
             own, part, first = (

@@ -34,7 +34,7 @@ _COMPARISONS = {
     ast.Gt: "greater",
     ast.GtE: "greater_equal",
 }
-_UNKNOWN = pa.scalar(None, pa.bool_())
+_UNKNOWN = pa.nulls(1, pa.bool_())[0]
 
 
 def evaluate(expression: Expression, columns: Mapping[str, Value], count: int) -> NDArray[np.bool_]:
@@ -42,8 +42,11 @@ def evaluate(expression: Expression, columns: Mapping[str, Value], count: int) -
     result = _Evaluation(expression, columns).condition(expression.tree)
     if isinstance(result, pa.Scalar):
         return np.full(count, bool(result.as_py()))
-    chosen: NDArray[np.bool_] = result.fill_null(False).to_numpy(zero_copy_only=False)
-    return chosen
+    # The buffer is read by hand, since `to_numpy` and `fill_null` would import pandas.
+    flags = pc.and_kleene(result, pc.is_valid(result)).cast(pa.uint8())
+    parts = flags.chunks if isinstance(flags, pa.ChunkedArray) else [flags]
+    lots = (np.frombuffer(p.buffers()[1], bool, len(p), p.offset) for p in parts if len(p))
+    return np.concatenate([np.empty(0, bool), *lots])
 
 
 def as_column(values: list[Any]) -> Value:
@@ -165,8 +168,12 @@ class _Evaluation:
 
 
 def _scalar(constant: object) -> Value:
-    is_huge = isinstance(constant, int) and constant >= 1 << 63
-    return pa.scalar(constant, pa.uint64() if is_huge else None)
+    """Make a scalar. Numbers avoid `pa.scalar`, which imports pandas if that is installed."""
+    if isinstance(constant, bool) or not isinstance(constant, int | float):
+        return pa.scalar(constant)
+    kind = "f8" if isinstance(constant, float) else "u8" if constant >= 1 << 63 else "i8"
+    buffers = [None, pa.py_buffer(np.array([constant], kind))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(kind), 1, buffers)[0]
 
 
 def _is_none(value: Value) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices, expand_runs, to_offsets
+from tokenloom.core.arrays import Indices, distinct, expand_runs, to_offsets
 from tokenloom.core.hashing import checksum
 from tokenloom.store import ends as stored_ends
 from tokenloom.store.ends import DocumentEnds, Ends, offsets_from_ends
@@ -128,7 +128,7 @@ class Selection(DocumentEnds):
         first = index.find(starts)
         last = index.find(starts + lengths - 1) if (lengths > 1).any() else first
         runs, within = expand_runs(last + 1 - first)
-        if not len(entries := np.unique(first[runs] + within)):
+        if not len(entries := distinct(first[runs] + within)):
             return Members(*[entries] * len(Members._fields))
         lots = [self._expand(entries[low : low + LOT]) for low in range(0, len(entries), LOT)]
         return Members(*map(np.concatenate, zip(*lots, strict=True))) if lots[1:] else lots[0]
