@@ -32,7 +32,8 @@ def spell_out(
             low += 1
         shift = size
         for index in range(low, high):
-            entry = np.uint64(min(np.int64(ids[np.uint64(index)]), size - 1) + shift)
+            id_: Any = np.int64(ids[np.uint64(index)])
+            entry = np.uint64(min(id_, size - 1) + shift)
             start, stop, shift = np.int64(starts[entry]), np.int64(starts[entry + np.uint64(1)]), 0
             end = at + int(stop - start)
             if end > room:
