@@ -284,6 +284,8 @@ def steps(
     some = next(iter(sources.values()))
     is_bucketed, bos_cells = some.packing == "bucketed", int(bos is not None)
 
+    latest = {}  # the epoch of each source's last draw in the stage
+
     def cells(row):
         return row.length + sources[row.source].room + bos_cells if row else 0
 
@@ -312,15 +314,15 @@ def steps(
         return [[draws[i] for i in cut[number]] for number in order]
 
     def within_epochs(turns):
-        """Join turns until one has a draw of a source's next epoch."""
+        """Join turns until one has the first draw of a source's next epoch."""
         joined = []
         for draws in turns:
-            found = {(name, sources[name].row(number).epoch) for name, number in joined + draws}
-            is_across = len(found) > len({name for name, _ in found})
-            if is_across and joined:
+            found = [(name, sources[name].row(number).epoch) for name, number in draws]
+            if joined and any(epoch != latest.get(name, epoch) for name, epoch in found):
                 break
             joined += draws
-            if is_across:
+            latest.update(found)
+            if len(set(found)) > len(dict(found)):
                 break
         return joined
 
@@ -340,6 +342,7 @@ def steps(
             dealt = 0
         if (stage, size) != (current, current_size):
             current, current_size, planned = stage, size, []
+            latest.clear()
         rows, skipped = [], []
         for _ in range(1 + dict(skip).get(step, 0)):
             skipped += rows

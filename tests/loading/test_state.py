@@ -84,7 +84,7 @@ def test_other_things_are_not_taken_for_a_state(data):
         with pytest.raises(tl.Error, match="not a loader's state"):
             loader.load_state_dict(wrong)
     with pytest.raises(tl.Error, match="Upgrade"):
-        loader.load_state_dict(state | {"order_version": 2})
+        loader.load_state_dict(state | {"order_version": 3})
 
 
 @pytest.mark.parametrize(

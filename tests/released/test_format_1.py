@@ -41,6 +41,7 @@ def test_the_datasets_open_whole():
     assert not any(tl.check(HERE / name)["damaged"] for name in ("text", "weighted"))
 
 
+@pytest.mark.filterwarnings("ignore:This bucketed mix resumes")
 @pytest.mark.parametrize("name", OPTIONS)
 def test_a_state_resumes_with_the_same_batches(name):
     saved = json.loads((HERE / f"{name.replace(' ', '_')}.json").read_text())
