@@ -1,6 +1,7 @@
 """What steering promises, stated on the batches themselves. Ids are unique, so repeats show."""
 
 import json
+import pickle
 import random
 import warnings
 from collections import Counter
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 import tokenloom as tl
-from tests.loading.support import numbered, take
+from tests.loading.support import Roomy, numbered, take
 from tests.support import build, jsonl, put
 from tokenloom.cli import app
 
@@ -74,6 +75,30 @@ def test_cells_past_the_end_of_the_data_are_not_counted_as_passed_over(tmp_path)
 def test_an_epoch_with_a_plan_gives_every_target_once_whatever_the_lengths(web, packing, shuffle):
     loader = tl.Loader(web, epochs=1, packing=packing(overflow="split"), shuffle=shuffle, **RAMP)
     assert sorted(targets_of(take(loader))) == [id_ for ids in DOCUMENTS for id_ in ids[1:]]
+
+
+@pytest.mark.parametrize("packing", ["concat", "best_fit"])
+def test_an_encoder_reads_each_token_once_from_plans_of_many_groups(web, packing, limits):
+    class Unshifted(Roomy):
+        _shift = 0
+
+    limits(plan_group=70)
+    loader = tl.Loader(web, epochs=1, packing=packing, objective=Unshifted(cells=2), **RAMP)
+    inputs = [id_ for batch in loader for id_ in batch["input_ids"][batch["segment_ids"] > 0]]
+    passed_over = loader.summary()["sources"]["default"]["passed_over"]
+    assert len(set(inputs)) == len(inputs) == len(IDS) - passed_over
+
+
+def test_a_steered_loader_can_be_sent_to_another_process(web):
+    loader = tl.Loader(web, packing="bucketed", skip={8: 2}, ban={9: web[:99]}, **RAMP)
+    loader.seek(11)
+    assert take(pickle.loads(pickle.dumps(loader)), 3) == take(loader, 3)
+
+
+def test_a_banned_completion_has_no_label(tmp_path):
+    data = tl.write([{"ids": [n, 9], "weights": [0, 1], "label": True} for n in (1, 2)], tmp_path)
+    loader = tl.Loader(data, seq_len=2, global_batch_size=2, shuffle="none", ban={0: [0]}, bos=7)
+    assert loader.batch(0)["label"].tolist() == [-100, 1]
 
 
 def test_documents_that_were_too_long_come_at_the_longer_length(web):

@@ -55,11 +55,14 @@ def _with_new_documents(saved: State, name: str, stream: BatchStream, before: St
     sources[added] = _opening(now.location, now.split, now.version) + since
     weights[saved.step] = dict.fromkeys(sources, 0) | dict(weights[saved.step])
     lines = [f"        {json.dumps(n, ensure_ascii=False)}: {code}," for n, code in sources.items()]
+    notes = "".join(_notes(stream, name, added))
+    if any(code.startswith("sources[") for code in sources.values()):
+        notes += "`sources` stands for the datasets that the mix has now. "
     limits = stream.mix._max_epochs
     limits = limits | {added: limits[name]} if name in limits else limits
     return "\n".join(
         [
-            f"{''.join(_notes(stream, name, added))}With this mix, the old version goes on, and "
+            f"{notes}With this mix, the old version goes on, and "
             "the new documents join it without repeats:\n",
             "mix = tl.Mix(\n    {",
             *lines,
