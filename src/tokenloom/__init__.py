@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from tokenloom.loading.features import FeatureTokens
     from tokenloom.loading.loader import Loader
     from tokenloom.loading.mix import Mix
-    from tokenloom.loading.objectives import Causal, Holes, Masked, SpanCorruption
+    from tokenloom.loading.objectives import FIM, Causal, Holes, Masked, Objective, SpanCorruption
     from tokenloom.loading.order.blocks import BlockShuffle
     from tokenloom.loading.packing.documents import BestFit, Bucketed, Padded
     from tokenloom.loading.packing.windows import Concat, RandomWindows
@@ -63,7 +63,7 @@ _EXPORTS = {
     "loading.features": "FeatureTokens",
     "loading.loader": "Loader",
     "loading.mix": "Mix",
-    "loading.objectives": "Causal Holes Masked SpanCorruption",
+    "loading.objectives": "Causal FIM Holes Masked Objective SpanCorruption",
     "loading.packing.documents": "BestFit Bucketed Padded",
     "loading.packing.windows": "Concat RandomWindows",
     "loading.tracing": "Span",
@@ -71,6 +71,7 @@ _EXPORTS = {
 }
 
 __all__ = [
+    "FIM",
     "BestFit",
     "BlockShuffle",
     "Bucketed",
@@ -84,6 +85,7 @@ __all__ = [
     "Loader",
     "Masked",
     "Mix",
+    "Objective",
     "Origin",
     "Padded",
     "RandomWindows",

@@ -139,4 +139,9 @@ def trace(
         print(one_line(f"--- {name}: {where} ({origin}){label_note(span.get('label'))}"))
         if "attributes" in span:
             print(attribute_line(span["attributes"]))
-        print(excerpt(decode, np.array(span["input_ids"]), supervised, limit))
+        inputs = np.array(span["input_ids"])
+        if "decoder_input_ids" not in feed_of(loader).layout:
+            print(excerpt(decode, inputs, supervised, limit))
+        elif len(inputs):
+            print("The whole row:", excerpt(decode, inputs, np.zeros(len(inputs), bool), limit))
+            print("Its targets:", excerpt(decode, np.array(span["targets"]), supervised, limit))

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sized
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -181,6 +182,14 @@ class Eraser:
             places[:, leads_in],
             pad_id,
         )
+
+    def only(self, rows: Mask) -> "Eraser":
+        """Return the part for some of the window's rows."""
+        part = copy(self)
+        part._banned, part._leading = (
+            own[:, rows[own[0]]] for own in (self._banned, self._leading)
+        )
+        return part
 
     def apply(self, batch: Batch, part: slice, *, has_moved: bool) -> Batch:
         """Change a batch in place. `part` is its rows in the window.

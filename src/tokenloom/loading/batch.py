@@ -1,12 +1,15 @@
 """What a batch holds, and the protocol for steps that rewrite one."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices
 from tokenloom.core.hashing import Words
+
+if TYPE_CHECKING:
+    from tokenloom.loading.packing.base import Spans
 
 Batch = dict[str, NDArray[Any]]
 IGNORE = -100
@@ -41,6 +44,13 @@ class BatchTransform(ABC):
     @abstractmethod
     def apply(self, batch: Batch, keys: Words) -> Batch:
         """Rewrite a batch, in place if that is cheaper. A padding row has the key 0."""
+
+    def for_window(self, keys: Words, spans: "Spans") -> tuple["BatchTransform", Words]:
+        """Return the transform and the keys for one window, if they depend on its spans.
+
+        Only the rows that this transform gets have a key other than 0.
+        """
+        return self, keys
 
     def layout(self, before: BatchLayout) -> BatchLayout:
         """Describe the arrays that `apply` returns, given those that it receives."""

@@ -8,11 +8,12 @@ import numpy as np
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.core.hashing import Words
-from tokenloom.loading.bans import Eraser
+from tokenloom.loading.bans import Eraser, Mask
 from tokenloom.loading.batch import ArrayLayout, Batch, BatchLayout, BatchTransform
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.options import LoaderOptions
 from tokenloom.loading.order.steps import Picks
+from tokenloom.loading.packing.base import Spans
 from tokenloom.loading.per_source import SourceSettings, grouped
 from tokenloom.loading.row_start import start_id, with_start
 from tokenloom.loading.sampler import Sampler
@@ -21,6 +22,7 @@ from tokenloom.store.manifest import COLUMNS
 Finish = Callable[[Batch, slice], Batch]
 """Takes a batch, and the slice of its rows in the window."""
 _Keyed = Sequence[tuple[BatchTransform, Words]]
+_ALL = slice(None)
 
 
 class Finishing:
@@ -42,7 +44,10 @@ class Finishing:
             (objective._transforms(corpus.only(own), pad_id, options.seed, width), own)
             for objective, own in groups
         ]
-        self._bans_last = all(objective._keeps_segments for objective, _ in groups)
+        self._bans_last = np.array([objective._keeps_segments for objective, _ in groups])
+        self._groups = np.zeros(len(corpus.names) + 1, np.int64)  # padding rows join group 0
+        for number, (_, own) in enumerate(groups):
+            self._groups[own] = number
         self._unaligned = {*corpus.per_document, *settings.objective._decoder_keys}
         self._more_read = max(0, *(objective._positions(width) - width for objective, _ in groups))
         self._is_fixed = settings.packing._fixed_width
@@ -57,7 +62,9 @@ class Finishing:
         """Return how wide the rows are read, for batches that are to have these widths."""
         return widths - self._bos_cells + self._more_read
 
-    def for_window(self, picks: Picks, places: int, eraser: Eraser | None) -> Finish | None:
+    def for_window(
+        self, picks: Picks, spans: Spans, places: int, eraser: Eraser | None
+    ) -> Finish | None:
         """Compute the keys of all rows of a window, and return what finishes its batches."""
         sampler, steps = self._sampler, list[Finish]()
         transforms = [own for own, _ in self._objectives]
@@ -65,29 +72,30 @@ class Finishing:
             rows = sampler.shuffler.rows(picks.source, picks.draw)
             epochs = sampler.shuffler.epochs(picks.source, picks.draw)
 
-        def keyed(transforms: Sequence[BatchTransform]) -> _Keyed:
-            found = [
-                (own, np.zeros(places * sampler.rows.sequences, np.uint64)) for own in transforms
-            ]
-            for transform, keys in found:
-                keys[picks.place] = transform.row_keys(picks.source, epochs, rows)
+        def keyed(transforms: Sequence[BatchTransform], own: Mask | slice = _ALL) -> _Keyed:
+            found = []
+            for transform in transforms:
+                keys = np.zeros(places * sampler.rows.sequences, np.uint64)
+                keys[picks.place[own]] = transform.row_keys(picks.source, epochs, rows)[own]
+                found.append(transform.for_window(keys, spans))
             return found
 
         sources = np.full(places, -1, np.int64)
         sources[picks.place] = picks.source
-        has_moved = self._bans_last and (any(transforms) or self._bos is not None)
-        erasing = [partial(eraser.apply, has_moved=has_moved)] if eraser else []
+        groups = self._groups[sources]
         steps += [partial(_apply, keyed(sampler.varying))] if sampler.varying else []
-        steps += [] if self._bans_last else erasing
+        if eraser and not self._bans_last.all():
+            is_last = self._bans_last[groups]
+            steps.append(partial(eraser.only(~is_last).apply, has_moved=False))
+            eraser = eraser.only(is_last) if self._bans_last.any() else None
         if len(transforms) > 1:
-            groups = np.zeros(len(self._corpus.names) + 1, np.int64)  # padding rows join group 0
-            for number, (_, own) in enumerate(self._objectives):
-                groups[own] = number
-            steps.append(partial(_apply_by_group, list(map(keyed, transforms)), groups[sources]))
+            by_group = [keyed(own, groups[picks.place] == n) for n, own in enumerate(transforms)]
+            steps.append(partial(_apply_by_group, by_group, groups))
         elif transforms[0]:
             steps.append(partial(_apply, keyed(transforms[0])))
         steps += [self._add_bos] if self._bos is not None else []
-        steps += erasing if self._bans_last else []
+        has_moved = any(transforms) or self._bos is not None
+        steps += [partial(eraser.apply, has_moved=has_moved)] if eraser else []
         steps += [partial(_apply, keyed(sampler.naming))] if sampler.naming else []
         steps += [partial(self._add_source_ids, sources)] if self._has_source_ids else []
         return partial(_in_turn, steps) if steps else None

@@ -203,6 +203,8 @@ def _shown(value: object) -> str:
     """Write a saved value as the argument that gives it."""
     if not isinstance(value, dict):
         return quoted([value]) if isinstance(value, str) else str(value)
+    if isinstance(fields := value.get("fields"), dict):  # a user's own objective
+        return f"{value.get('kind')}({', '.join(f'{k}={v!r}' for k, v in fields.items())})"
     options = ", ".join(f"{key}={item!r}" for key, item in value.items() if key != "name")
     name = str(value.get("name"))
     if name in SETTINGS["packing"] and not options:

@@ -113,9 +113,11 @@ class Sampler:
         objective, seq_len = self._settings.objectives[source], self.seq_len
         positions, pieces = objective._positions(seq_len - self._bos), 1
         if self._settings.packings[source]._cuts_long_rows:
-            # Every length must cut the same long rows, so each takes the room that the grain takes.
-            grain, pieces = self._cutting.grain, self._cutting.longest // seq_len
-            positions = min(positions, objective._positions(grain - self._bos) * seq_len // grain)
+            # Every length must cut the same long rows, so the tightest length decides for all.
+            (_, longest, grain), bos = self._cutting, self._bos
+            sizes = [k for k in range(1, longest // grain + 1) if longest % (k * grain) == 0]
+            in_grain = min(objective._positions(k * grain - bos) // k for k in sizes)
+            positions, pieces = min(positions, in_grain * seq_len // grain), longest // seq_len
         if positions < 1:
             raise UsageError(
                 f"seq_len={min(seq_len, self._cutting.grain)} leaves no room for text beside the "

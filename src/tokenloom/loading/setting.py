@@ -8,20 +8,25 @@ from typing import Any, ClassVar, Self
 from tokenloom.core.errors import UsageError, quoted
 
 
-@dataclasses.dataclass(frozen=True)
 class LoaderSetting:
-    """Subclasses are public, so members that are not options start with an underscore.
+    """Subclasses are public, frozen dataclasses. Members that are not options start with `_`.
 
     A new field needs a default that gives the same batches as before. Old states then still load.
+    This class is no dataclass itself, so that users can write their objectives as they like.
     """
 
+    __dataclass_fields__: ClassVar[dict[str, Any]]
     _name: ClassVar[str]
     _unsaved: ClassVar[tuple[str, ...]] = ()
     """Fields that the state records elsewhere."""
+    _saved_if_set: ClassVar[tuple[str, ...]] = ()
+    """Fields that are left out at their defaults, so that releases without them read the state."""
 
     def _saved(self) -> str | dict[str, Any]:
         fields = json.loads(json.dumps(dataclasses.asdict(self)))
-        return {"name": self._name} | {k: v for k, v in fields.items() if k not in self._unsaved}
+        unset = [k for k in self._saved_if_set if fields[k] == self.__dataclass_fields__[k].default]
+        left_out = {*self._unsaved, *unset}
+        return {"name": self._name} | {k: v for k, v in fields.items() if k not in left_out}
 
     def _completed(self, saved: Mapping[str, Any]) -> object:
         """Return what was saved of this class as it would be saved today, with any new fields."""

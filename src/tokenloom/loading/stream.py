@@ -137,7 +137,7 @@ class BatchStream:
             spans, height = preferences.stack_sides(spans, height), 2 * height
         shift, pad_id = self.settings.shift, self.pad_id
         eraser = self.bans.eraser(first, spans, shift, pad_id)
-        finish = phase.finishing.for_window(picks, places, eraser)
+        finish = phase.finishing.for_window(picks, spans, places, eraser)
         widths = phase.finishing.read_widths(picks.widths)
         return Window(self.corpus, spans, height, widths, pad_id, shift, finish, spent)
 

@@ -22,6 +22,7 @@ from tokenloom.io.urls import is_url, strip_credentials
 from tokenloom.loading import state as states
 from tokenloom.loading.loader import Loader, feed_of
 from tokenloom.loading.mix import Mix
+from tokenloom.loading.objectives.custom import CustomObjective
 from tokenloom.loading.state import State
 from tokenloom.loading.tracing import segment_of
 from tokenloom.store.dataset import Dataset, storage_of, with_storage
@@ -109,13 +110,21 @@ def loader_of(state: State, sources: Mapping[str, Dataset]) -> Loader:
             f"The state does not list the {count(ban.count, 'document')} of {quoted([ban.source])} "
             f"that are banned from step {ban.step:,}. They are shown here, but were padding."
         )
+    for kind in sorted({own.kind for own in feed.objectives if isinstance(own, CustomObjective)}):
+        warn(
+            f"This run has the objective {quoted([kind])}, whose code is not run here. Its rows "
+            "are shown as that objective got them, and not as the model saw them."
+        )
     return loader
 
 
 def seen(
     loader: Loader, sources: Mapping[str, Dataset], step: int, row: int | None
 ) -> Iterator[dict[str, Any]]:
-    """Yield each span of a step, with its inputs and targets as they were delivered."""
+    """Yield each span of a step, with its inputs and targets as they were delivered.
+
+    For a decoder of its own, a row is one sequence. Its first span then has all of it.
+    """
     batch, rows = loader.batch(step), loader.trace(step)
     if row is not None and not 0 <= row < len(rows):
         raise OutOfRange(f"There is no row {row}: step {step:,} has {len(rows):,}, counted from 0.")
@@ -136,5 +145,13 @@ def seen(
                 entry["label"] = int(batch["label"][number])
             if own := attributes[span.source][span.document]:
                 entry["attributes"] = own
-            keys = "input_ids", "targets"
-            yield entry | {key: batch[prefix + key][number, mine].tolist() for key in keys}
+            inputs, targets = (batch[prefix + key][number] for key in ("input_ids", "targets"))
+            own_targets = mine
+            if "decoder_input_ids" in batch:
+                is_first = span is rows[number][0]
+                mine = (batch["segment_ids"][number] > 0) & is_first
+                own_targets = (targets >= 0) & is_first
+            yield entry | {
+                "input_ids": inputs[mine].tolist(),
+                "targets": targets[own_targets].tolist(),
+            }

@@ -1,6 +1,7 @@
 """What every objective provides."""
 
 from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,12 +10,44 @@ from tokenloom.core.errors import UsageError
 from tokenloom.core.hashing import Words, draw, key_of
 from tokenloom.core.options import set_field
 from tokenloom.core.spelling import option
-from tokenloom.loading.batch import BatchTransform
+from tokenloom.loading.batch import Batch, BatchTransform
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.setting import LoaderSetting
 
 
 class Objective(LoaderSetting):
+    """What a model is asked to predict. For one of your own, subclass it and write `apply`.
+
+    `apply(self, batch, random)` gets some rows as a dict of arrays, and returns them with the same
+    shapes and dtypes. It may work in place. A row's result must depend only on that row, on the
+    object's attributes, and on `random`. It is then fresh in each epoch, and exact on resume.
+
+    `random.uniform(name, count=None)` and `random.integers(name, stop, count=None)` give one number
+    for each row, or `count` of them. Each name has its own numbers.
+
+    >>> class DropTargets(tl.Objective):
+    ...     def apply(self, batch, random):
+    ...         targets = batch["targets"]
+    ...         targets[random.uniform("drop", targets.shape[1]) < 0.5] = -100
+    ...         return batch
+    >>> data = tl.write([[1, 2, 3, 4, 5]], "data")
+    >>> tl.Loader(data, seq_len=4, global_batch_size=1, objective=DropTargets()).batch(0)["targets"]
+    EXAMPLE
+
+    A state records the class's name and the public attributes. Three of those are settings.
+
+    Attributes:
+        causal: By default `targets` arrives with the next tokens. If False, it is all -100.
+        room: How many cells of padding each row has at least, for each of its documents.
+        new_arrays: Arrays that `apply` adds, shaped as `input_ids`: `{name: "int32" or "float32"}`.
+    """
+
+    __module__ = "tokenloom"
+
+    if TYPE_CHECKING:  # only a user's subclass has it
+
+        def apply(self, batch: Batch, random: Any) -> Batch: ...
+
     _shift: int
     """1 if each position's target is the next token. With 0, only the transforms set targets."""
     _extra: int = 0
@@ -30,10 +63,6 @@ class Objective(LoaderSetting):
     def _positions(self, seq_len: int) -> int:
         """Return how many positions of one document make a row of `seq_len`."""
         return seq_len - self._extra
-
-    def _cells(self, positions: float) -> float:
-        """Return how many cells of a row so many positions are sure to fill."""
-        return positions
 
     def _transforms(
         self, corpus: Corpus, pad_id: int, seed: int, seq_len: int

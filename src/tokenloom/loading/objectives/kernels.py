@@ -2,6 +2,7 @@
 
 Draws equal those of `hashing.draw`. A token is hidden only if it is `eligible` and not `spared`.
 The loops share a file because numba's cache does not notice changes in other files.
+A variable `zero` keeps numba from compiling a callee once more, for the literal 0.
 """
 
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from tokenloom.core.compiled import compiled
 from tokenloom.loading.batch import IGNORE
+from tokenloom.loading.objectives.words import UNDECIDED
 
 Array = NDArray[Any]
 U = np.uint64
@@ -228,19 +230,19 @@ def corrupt_spans(
     targets: Array,
 ) -> None:
     """Write T5's inputs and targets. The counts go by the number of tokens in a row."""
-    (eos_id, start_id, pad_id), width = marks, ids.shape[1]
+    (eos_id, start_id, pad_id), width, zero = marks, ids.shape[1], np.int64(0)
     text, taken = np.empty(width, np.int32), np.zeros(width, np.bool_)
     kept_ends, hidden_ends = np.empty(width, np.int32), np.empty(width, np.int32)
     for row in range(len(ids)):
-        new, target, size, to, written = new_ids[row], targets[row], 0, 0, 0
+        new, target, size, to, written = new_ids[row], targets[row], zero, zero, zero
         for at in range(width):  # a ban leaves padding between documents
             text[U(size)] = ids[row, at]
             size += segments[row, at] != 0
         if size:
             size -= text[size - 1] == eos_id
-            hidden, spans, kept, gone = hidden_counts[size], span_counts[size], 0, 0
+            hidden, spans, kept, gone = hidden_counts[size], span_counts[size], zero, zero
             if spans:
-                _split(size - hidden, spans, keys[row], 0, taken, kept_ends)
+                _split(size - hidden, spans, keys[row], zero, taken, kept_ends)
                 _split(hidden, spans, keys[row], size, taken, hidden_ends)
             for span in range(spans):
                 to = _copy(text, kept + gone, kept_ends[span] - kept, new, to)
@@ -251,8 +253,178 @@ def corrupt_spans(
             to = _copy(text, kept + gone, size - kept - gone, new, to)
             new[to] = target[written] = eos_id
             to, written = to + 1, written + 1
-        new[to:], target[written:], decoder_ids[row, 0] = pad_id, IGNORE, start_id
+        for at in range(to, len(new)):
+            new[at] = pad_id
+        for at in range(written, len(target)):
+            target[at] = IGNORE
+        decoder_ids[row, 0] = start_id
         for at in range(len(new)):
             positions[row, at], new_segments[row, at] = at * (at < to), at < to
         for at in range(len(target) - 1):
             decoder_ids[row, U(at + 1)] = target[at] if at < written else pad_id
+
+
+@compiled
+def choose_middles(
+    rows: Array,
+    firsts: Array,
+    lengths: Array,
+    crosses: Array,
+    cuts: Array,
+    keys: Array,
+    rates: tuple[float, float],
+    ends: tuple[int, int],
+    markers: Array,
+    ids: Array,
+    targets: Array,
+    lasts: Array,
+    positions: Array,
+    segments: Array,
+) -> None:
+    """Write each span's `cuts`, and the positions and segments that the rows will have.
+
+    A span's sequence is its inputs and its last target, which goes into `lasts` unless it is there.
+    The cuts are where its prefix, middle and suffix begin and where its text ends, or else -1.
+    """
+    (rate, spm_rate), (bos_id, eos_id), (prefix_id, middle_id, suffix_id) = rates, ends, markers
+    for row in range(len(ids)):
+        old, key, first, at, to = ids[row], keys[rows[row]], firsts[rows[row]], 0, 0
+        for span in range(first, firsts[rows[row] + U(1)]):
+            length, counter = lengths[span], 4 * (span - first)
+            if lasts[span] == IGNORE:
+                lasts[span] = targets[row, at + length - 1]
+            last = old[at + length - 1] if crosses[span] else lasts[span]
+            start = np.int64(old[at] == bos_id)
+            stop = length + 1 - crosses[span] - (last == eos_id)
+            is_chosen = stop > start and _below(1 << 30, key, counter) < rate * (1 << 30)
+            if is_chosen:  # a second set of markers would make the layout ambiguous
+                has_marker = (last == prefix_id) | (last == middle_id) | (last == suffix_id)
+                for i in range(length):
+                    id_ = old[U(at + i)]
+                    has_marker |= (id_ == prefix_id) | (id_ == middle_id) | (id_ == suffix_id)
+                is_chosen = not has_marker
+            cuts[span, 0], size = -1, length + 3 * is_chosen
+            if is_chosen:
+                one = start + _below(stop - start + 1, key, counter + 1)
+                other = start + _below(stop - start + 1, key, counter + 2)
+                # SPM is PSM with an empty prefix: the prefix is then the start of the middle.
+                is_spm = _below(1 << 30, key, counter + 3) < spm_rate * (1 << 30)
+                cuts[span, 0], cuts[span, 1] = start, start if is_spm else min(one, other)
+                cuts[span, 2], cuts[span, 3] = max(one, other), stop
+            if to + size > len(old):
+                raise AssertionError("The packing left no room for the markers.")
+            if to + size > at + length:
+                for i in range(size):
+                    positions[row, U(to + i)], segments[row, U(to + i)] = i, span - first + 1
+            at, to = at + length, to + size
+
+
+@compiled
+def move_middles(
+    rows: Array,
+    firsts: Array,
+    lengths: Array,
+    crosses: Array,
+    cuts: Array,
+    markers: Array,
+    edges: Array,
+    from_targets: bool,
+    inputs: Array,
+    targets: Array,
+) -> None:
+    """Rearrange one column, and write it both as `inputs` and as `targets`.
+
+    It is read from the inputs, and `edges` has each span's last value, or `from_targets`, and then
+    `edges` has the first. Without `markers`, their cells get the value of the text's first token.
+    """
+    width, zero = inputs.shape[1], np.int64(0)
+    old, new = np.empty(width + 1, np.int32), np.empty(width + 1, np.int32)
+    for row in range(len(inputs)):
+        first, at, to = firsts[rows[row]], zero, zero
+        _copy(targets[row] if from_targets else inputs[row], zero, width, old, zero + from_targets)
+        for span in range(first, firsts[rows[row] + U(1)]):
+            length, begin = lengths[span], to
+            edge = at if from_targets else at + length
+            covered, old[edge] = old[edge], edges[span]
+            start, middle, suffix, stop = cuts[span]
+            if start < 0:
+                to = _copy(old, at, length + 1, new, to) - 1
+            else:
+                to = _copy(old, at, start, new, to)
+                for marker, low, high in (
+                    (0, start, middle),
+                    (2, suffix, stop),
+                    (1, middle, suffix),
+                ):
+                    new[to] = markers[marker] if len(markers) else old[at + start]
+                    to = _copy(old, at + low, high - low, new, to + 1)
+                to = _copy(old, at + stop, length + 1 - stop, new, to) - 1
+            _copy(new, begin + 1, to - begin, targets[row], begin)
+            if span > first and crosses[span - 1]:
+                targets[row, begin - 1] = new[begin]
+            old[edge], at = covered, at + length
+        _copy(new, zero, to, inputs[row], zero)
+
+
+@compiled
+def _words(
+    ids: Array, eligible: Array, tables: Any, places: Array, count: int, starts: Array
+) -> int:
+    """Write where each word `starts` among the first `count` places, and return their number."""
+    (spellings, kinds), words, taken = tables, 0, 0
+    last = U(len(spellings) - 1)
+    for number in range(count):
+        at = places[number]
+        begins, takes, continued, _, missing, code = spellings[min(U(ids[at]), last)]
+        if missing:  # the next tokens have the rest of a character
+            for later in range(at + 1, min(at + 4, len(ids))):
+                _, _, more, bits, _, _ = spellings[min(U(ids[later]), last)]
+                if missing > 0:
+                    code, missing = code << 6 * more | bits, missing - more
+            takes = kinds[min(code, len(kinds) - 1)]
+            begins = takes if begins == UNDECIDED else begins
+        is_near = number and places[number - 1] == at - 1 and eligible[at - 1] == eligible[at]
+        if not (is_near and (continued or begins & taken)):
+            starts[words], words = number, words + 1
+        taken = taken if takes == UNDECIDED else takes
+    starts[words] = count
+    return words
+
+
+@compiled
+def mask_words(
+    tables: Any,
+    mask_id: int,
+    ordinary: Array,
+    targets: Array,
+    ids: Array,
+    eligible: Array,
+    spared: Array,
+    keys: Array,
+    probability: float,
+    cap: int,
+) -> None:
+    """Take words in a random order, as BERT does, and pass over those that exceed the budget."""
+    width = ids.shape[1]
+    places, order = np.empty(width, np.int32), np.empty(width, np.int32)
+    starts = np.empty(width + 1, np.int32)
+    for row in range(len(ids)):
+        count, key = _candidates(ids[row], eligible[row], spared, places), keys[row]
+        words, shortest = _words(ids[row], eligible[row], tables, places, count, starts), width
+        for word in range(words):
+            order[word], shortest = word, min(shortest, starts[word + 1] - starts[word])
+        left = min(max(_budget(count, probability, cap), shortest), cap)
+        for picked in range(words):
+            if left < shortest:
+                break
+            word = _pick(order, picked, words, key, 3 * picked)
+            if starts[word + 1] - starts[word] > left:
+                continue
+            fate = _below(10, key, 3 * picked + 1)
+            for number in range(starts[word], starts[word + 1]):
+                at, left = places[number], left - 1
+                targets[row, at] = ids[row, at]
+                if fate < 8:
+                    ids[row, at] = mask_id
+                elif fate == 8:
+                    ids[row, at] = ordinary[_below(len(ordinary), key, 3 * number + 2)]

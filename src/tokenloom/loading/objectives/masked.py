@@ -14,6 +14,7 @@ from tokenloom.core.options import as_list, check_whole_number, set_field
 from tokenloom.loading.batch import Batch, BatchTransform
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.objectives.base import KeyedTransform, Objective
+from tokenloom.loading.objectives.words import word_tables
 
 _TOKENS = {"mask_id": ("[MASK]", "<mask>"), "hole_id": ("[HOLE]",), "end_hole_id": ("[ENDHOLE]",)}
 
@@ -51,16 +52,23 @@ class Masked(MaskingObjective):
         mask_id: By default the tokenizer's `[MASK]` or `<mask>`.
         spare_ids: Ids that are never hidden or drawn at random, besides the special tokens.
         vocab_size: The range of the random tokens, if the data has no tokenizer.
+        whole_words: Choose words, and treat all tokens of a word alike.
     """
 
     __module__ = "tokenloom"
     _name = "masked"
+    _saved_if_set = ("whole_words",)
 
     vocab_size: int | None = None
+    whole_words: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_whole_number(self, "vocab_size", minimum=1)
+        if not isinstance(self.whole_words, bool | np.bool_):
+            raise UsageError(f"whole_words must be True or False, not {self.whole_words!r}.")
+        set_field(self, "whole_words", bool(self.whole_words))
+        set_field(self, "_order_version", 2 if self.whole_words else 1)
 
     def _transforms(
         self, corpus: Corpus, pad_id: int, seed: int, seq_len: int
@@ -106,11 +114,16 @@ class _TokenMasker(Masker):
         self._ordinary = np.setdiff1d(np.arange(size), np.flatnonzero(self._spared))
         if not len(self._ordinary):
             raise UsageError("Every id is special or spared, so none can be drawn at random.")
+        self._words = word_tables(corpus) if options.whole_words else None
 
     def apply(self, batch: Batch, keys: Words) -> Batch:
-        from tokenloom.loading.objectives.kernels import mask
+        from tokenloom.loading.objectives.kernels import mask, mask_words
 
-        mask(self._ids[0], self._ordinary, batch["targets"], *self._selection(batch, keys))
+        arguments = self._ids[0], self._ordinary, batch["targets"], *self._selection(batch, keys)
+        if self._words:
+            mask_words(self._words, *arguments)
+        else:
+            mask(*arguments)
         return batch
 
 

@@ -80,13 +80,13 @@ class SpanCorruption(Objective):
         spans = np.minimum(spans, np.minimum(hidden, tokens - hidden))
         return hidden.astype(np.int64), spans.astype(np.int64)
 
-    def _cells(self, positions: float) -> float:
-        hidden, spans = self._counts(round(positions))
-        return float(round(positions) - hidden + spans + 1)
+    def _inputs(self, tokens: int) -> int:
+        hidden, spans = self._counts(tokens)
+        return int(tokens - hidden + spans + 1)
 
     def _positions(self, seq_len: int) -> int:
         too_many = int((seq_len + 2) / (1 - self.density))
-        most = bisect_right(range(too_many), seq_len, key=self._cells) - 1
+        most = bisect_right(range(too_many), seq_len, key=self._inputs) - 1
         return most if most > 1 else 0
 
     def _transforms(
