@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import typer
 
 import tokenloom as tl
 from tests.loading import reference
 from tests.loading.support import joined, numbered, ranks, take
-from tests.support import cli
+from tokenloom.cli import app
 
 BOS = 255
 
@@ -51,6 +52,7 @@ WORDS = tl.Masked(probability=0.4, mask_id=300, whole_words=True)
 SPANS = tl.SpanCorruption(density=0.4, mean_length=2, sentinel_ids=range(300, 320))
 
 
+@pytest.mark.filterwarnings("ignore:global_batch_size 5")
 @pytest.mark.parametrize("packing", ["concat", "best_fit"])
 @pytest.mark.parametrize(
     "objective",
@@ -70,11 +72,16 @@ def test_objectives_resume_exactly_with_sources_bos_bans_and_lengths(data, objec
         rank.load_state_dict(state)
     assert joined(others, 6, [5] * 6) == whole[2:]
 
-    assert whole[:2] == free[:2] and all(r[0] == BOS for b in free for r in b["input_ids"][:1])
+    assert whole[:2] == free[:2]
+    for batch in map(tl.Loader(mix, **options | {"ban": None}).batch, range(8)):
+        assert (batch["input_ids"][batch["segment_ids"].any(1), 0] == BOS).all()
     banned = [set(data[1].tolist()), set(data[4].tolist())]
     for batch, before in zip(whole[2:], free[2:], strict=True):
         for row, source in enumerate(batch["source_ids"]):
-            assert not banned[source] & {*batch["input_ids"][row], *batch["targets"][row]}
+            cells = zip(batch["input_ids"][row], batch["targets"][row], strict=True)
+            is_masked = objective is not SPANS and objective["a"] is WORDS  # some ids are random
+            text = [t if is_masked and t >= 0 else id_ for id_, t in cells] + batch["targets"][row]
+            assert not banned[source] & set(text)
             if objective is not SPANS and source == 0:
                 kept = np.array(batch["segment_ids"][row]) > 0
                 moved = np.not_equal(batch["input_ids"][row], before["input_ids"][row])
@@ -114,7 +121,7 @@ def test_an_own_objective_gets_its_room_and_adds_arrays(data, packing):
         return batch | {"halves": (batch["input_ids"] / 2).astype(np.float32)}
 
     objective = Calling(add, room=2, new_arrays={"halves": "float32"})
-    for batch in loader_of(data, objective, packing=packing, bos=0, epochs=1):
+    for batch in loader_of(data, objective, packing=packing, bos=0, pad_id=0, epochs=1):
         assert (batch["halves"] * 2 == batch["input_ids"]).all()
 
 
@@ -168,26 +175,33 @@ def test_a_state_refuses_another_class_or_other_attributes(data):
         loader.state_dict()
 
 
-def traced(loader, tmp_path, *flags):
-    (path := tmp_path / "state.json").write_text(json.dumps(loader.state_dict(step=1)))
-    return cli("trace", path, "--step", "0", *flags)
+@pytest.fixture
+def traced(tmp_path, capsys):
+    def lines(loader, *flags):
+        (path := tmp_path / "state.json").write_text(json.dumps(loader.state_dict(step=1)))
+        with pytest.raises(SystemExit, match="0"):
+            typer.main.get_command(app).main(["trace", str(path), "--step", "0", *flags])
+        return capsys.readouterr().out.splitlines()
+
+    return lines
 
 
-def test_trace_shows_the_rows_that_an_own_objective_got_and_says_so(data, tmp_path):
+def test_trace_shows_the_rows_that_an_own_objective_got_and_says_so(data, traced):
     def keep(batch, random):
         got.extend(batch["input_ids"][batch["segment_ids"] > 0].tolist())
         return Noise(rate=1).apply(batch, random)
 
     got = []
     (loader := loader_of(data, Calling(keep, room=1))).batch(0)
-    before, done = list(got), traced(loader, tmp_path, "--json")
-    shown = [id_ for line in done.stdout.splitlines() for id_ in json.loads(line)["input_ids"]]
-    assert shown == before == got and "whose code is not run here" in done.stderr
+    before = list(got)
+    with pytest.warns(UserWarning, match="whose code is not run here"):
+        spans = list(map(json.loads, traced(loader, "--json")))
+    assert [id_ for span in spans for id_ in span["input_ids"]] == before == got
 
 
-def test_trace_shows_a_row_of_corrupted_spans_once(data, tmp_path):
+def test_trace_shows_a_row_of_corrupted_spans_once(data, traced):
     batch = (loader := loader_of(data, SPANS)).batch(0)
-    spans = list(map(json.loads, traced(loader, tmp_path, "--json").stdout.splitlines()))
+    spans = list(map(json.loads, traced(loader, "--json")))
     for key, is_own in ("input_ids", batch["segment_ids"] > 0), ("targets", batch["targets"] >= 0):
         assert [id_ for span in spans for id_ in span[key]] == batch[key][is_own].tolist()
-    assert traced(loader, tmp_path).stdout.count("Its targets:") == 4
+    assert sum(line.startswith("Its targets:") for line in traced(loader)) == 4

@@ -1,4 +1,3 @@
-import json
 from collections import Counter
 from itertools import groupby
 
@@ -85,7 +84,9 @@ def test_an_epoch_loses_no_target_to_the_markers(tmp_path, packing):
 def test_rates_layouts_and_cuts_follow_their_laws(tmp_path):
     data = tl.write([[1, 2, 3, 4]], tmp_path / "d")
     fim = tl.FIM(rate=0.8, spm_rate=0.25, **MARKERS)
-    batch = tl.Loader(data, seq_len=6, global_batch_size=20_000, objective=fim).batch(0)
+    batch = tl.Loader(
+        data, seq_len=6, global_batch_size=20_000, packing="padded", objective=fim
+    ).batch(0)
     rows = np.column_stack([batch["input_ids"], batch["targets"][:, -1]]).tolist()
     expected, text = Counter({(1, 2, 3, 0, 0, 0, -100): 0.2}), [1, 2, 3, 4]
     for a, b in (sorted((one, other)) for one in range(5) for other in range(5)):
@@ -134,7 +135,7 @@ def tokenizer_with(names, special, folder):
     made.decoder = tokenizers.decoders.ByteLevel()
     made.add_special_tokens(["<|endoftext|>"])
     (made.add_special_tokens if special else made.add_tokens)(names)
-    return put(folder / "tokenizer.json", json.dumps(json.loads(made.to_str())))
+    return put(folder / "tokenizer.json", made.to_str())
 
 
 @pytest.mark.parametrize(
@@ -150,14 +151,14 @@ def test_markers_are_found_by_their_usual_names(tmp_path, in_order, special):
     data = tl.write(
         [[1, 2, 256]], tmp_path / "d", tokenizer=tokenizer_with(in_order.split(), special, tmp_path)
     )
-    row = tl.Loader(data, seq_len=5, global_batch_size=1, objective=tl.FIM(1)).batch(0)["input_ids"]
+    row = tl.Loader(data, seq_len=9, global_batch_size=1, objective=tl.FIM(1)).batch(0)["input_ids"]
     assert row[row > 256].tolist() == [257, 258, 259]
 
 
 def test_the_text_of_a_marker_in_code_stays_text(tmp_path):
     tokenizer = tokenizer_with(["<fim_prefix>", "<fim_suffix>", "<fim_middle>"], True, tmp_path)
     put(tmp_path / "a.jsonl", jsonl([code := 'stop = "<fim_middle>"']))
-    build(tmp_path / "a.jsonl", tmp_path / "d", tokenizer=tokenizer, engine="tokenizers")
+    build(tmp_path / "a.jsonl", tmp_path / "d", tokenizer=tokenizer, engine="reference", workers=1)
     options = {"seq_len": 32, "global_batch_size": 1, "objective": tl.FIM(1)}
     row = tl.Loader(tl.open(tmp_path / "d"), **options).batch(0)["input_ids"]
     assert row[row > 256].tolist() == [257, 258, 259] and (row < 256).sum() == len(code)
@@ -165,8 +166,8 @@ def test_the_text_of_a_marker_in_code_stays_text(tmp_path):
 
 def test_a_document_that_has_a_marker_is_left_as_it_is(tmp_path):
     data = tl.write([[1, MID, 2, 3]], tmp_path / "d")
-    loader = tl.Loader(data, seq_len=6, global_batch_size=1, objective=tl.FIM(1, **MARKERS))
-    assert loader.batch(0)["input_ids"].tolist() == [[1, MID, 2, 0, 0, 0]]
+    loader = tl.Loader(data, seq_len=9, global_batch_size=1, objective=tl.FIM(1, **MARKERS))
+    assert loader.batch(0)["input_ids"].tolist() == [[1, MID, 2, *[0] * 6]]
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from itertools import groupby
 import numpy as np
 import pytest
 import tokenizers
+from huggingface_hub import hf_hub_download
 
 import tokenloom as tl
-from tokenloom.store.dataset import storage_of
 
 TEXT = (
     "Tokenization's unbelievably counterintuitive: they'll pay $1234567.89 (approximately), "
@@ -19,8 +19,7 @@ TEXT = (
     "name", ["bert-base-uncased", "gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "t5-small"]
 )
 def test_whole_words_are_those_of_the_tokenizer(tmp_path, name):
-    definition = storage_of(tl.write([[5]], tmp_path / "empty", tokenizer=name)).definition()
-    tokenizer = tokenizers.Tokenizer.from_str(definition)
+    tokenizer = tokenizers.Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
     encoded = tokenizer.encode(TEXT)
     data = tl.write([encoded.ids], tmp_path / "d", tokenizer=name)
     masked = tl.Masked(probability=0.3, whole_words=True, mask_id=60_000)

@@ -32,7 +32,7 @@ class Objective(LoaderSetting):
     ...         return batch
     >>> data = tl.write([[1, 2, 3, 4, 5]], "data")
     >>> tl.Loader(data, seq_len=4, global_batch_size=1, objective=DropTargets()).batch(0)["targets"]
-    EXAMPLE
+    array([[   2, -100,    4,    5]], dtype=int32)
 
     A state records the class's name and the public attributes. Three of those are settings.
 

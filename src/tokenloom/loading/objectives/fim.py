@@ -37,8 +37,8 @@ class FIM(Objective):
 
     >>> data = tl.write([[1, 2, 3, 4, 5, 6]], "data")
     >>> fim = tl.FIM(rate=1, spm_rate=0, prefix_id=91, middle_id=92, suffix_id=93)
-    >>> tl.Loader(data, seq_len=8, global_batch_size=1, objective=fim).batch(0)["input_ids"]
-    EXAMPLE
+    >>> tl.Loader(data, seq_len=11, global_batch_size=1, objective=fim).batch(0)["input_ids"]
+    array([[91,  1, 93,  3,  4,  5,  6, 92,  0,  0,  0]], dtype=int32)
 
     Args:
         rate: The share of documents that are rearranged.

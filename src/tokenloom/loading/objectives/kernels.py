@@ -286,7 +286,8 @@ def choose_middles(
     A span's sequence is its inputs and its last target, which goes into `lasts` unless it is there.
     The cuts are where its prefix, middle and suffix begin and where its text ends, or else -1.
     """
-    (rate, spm_rate), (bos_id, eos_id), (prefix_id, middle_id, suffix_id) = rates, ends, markers
+    (rate, spm_rate), (bos_id, eos_id) = rates, ends
+    prefix_id, middle_id, suffix_id = markers[0], markers[1], markers[2]
     for row in range(len(ids)):
         old, key, first, at, to = ids[row], keys[rows[row]], firsts[rows[row]], 0, 0
         for span in range(first, firsts[rows[row] + U(1)]):
@@ -346,7 +347,7 @@ def move_middles(
             length, begin = lengths[span], to
             edge = at if from_targets else at + length
             covered, old[edge] = old[edge], edges[span]
-            start, middle, suffix, stop = cuts[span]
+            start, middle, suffix, stop = cuts[span, 0], cuts[span, 1], cuts[span, 2], cuts[span, 3]
             if start < 0:
                 to = _copy(old, at, length + 1, new, to) - 1
             else:
