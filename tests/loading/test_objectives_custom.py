@@ -78,10 +78,10 @@ def test_objectives_resume_exactly_with_sources_bos_bans_and_lengths(data, objec
     banned = [set(data[1].tolist()), set(data[4].tolist())]
     for batch, before in zip(whole[2:], free[2:], strict=True):
         for row, source in enumerate(batch["source_ids"]):
-            cells = zip(batch["input_ids"][row], batch["targets"][row], strict=True)
-            is_masked = objective is not SPANS and objective["a"] is WORDS  # some ids are random
-            text = [t if is_masked and t >= 0 else id_ for id_, t in cells] + batch["targets"][row]
-            assert not banned[source] & set(text)
+            inputs, targets = (np.array(batch[key][row]) for key in ("input_ids", "targets"))
+            if objective is not SPANS and objective["a"] is WORDS:  # some ids are random
+                inputs = inputs[targets < 0]
+            assert not banned[source] & {*inputs, *targets}
             if objective is not SPANS and source == 0:
                 kept = np.array(batch["segment_ids"][row]) > 0
                 moved = np.not_equal(batch["input_ids"][row], before["input_ids"][row])

@@ -141,7 +141,7 @@ class _CheckedCall(KeyedTransform):
             raise self._wrong(f"{key} of shape {array.shape}", f"Keep the shape {shape}")
         if array.dtype != dtype:
             raise self._wrong(f"{key} as {array.dtype}", f"Convert it with .astype(np.{dtype})")
-        return np.require(array, requirements="CW")
+        return np.require(array, requirements=["C", "W"])
 
     def _wrong(self, found: str, remedy: str) -> UsageError:
         return UsageError(f"{self._kind}.apply returned {found}. {remedy}.")

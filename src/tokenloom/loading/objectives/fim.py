@@ -87,8 +87,8 @@ class _MiddleMover(KeyedTransform):
         importlib.import_module("tokenloom.loading.objectives.kernels")
         self._corpus, self._rates = corpus, (options.rate, options.spm_rate)
         self._markers = np.array(_markers(options, corpus), np.int32)
-        ends = corpus.tokenizer and corpus.tokenizer.bos_id, eos_of(corpus)
-        self._ends = tuple(-1 if id_ is None else id_ for id_ in ends)
+        bos_id, eos_id = corpus.tokenizer.bos_id if corpus.tokenizer else None, eos_of(corpus)
+        self._ends = -1 if bos_id is None else bos_id, -1 if eos_id is None else eos_id
 
     def for_window(self, keys: Words, spans: Spans) -> tuple[BatchTransform, Words]:
         """Look up what a batch does not show. The result takes rows' numbers in place of keys."""

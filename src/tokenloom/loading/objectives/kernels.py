@@ -2,7 +2,6 @@
 
 Draws equal those of `hashing.draw`. A token is hidden only if it is `eligible` and not `spared`.
 The loops share a file because numba's cache does not notice changes in other files.
-A variable `zero` keeps numba from compiling a callee once more, for the literal 0.
 """
 
 from typing import Any
@@ -16,6 +15,8 @@ from tokenloom.loading.objectives.words import UNDECIDED
 
 Array = NDArray[Any]
 U = np.uint64
+_whole: Any = np.int64
+"""A plain 0 would make numba compile a callee once more, for that literal."""
 _HIDDEN = -2
 
 
@@ -230,7 +231,7 @@ def corrupt_spans(
     targets: Array,
 ) -> None:
     """Write T5's inputs and targets. The counts go by the number of tokens in a row."""
-    (eos_id, start_id, pad_id), width, zero = marks, ids.shape[1], np.int64(0)
+    (eos_id, start_id, pad_id), width, zero = marks, ids.shape[1], _whole(0)
     text, taken = np.empty(width, np.int32), np.zeros(width, np.bool_)
     kept_ends, hidden_ends = np.empty(width, np.int32), np.empty(width, np.int32)
     for row in range(len(ids)):
@@ -338,7 +339,7 @@ def move_middles(
     It is read from the inputs, and `edges` has each span's last value, or `from_targets`, and then
     `edges` has the first. Without `markers`, their cells get the value of the text's first token.
     """
-    width, zero = inputs.shape[1], np.int64(0)
+    width, zero = inputs.shape[1], _whole(0)
     old, new = np.empty(width + 1, np.int32), np.empty(width + 1, np.int32)
     for row in range(len(inputs)):
         first, at, to = firsts[rows[row]], zero, zero

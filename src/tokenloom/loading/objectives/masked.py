@@ -119,11 +119,11 @@ class _TokenMasker(Masker):
     def apply(self, batch: Batch, keys: Words) -> Batch:
         from tokenloom.loading.objectives.kernels import mask, mask_words
 
-        arguments = self._ids[0], self._ordinary, batch["targets"], *self._selection(batch, keys)
+        fates, selection = (self._ids[0], self._ordinary), self._selection(batch, keys)
         if self._words:
-            mask_words(self._words, *arguments)
+            mask_words(self._words, *fates, batch["targets"], *selection)
         else:
-            mask(*arguments)
+            mask(*fates, batch["targets"], *selection)
         return batch
 
 
