@@ -172,6 +172,25 @@ def test_parquet_has_a_steered_loaders_targets_and_keeps_emptied_rows(data, tmp_
     assert [] in found
 
 
+@pytest.mark.parametrize("packing", ["concat", "best_fit", "padded"])
+def test_files_have_the_targets_of_filling_in_the_middle(data, tmp_path, packing):
+    fim = tl.FIM(rate=0.7, prefix_id=91, middle_id=92, suffix_id=93)
+    loader = tl.Loader(
+        data, seq_len=16, global_batch_size=1, steps=9, packing=packing, objective=fim
+    )
+    found = []
+    for row in parquet(loader, tmp_path / "a.parquet"):
+        ids, sizes = row["input_ids"], row.get("seq_lengths")
+        numbers = np.repeat(range(len(sizes)), sizes) if sizes else [0] * len(ids)
+        found.append(predictions(ids, row["labels"][1:], numbers))
+    rows = [[b[key][0].tolist() for key in ("input_ids", "targets", "segment_ids")] for b in loader]
+    assert found == [predictions(*row) for row in rows]
+    if packing != "best_fit":
+        tl.convert(loader, tmp_path / "a.npz", to="npz")
+        for ids, (_, targets, _) in zip(lists(tl.open(tmp_path / "a.npz")), rows, strict=True):
+            assert ids[1:] == [target for target in targets if target != -100]
+
+
 @pytest.mark.slow
 def test_trls_collator_keeps_every_target_of_packed_conversations(tmp_path):
     from trl.trainer.sft_trainer import DataCollatorForLanguageModeling

@@ -1,7 +1,16 @@
+import sys
+
 import numpy as np
 import pytest
 
 import tokenloom as tl
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    """On tiny models, PyTorch's threads spend nearly all their time waiting for each other."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")

@@ -43,6 +43,16 @@ def test_a_steered_loader_keeps_its_numbers_and_its_source_ids_are_sharded(steer
     assert take(batches) == take(steered(microbatch_size=micro))[1:]
 
 
+def test_a_decoders_width_must_divide_too(loader_of):
+    def make(width):
+        spans = tl.SpanCorruption(sentinel_ids=range(60, 70), eos_id=1, target_length=width)
+        return loader_of(objective=spans, steps=2)
+
+    assert take(Batches(make(8), sharding("data", "model"))) == take(make(8))
+    with pytest.raises(tl.Error, match=r"\(4, 7\) and \(4, 16\) cannot be divided"):
+        Batches(make(7), sharding("data", "model"))
+
+
 def test_a_later_length_that_the_sharding_cannot_divide_is_refused_at_once(loader_of):
     with pytest.raises(tl.Error, match=r"\(4, 3\) and \(4, 6\) cannot be divided"):
         Batches(loader_of(seq_len={0: 6, 5: 3}), sharding("data", "model"))

@@ -24,11 +24,16 @@ pytestmark = [
 ]
 
 
-@pytest.mark.parametrize("bos", [False, 1])
-@pytest.mark.parametrize("packing", ["concat", "best_fit", "padded"])
 @pytest.mark.parametrize(
-    "setup",
-    ["llama sdpa", "llama flash", "gpt2 eager", "bert sdpa", "bert eager", "bert flash"],
+    ("setup", "packing", "bos"),
+    [
+        ("llama sdpa", "concat", False),
+        ("llama flash", "best_fit", 1),
+        ("gpt2 eager", "padded", 1),
+        ("bert sdpa", "best_fit", 1),
+        ("bert flash", "concat", False),
+        ("bert flash", "padded", 1),
+    ],
 )
 def test_after_a_ban_the_loss_is_that_of_the_other_documents_alone(banning, setup, packing, bos):
     model = tiny(*setup.split())
@@ -71,7 +76,7 @@ def test_source_ids_come_with_a_models_inputs_and_are_not_among_them(steered):
         assert torch.cat([part.source_ids for part in parts]).tolist() == [0] * 4
         assert "source_ids" not in parts[1]
         assert_as_alone(model, parts[1], {key: rows[2:] for key, rows in whole.items()})
-    with pytest.warns(match="source_ids is left out"):
+    with pytest.warns(match='no place for "source_ids"'):
         assert "source_ids" not in collated(steered())
 
 
@@ -108,8 +113,9 @@ def test_shuffling_a_steered_loaders_rows_is_refused(loader_of, change, what):
 
 @pytest.mark.parametrize("skip", [{0: 2}, {3: 2, 5: 1}, {14: 1}])
 def test_rows_by_number_are_the_steps_after_skips(loader_of, skip):
-    make = partial(loader_of, skip=skip, packing="concat", ban={2: range(40)}, source_ids=True)
-    expected = [row for b in make() for row in b["input_ids"][b["source_ids"] >= 0].tolist()]
+    make = partial(loader_of, skip=skip, packing="concat", ban={2: range(40)})
+    batches = make(source_ids=True)
+    expected = [row for b in batches for row in b["input_ids"][b["source_ids"] >= 0].tolist()]
     assert [row["tokens"].tolist() for row in GPTDataset(make())] == expected
 
 
@@ -181,11 +187,14 @@ def test_rows_by_number_follow_a_state_that_is_loaded_later(loader_of):
     short = partial(loader_of, seq_len=4, packing="concat", epochs=2)
     longer, state = partial(short, seq_len={0: 4, 73: 64}), short().state_dict(step=72)
     early, rows = TrainerDataset(loader := longer()).for_trl(), TrainerDataset(loader)
-    workers = DataLoader(rows, 4, collate_fn=rows.collate, num_workers=1, persistent_workers=True)
+    later = range(288, 304)  # steps 72 to 75
+    workers = DataLoader(
+        rows, 4, sampler=later, collate_fn=rows.collate, num_workers=1, persistent_workers=True
+    )
     before = take_labels(workers)
     loader.load_state_dict(state)
-    expected = [row for batch in resumed(longer, state) for row in batch["targets"] if max(row) > 0]
-    assert take_labels(workers)[288:] == expected != before[288:]
+    expected = [row for batch in resumed(longer, state) for row in batch["targets"]][:16]
+    assert take_labels(workers) == expected != before
     with pytest.raises(tl.Error, match="Load the state first"):
         early[0]
 

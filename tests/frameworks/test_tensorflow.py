@@ -58,3 +58,10 @@ def test_a_steered_loader_keeps_its_numbers_and_only_its_width_is_open(steered):
     assert made.element_spec["targets"] == tf.TensorSpec([2, 2, None], tf.int32)
     assert made.element_spec["source_ids"] == tf.TensorSpec([2, 2], tf.int32)
     assert take(made.as_numpy_iterator()) == take(steered(microbatch_size=2))
+
+
+def test_a_decoders_arrays_have_their_own_width(loader_of):
+    spans = tl.SpanCorruption(sentinel_ids=range(60, 70), eos_id=1, target_length=7)
+    made = dataset(loader_of(objective=spans, steps=2))
+    assert made.element_spec["decoder_input_ids"] == tf.TensorSpec([4, 7], tf.int32)
+    assert take(made.as_numpy_iterator()) == take(loader_of(objective=spans, steps=2))

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from tokenloom.core.errors import UsageError, whole_number
+from tokenloom.core.errors import UsageError, quoted, warn, whole_number
 from tokenloom.loading.feed import Feed
 from tokenloom.loading.loader import Loader, feed_of
 
 T = TypeVar("T")
+_USUAL_KEYS = {"input_ids", "targets", "position_ids", "segment_ids", "weights", "token_type_ids"}
+_USUAL_KEYS |= {"decoder_input_ids", "hole_lengths"}
 
 
 @contextmanager
@@ -35,6 +37,16 @@ def refuse_preferences(feed: Feed) -> None:
             f"This loader gives {feed.preferences}, and a trainer of this adapter would learn the "
             "bad answers along with the good. Use tokenloom.frameworks.torch.Batches with a loss "
             "for preferences, as examples/train_dpo.py does."
+        )
+
+
+def warn_of_other_keys(feed: Feed, *delivered: str) -> None:
+    """Warn of arrays that an adapter leaves out, since its models take a fixed set."""
+    if others := sorted(feed.layout.keys() - _USUAL_KEYS - {*delivered}):
+        warn(
+            f"The model has no place for {quoted(others)}: left out. "
+            "tokenloom.frameworks.torch.Batches has every array.",
+            stacklevel=3,
         )
 
 

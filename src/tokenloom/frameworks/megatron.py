@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenloom.core.errors import UsageError, one_of
 from tokenloom.frameworks import torch as ours
-from tokenloom.frameworks._common import needing
+from tokenloom.frameworks._common import needing, warn_of_other_keys
 from tokenloom.frameworks._rows import RowReader
 from tokenloom.loading.batch import IGNORE, Batch
 from tokenloom.loading.loader import Loader, feed_of
@@ -54,6 +54,7 @@ class GPTDataset(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         self._has_gaps = feed.has_bans
         self._borders = one_of("borders", borders, ("attention_mask", "cu_seqlens", "none"))
         self._reader = RowReader(feed, in_order="Pass --dataloader-type single to Megatron.")
+        warn_of_other_keys(feed)
 
     def __len__(self) -> int:
         return len(self._reader)

@@ -11,7 +11,7 @@ import numpy as np
 from tokenloom.core.errors import UsageError, warn
 from tokenloom.frameworks import _isolation
 from tokenloom.frameworks import torch as ours
-from tokenloom.frameworks._common import needing
+from tokenloom.frameworks._common import needing, warn_of_other_keys
 from tokenloom.frameworks._model_inputs import BORDER_KEYS, InputFormat
 from tokenloom.frameworks._rows import RowReader
 from tokenloom.loading.batch import IGNORE, Batch
@@ -67,6 +67,7 @@ class Batches(ours.Batches):
         self.input_format = InputFormat.of(
             self._feed, model=model, mask_dtype=mask_dtype, exact_width=exact_width
         )
+        warn_of_other_keys(self._feed, "source_ids")
 
     def _on_host(self, batch: Batch) -> Any:
         if batch["input_ids"].ndim == 3:
@@ -123,10 +124,7 @@ class TrainerDataset(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         )
         if len(feed.batch_sizes) > 1:
             raise UsageError("Trainer has one batch size. Give the loader one global_batch_size.")
-        if "source_ids" in feed.layout:
-            warn(
-                "source_ids is left out, since Trainer would pass it to the model. Batches has it."
-            )
+        warn_of_other_keys(feed)
         self.input_format = InputFormat.of(
             feed, model=model, mask_dtype=mask_dtype, exact_width=exact_width
         )

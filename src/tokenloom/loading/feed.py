@@ -99,9 +99,10 @@ class Feed:
 
     def row(self, index: int) -> Batch:
         """Read one row of the global batches, counted across steps, as a batch of its own."""
-        step = self.stream.schedule.step_of(index)
-        share = Share(index - self.stream.schedule.row_of(step), self.batch_size_at(step))
-        return self.stream.read(step, 1, share).batch(0)
+        schedule = (stream := self.stream).schedule
+        step = schedule.step_of(index)
+        share = Share(index - schedule.row_of(step), schedule.at(step).size)
+        return stream.read(step, 1, share).batch(0)
 
     def checked_step_of(self, state: Mapping[str, object]) -> int:
         """Take on a state's history, and return its step without moving there, or else raise."""
@@ -141,7 +142,7 @@ class Feed:
                     self.step = step = step + 1
                     self._just_moved = False
                     yield batch
-                    if self.step != step or self.stream is not stream:  # the caller has moved it
+                    if self.step != step or self._stream is not stream:  # the caller has moved it
                         break
         self._just_moved = False
 
