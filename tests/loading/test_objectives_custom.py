@@ -10,7 +10,7 @@ import typer
 import tokenloom as tl
 from tests.loading import reference
 from tests.loading.support import joined, numbered, ranks, take
-from tokenloom.cli import app
+from tokenloom.cli import app_for
 
 BOS = 255
 
@@ -179,8 +179,9 @@ def test_a_state_refuses_another_class_or_other_attributes(data):
 def traced(tmp_path, capsys):
     def lines(loader, *flags):
         (path := tmp_path / "state.json").write_text(json.dumps(loader.state_dict(step=1)))
+        arguments = ["trace", str(path), "--step", "0", *flags]
         with pytest.raises(SystemExit, match="0"):
-            typer.main.get_command(app).main(["trace", str(path), "--step", "0", *flags])
+            typer.main.get_command(app_for(arguments)).main(arguments)
         return capsys.readouterr().out.splitlines()
 
     return lines
