@@ -4,14 +4,13 @@ from itertools import groupby, islice
 import numpy as np
 
 import tokenloom as tl
-from tokenloom.loading.objectives import Objective
 
 
 @dataclass(frozen=True, kw_only=True)
-class Roomy(Objective):
+class Roomy(tl.Causal):
     """A causal objective that asks for room beside each document, and leaves it as padding."""
 
-    _name, _shift = "roomy", 1
+    _name = "roomy"
     cells: int
 
     @property

@@ -19,7 +19,7 @@ from tokenloom.loading.state import from_dict
 from tokenloom.reporting import replay
 
 STEPS = 14
-CASES = int(os.environ.get("LOADER_CASES", "80"))
+CASES = int(os.environ.get("LOADER_CASES", "100"))
 """Try a thousand after a change to the order."""
 OVERFLOWS = ["split", "split", "truncate", "truncate_left", "drop"]
 

@@ -13,7 +13,7 @@ import pytest
 import tokenloom as tl
 from tests.loading.support import Roomy, numbered, take
 from tests.support import build, jsonl, put
-from tokenloom.cli import app
+from tokenloom.cli import app_for
 
 DOCUMENTS = numbered(random.Random(0).choices(range(2, 90), k=300))
 IDS = [id_ for ids in DOCUMENTS for id_ in ids]
@@ -40,6 +40,11 @@ def targets_of(batches):
 def resumed(loader, state):
     loader.load_state_dict(json.loads(json.dumps(state)))
     return loader
+
+
+def trace(state):
+    arguments = ["trace", str(state), "--step=5", "--json"]
+    app_for(arguments)(arguments, standalone_mode=False)
 
 
 @contextmanager
@@ -174,6 +179,35 @@ def test_a_ban_pads_its_documents_and_moves_nothing_else(web, packing, masks):
         assert (batch["targets"] == np.where(is_gone, -100, was["targets"])).all()
 
 
+def test_all_ways_to_steer_work_together_late_in_a_run(tmp_path):
+    def written(name, documents):
+        return tl.write(documents, tmp_path / name, dtype="uint32")
+
+    web = written("web", np.arange(1, 50_001).reshape(-1, 10))
+    code = written("code", np.arange(100_000, 130_000).reshape(-1, 300))
+    chat = written("chat", [{"ids": [200_000, 200_001], "weights": [0, 1]}] * 3)
+    weights = {"web": 6, "code": 3, "chat": 1}
+    options = {
+        "seq_len": {0: 2048, 90_000: 8192},
+        "global_batch_size": {0: 1024, 90_000: 256},
+        "packing": {"web": "concat", "code": "concat", "chat": tl.BestFit(overflow="drop")},
+        "objective": {"code": tl.FIM(0.5, prefix_id=300_001, middle_id=300_002, suffix_id=300_003)},
+        "skip": {20_000: 50},
+        "ban": {20_000: {"web": [17, 4242]}},
+        "source_ids": True,
+    }
+    sources = {"web": web, "code": code, "chat": chat}
+    with pytest.raises(tl.Error, match="past max_epochs=4"):
+        tl.Loader(tl.Mix(sources, weights=weights, max_epochs=4), **options).batch(0)
+    loader = tl.Loader(tl.Mix(sources, weights=weights), **options)
+    for step, shape in {19_999: (1024, 2048), 90_000: (256, 8192)}.items():
+        batch = loader.batch(step)
+        ids, names = batch["input_ids"], np.array(loader.sources)[batch["source_ids"]]
+        assert ids.shape == shape and batch["source_ids"].dtype == np.int32
+        assert set(names[(ids > 300_000).any(axis=1)]) == {"code"}
+        assert np.isin([171, 42_421], ids).tolist() == [step < 20_000] * 2
+
+
 @pytest.mark.parametrize(
     ("was", "now", "message"),
     [
@@ -300,7 +334,7 @@ def test_a_bucketed_mix_repeats_a_document_in_a_batch_only_where_an_epoch_ends(w
 def test_the_trace_command_shows_what_a_steered_loader_gave(web, code, options, tmp_path, capsys):
     loader = tl.Loader(tl.Mix({"web": web, "code": code}), **SMALL | options)
     state = put(tmp_path / "state.json", json.dumps(loader.state_dict(step=9)))
-    app(["trace", str(state), "--step=5", "--json"], standalone_mode=False)
+    trace(state)
     shown = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     batch = loader.batch(5)
     for key in ("input_ids", "targets"):
@@ -312,7 +346,7 @@ def test_the_trace_command_warns_of_a_ban_that_the_state_does_not_list(web, tmp_
     loader = tl.Loader(web, ban={1: web[:40]}, **SMALL)
     state = put(tmp_path / "state.json", json.dumps(loader.state_dict(step=9)))
     with pytest.warns(UserWarning, match="does not list the 40 documents"):
-        app(["trace", str(state), "--step=5", "--json"], standalone_mode=False)
+        trace(state)
 
 
 @pytest.mark.parametrize(
