@@ -11,7 +11,7 @@ QUICK_INSTALL = $(VERSIONS)/$@/bin/python -m pip install --quiet --disable-pip-v
 	hypothesis ipykernel 'moto[server]' nbclient pytest pytest-timeout zstandard
 QUICK_TESTS = $(VERSIONS)/$@/bin/python -m pytest -p tests.base_install -m 'not slow' $(ARGS)
 
-.PHONY: demo test lint bench test-versions test-lowest test-newest
+.PHONY: demo test lint docs bench test-versions test-lowest test-newest
 
 demo: $(VENV)/has-base
 	$(BIN)/python examples/demo.py
@@ -25,6 +25,9 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+docs: $(VENV)/has-docs
+	$(BIN)/python docs/reference.py build/docs
 
 # As in: make bench ARGS='--corpus my/text build loader'
 bench: $(VENV)/has-bench
@@ -54,6 +57,6 @@ $(VENV)/has-base: pyproject.toml
 # mypy reads the types of the libraries that the tests install.
 $(VENV)/has-lint: $(VENV)/has-test
 
-$(VENV)/has-test $(VENV)/has-lint $(VENV)/has-bench: $(VENV)/has-%: $(VENV)/has-base
+$(VENV)/has-test $(VENV)/has-lint $(VENV)/has-docs $(VENV)/has-bench: $(VENV)/has-%: $(VENV)/has-base
 	$(INSTALL) --editable '.[$*]'
 	touch $@

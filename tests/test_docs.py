@@ -6,17 +6,21 @@ import re
 import shutil
 import sys
 from contextlib import ExitStack
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
+from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
 import pytest
+from markdown_it import MarkdownIt
 
 from tests.scaling import servers
 from tests.support import build, jsonl, put, python, real_texts, require
 from tokenloom.io.zstd import zstd
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 RUN = """
 import json, subprocess, sys
 names = {"__name__": "__main__", "tl": __import__("tokenloom")}
@@ -64,8 +68,12 @@ def files(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.stem)
-def test_the_examples_run(page, files, tmp_path):
-    text, work = page.read_text(), shutil.copytree(files, tmp_path / "work")
+def test_the_examples_run(page, request, tmp_path):
+    text, work = page.read_text(), tmp_path / "work"
+    if page.stem == "tutorial":  # it promises to need only an empty folder
+        work.mkdir()
+    else:
+        shutil.copytree(request.getfixturevalue("files"), work)
     require("--features" not in text or shutil.which("clang"), "clang is not installed")
     env = os.environ | servers.CREDENTIALS | {"CUDA_VISIBLE_DEVICES": "", "TMPDIR": "/tmp"}
     env["PATH"] = f"{work}/bin:{Path(sys.executable).parent}:{env['PATH']}"
@@ -81,11 +89,36 @@ def test_the_examples_run(page, files, tmp_path):
     assert done.stdout.endswith("all ran\n"), done.stderr
 
 
+@cache
+def anchors(page):
+    """Name the headings as GitHub does. A comment in a block of code is not a heading."""
+    tokens, names = MarkdownIt().parse(page.read_text()), []
+    for before, token in pairwise(tokens):
+        if before.type == "heading_open":
+            names.append(re.sub(r"[^\w -]", "", token.content.lower()).replace(" ", "-"))
+    return {f"{name}-{n}" if n else name for name in names for n in range(names.count(name))}
+
+
+def broken_links(page):
+    for block in MarkdownIt().enable("table").parse(page.read_text()):
+        for token in block.children or []:
+            link = token.attrs.get("href") or token.attrs.get("src")
+            if link and not (url := urlsplit(link)).scheme:
+                target = page.parent / url.path if url.path else page
+                if not target.exists() or (url.fragment and url.fragment not in anchors(target)):
+                    yield link
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists()
-        if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+    assert list(broken_links(page)) == []
+
+
+def test_a_missing_page_or_heading_is_a_broken_link(tmp_path):
+    text = "## The `a` step\n```\n# code\n```\n[a](#the-a-step) [b](#code) [c](no.md) ![d](no.png)"
+    assert list(broken_links(put(tmp_path / "a.md", text))) == ["#code", "no.md", "no.png"]
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []

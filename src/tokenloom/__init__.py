@@ -10,7 +10,7 @@ The names in `__all__` are public, as are those of the modules in `frameworks` a
 of `formats.tfrecord`. The rest is internal, and may change.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names are imported on first use, so that the command line can take charge of Ctrl-C before
 # anything slow is imported. Even `typing` is slow enough to avoid.
