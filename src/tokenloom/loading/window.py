@@ -123,11 +123,11 @@ class Window:
             batch["weights"] = read("weights", step, np.float32)
         if "token_type_ids" in self._buffers:
             batch["token_type_ids"] = self._inputs("token_type_ids", step, np.int32)
-        if self._padded[step]:
-            padding = batch["segment_ids"] == 0
+        if spare := self._padded[step]:  # no earlier column has padding
+            padding = batch["segment_ids"][:, -spare:] == 0
             fills = {"input_ids": self._pad_id, "targets": IGNORE}
             for key in batch.keys() - {"segment_ids"}:
-                np.copyto(batch[key], fills.get(key, 0), where=padding)
+                np.copyto(batch[key][:, -spare:], fills.get(key, 0), where=padding)
         if self._buffers["tokens"].dtype != np.uint16:
             _refuse_negative(batch, "targets" if self._shift else "input_ids")
         if self._check_ids:

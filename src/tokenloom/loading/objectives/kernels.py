@@ -343,29 +343,29 @@ def move_middles(
     old, new = np.empty(width + 1, np.int32), np.empty(width + 1, np.int32)
     for row in range(len(inputs)):
         first, at, to = firsts[rows[row]], zero, zero
-        _copy(targets[row] if from_targets else inputs[row], zero, width, old, zero + from_targets)
+        own_inputs, own_targets = inputs[row], targets[row]
         for span in range(first, firsts[rows[row] + U(1)]):
-            length, begin = lengths[span], to
+            length = lengths[span]
+            start, middle, suffix, stop = cuts[span, 0], cuts[span, 1], cuts[span, 2], cuts[span, 3]
+            if to == at:
+                if start < 0:
+                    at = to = at + length
+                    continue
+                _copy(own_targets if from_targets else own_inputs, at, width - at, old, at + from_targets)
             edge = at if from_targets else at + length
             covered, old[edge] = old[edge], edges[span]
-            start, middle, suffix, stop = cuts[span, 0], cuts[span, 1], cuts[span, 2], cuts[span, 3]
             if start < 0:
-                to = _copy(old, at, length + 1, new, to) - 1
-            else:
-                to = _copy(old, at, start, new, to)
-                for marker, low, high in (
-                    (0, start, middle),
-                    (2, suffix, stop),
-                    (1, middle, suffix),
-                ):
-                    new[to] = markers[marker] if len(markers) else old[at + start]
-                    to = _copy(old, at + low, high - low, new, to + 1)
-                to = _copy(old, at + stop, length + 1 - stop, new, to) - 1
-            _copy(new, begin + 1, to - begin, targets[row], begin)
+                start = stop = zero
+            size = _copy(old, at, start, new, zero)
+            for marker, low, high in ((0, start, middle), (2, suffix, stop), (1, middle, suffix)):
+                if stop:
+                    new[size] = markers[marker] if len(markers) else old[at + start]
+                    size = _copy(old, at + low, high - low, new, size + 1)
+            size = _copy(old, at + stop, length + 1 - stop, new, size) - 1
             if span > first and crosses[span - 1]:
-                targets[row, begin - 1] = new[begin]
-            old[edge], at = covered, at + length
-        _copy(new, zero, to, inputs[row], zero)
+                own_targets[to - 1] = new[0]
+            _copy(new, zero + 1, size, own_targets, to)
+            old[edge], at, to = covered, at + length, _copy(new, zero, size, own_inputs, to)
 
 
 @compiled

@@ -1,6 +1,7 @@
 """Packings whose rows are windows on the token stream. They are arithmetic, and need no plan."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,11 +10,14 @@ from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.order.shuffle import Shuffle
 from tokenloom.loading.packing.base import Packing, Rows, RowShape, Spans
 from tokenloom.loading.packing.planning import PackingTally
+from tokenloom.store import ends as stored_ends
+from tokenloom.store.items import find_parts
 
 _COPIES = 64
 """Random windows are a shuffle of this many copies of every offset. That is as good as drawing
 with replacement, and unlike a hash it can be inverted, to find the steps of a document."""
 _NARROWINGS = 4
+_DOCUMENTS_PER_LOOK_UP = 16
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class _WindowRows(Rows):
         self._stride = 1 if anywhere else self._width
         beyond_first = np.maximum(self._cells - self._width, 0)
         self._offsets = (self._targets > 0) * (1 - (-beyond_first // self._stride))
-        self._copies = _COPIES if anywhere else 1
+        self._copies, self._look_ups = _COPIES if anywhere else 1, 0
         # The last long row may be too short to fill all its pieces. Those are then empty rows.
         self.counts = -(-self._offsets // shape.pieces) * shape.pieces * self._copies
 
@@ -114,14 +118,27 @@ class _WindowRows(Rows):
             cells = np.maximum(cells - self._extra * (documents + 1), starts)
         return np.asarray(bases + np.minimum(cells, self._targets[sources]))
 
+    @cached_property
+    def _first_cells(self) -> Indices:
+        """Where each document's room begins, among the cells of all sources."""
+        starts = self._corpus.ends.offsets(0, int(self._corpus.document_bases[-1]))
+        return starts + self._extra * np.arange(len(starts))
+
     def _documents_at(self, sources: Indices, cells: Indices) -> tuple[Indices, Indices]:
         """Return the document that has each cell, and its start. Both count within the source.
 
-        A bound on the document bounds the room before it, and so gives a bound from the other side.
+        A table answers, once it is worth reading all ends. Until then, and for many documents:
+        a bound on the document bounds the room before it, and so gives a bound from the other side.
         Unless documents are tiny, a few rounds of that close the gap. Bisection does the rest.
         """
         corpus, extra = self._corpus, self._extra
         bases, firsts = corpus.token_bases[sources], corpus.document_bases[sources]
+        self._look_ups += len(cells)
+        most = min(_DOCUMENTS_PER_LOOK_UP * self._look_ups, stored_ends.MAX_LOADED)
+        if corpus.document_bases[-1] <= most:
+            found = find_parts(self._first_cells, cells + bases + extra * firsts)
+            found = np.minimum(found, corpus.document_bases[sources + 1] - 1)
+            return found - firsts, self._first_cells[found] - extra * found - bases
         last_tokens = corpus.token_bases[sources + 1] - bases - 1
         low, high = np.zeros_like(cells), corpus.document_bases[sources + 1] - firsts - 1
 
