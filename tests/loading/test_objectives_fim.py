@@ -81,6 +81,14 @@ def test_an_epoch_loses_no_target_to_the_markers(tmp_path, packing):
     assert seen >= set(wanted[1:])
 
 
+def test_rows_are_the_same_without_all_ends_in_memory(tmp_path, limits):
+    a, b = (tl.write(numbered(own), tmp_path / str(own[0])) for own in (LENGTHS, LENGTHS[::-1]))
+    options = {"seq_len": 8, "global_batch_size": 40, "objective": tl.FIM(**MARKERS), "steps": 3}
+    from_table = take(tl.Loader(tl.Mix({"a": a, "b": b}), **options))
+    limits(ends_in_memory=0)
+    assert take(tl.Loader(tl.Mix({"a": a, "b": b}), **options)) == from_table
+
+
 def test_rates_layouts_and_cuts_follow_their_laws(tmp_path):
     data = tl.write([[1, 2, 3, 4]], tmp_path / "d")
     fim = tl.FIM(rate=0.8, spm_rate=0.25, **MARKERS)

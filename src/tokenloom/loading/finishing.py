@@ -63,13 +63,12 @@ class Finishing:
         return widths - self._bos_cells + self._more_read
 
     def for_window(
-        self, picks: Picks, spans: Spans, places: int, eraser: Eraser | None
+        self, picks: Picks, rows: Indices, spans: Spans, places: int, eraser: Eraser | None
     ) -> Finish | None:
         """Compute the keys of all rows of a window, and return what finishes its batches."""
         sampler, steps = self._sampler, list[Finish]()
         transforms = [own for own, _ in self._objectives]
         if sampler.varying or sampler.naming or any(transforms):
-            rows = sampler.shuffler.rows(picks.source, picks.draw)
             epochs = sampler.shuffler.epochs(picks.source, picks.draw)
 
         def keyed(transforms: Sequence[BatchTransform], own: Mask | slice = _ALL) -> _Keyed:

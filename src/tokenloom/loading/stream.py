@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import Error, OutOfRange, UsageError, quoted, whole_number
 from tokenloom.loading import order, preferences
 from tokenloom.loading.bans import Bans
@@ -117,11 +118,18 @@ class BatchStream:
 
     def locate(self, first: int, count: int, share: Share) -> tuple[Picks, Spans]:
         """Find the rows of `count` steps, up to `next_break`. Rows count on across steps."""
+        picks, _, spans = self._located(first, count, share)
+        return picks, spans
+
+    def _located(self, first: int, count: int, share: Share) -> tuple[Picks, Indices, Spans]:
+        """Also return each pick's row in its source."""
         self.refuse_absent(first, first + 1)
         phase = self.phase_at(first)
         picks = phase.pick(first, count, share)
-        spans = phase.rows.spans(picks.source, phase.shuffler.rows(picks.source, picks.draw))
-        return picks, spans._replace(row=picks.place[spans.row])
+        spans = phase.rows.spans(
+            picks.source, rows := phase.shuffler.rows(picks.source, picks.draw)
+        )
+        return picks, rows, spans._replace(row=picks.place[spans.row])
 
     def read(self, first: int, count: int, share: Share, spent: Window | None = None) -> Window:
         phase, height = self.phase_at(first), share.height(self.schedule.at(first).size)
@@ -132,12 +140,12 @@ class BatchStream:
             )
         if self._beyond is not None and first >= self._beyond:
             raise self.repeats.refusal(self._beyond, None)
-        (picks, spans), places = self.locate(first, count, share), count * height
+        (picks, rows, spans), places = self._located(first, count, share), count * height
         if phase.rows.sequences > 1:
             spans, height = preferences.stack_sides(spans, height), 2 * height
         shift, pad_id = self.settings.shift, self.pad_id
         eraser = self.bans.eraser(first, spans, shift, pad_id)
-        finish = phase.finishing.for_window(picks, spans, places, eraser)
+        finish = phase.finishing.for_window(picks, rows, spans, places, eraser)
         widths = phase.finishing.read_widths(picks.widths)
         return Window(self.corpus, spans, height, widths, pad_id, shift, finish, spent)
 

@@ -351,7 +351,13 @@ def move_middles(
                 if start < 0:
                     at = to = at + length
                     continue
-                _copy(own_targets if from_targets else own_inputs, at, width - at, old, at + from_targets)
+                _copy(
+                    own_targets if from_targets else own_inputs,
+                    at,
+                    width - at,
+                    old,
+                    at + from_targets,
+                )
             edge = at if from_targets else at + length
             covered, old[edge] = old[edge], edges[span]
             if start < 0:

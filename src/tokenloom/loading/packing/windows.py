@@ -127,8 +127,8 @@ class _WindowRows(Rows):
     def _documents_at(self, sources: Indices, cells: Indices) -> tuple[Indices, Indices]:
         """Return the document that has each cell, and its start. Both count within the source.
 
-        A table answers, once it is worth reading all ends. Until then, and for many documents:
-        a bound on the document bounds the room before it, and so gives a bound from the other side.
+        A table answers, once that is worth reading all ends and if they fit in memory. Otherwise, a
+        bound on the document bounds the room before it, and so gives a bound from the other side.
         Unless documents are tiny, a few rounds of that close the gap. Bisection does the rest.
         """
         corpus, extra = self._corpus, self._extra
