@@ -10,8 +10,10 @@ import shutil
 import sys
 import warnings
 from html import escape, unescape
+from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from inspect import isfunction
 from pathlib import Path
 from types import ModuleType
 from urllib.parse import unquote, urlsplit
@@ -75,6 +77,14 @@ def public_modules():
     return list(dict.fromkeys(re.findall(r"(?m)^\| `(tokenloom[\w.]*)` \|", table)))
 
 
+def load(name):
+    """Import a module's public names, some of which are imported only on their first use."""
+    module = import_module(name)
+    for value in [getattr(module, member) for member in module.__all__]:
+        if isfunction(value) and hasattr(value, "__signature__"):
+            del value.__wrapped__  # or pdoc would show one options object in place of the keywords
+
+
 def show_inherited(module):
     """pdoc hides what a class inherits from an internal one, but users call those members too."""
     for owner in module.members.values():
@@ -88,13 +98,16 @@ def show_inherited(module):
 
 
 def missing_names(out):
-    """Yield each public name in tests/surface.txt that has no entry in the reference."""
+    """Yield each name or argument in tests/surface.txt that the reference lacks."""
     surface = (Path(__file__).parents[1] / "tests/surface.txt").read_text()
-    for name in re.findall(r"(?m)^tokenloom\.[\w.]+", surface):
+    for name, arguments in re.findall(r"(?m)^(tokenloom\.[\w.]+)(.*)", surface):
         module = max((one for one in public_modules() if name.startswith(f"{one}.")), key=len)
         page = (out / page_of(module)).read_text(encoding="utf-8")
         if f'id="{name[len(module) + 1 :]}"' not in page:
             yield f"{name} is not in the reference"
+        for argument in re.findall(r"(\w+)=", arguments):
+            if f">{argument}</span>" not in page:
+                yield f"The argument {argument} of {name} is not in the reference"
 
 
 def page_of(module):
@@ -105,8 +118,8 @@ def write_modules(out, names):
     pdoc.render.configure(
         docformat="google", show_source=False, search=False, footer_text=f"tokenloom {__version__}"
     )
-    for name in tokenloom.__all__:  # the package imports each name on its first use
-        getattr(tokenloom, name)
+    for name in names:
+        load(name)
     with warnings.catch_warnings():
         # pdoc says this of each field of a dataclass, and documents the field all the same.
         warnings.filterwarnings("ignore", "Cannot determine where")
