@@ -23,7 +23,6 @@ import typer
 from markdown_it import MarkdownIt
 from typer.cli import get_docs_for_click
 
-import tokenloom
 from tokenloom import __version__
 from tokenloom.cli import app_for
 
@@ -50,6 +49,9 @@ class Placeholder(type):
         if name.startswith("_") or "tokenloom" in cls.__module__:
             raise AttributeError(name)
         return Placeholder(name, (), {"__module__": f"{cls.__module__}.{cls.__name__}"})
+
+    def __repr__(cls):
+        return f"{cls.__module__}.{cls.__name__}"
 
     def __getitem__(cls, item):
         return cls
