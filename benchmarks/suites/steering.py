@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Iterator
 from functools import partial
+from itertools import count
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from benchmarks.report import Result
 from benchmarks.stores import write_sparse
 
 UNIT = "M tokens/s"
-DOCUMENTS = 500_000
+DOCUMENTS = 2_500_000, 500_000
 SHARDS, SHARD_TOKENS = 3726, 1 << 28
 
 
@@ -26,33 +26,39 @@ def measure(bench: Bench) -> Iterator[Result]:
         warm(dataset)
         return job(sys.executable, name, mode, dataset).output["tokens_per_second"] / 1e6
 
-    with bench.fresh_folder() as folder:
-        _write_pages(bench, folder)
-        trials = {
-            "steered": partial(speed, "load_steered", "speed", folder),
-            "plain": partial(speed, "load_tokenloom", "concat", folder),
-        }
-        speeds = medians(trials, bench.repeats, UNIT)
-    what = f"a ramp, skips and {BANS:,} bans"
-    yield Result(what, UNIT, speeds["steered"], ("plain", speeds["plain"]), ("at least", 0.8))
+    for documents in DOCUMENTS:
+        with bench.fresh_folder() as folder:
+            _write_pages(bench, folder, documents)
+            trials = {
+                "steered": partial(speed, "load_steered", "speed", folder),
+                "plain": partial(speed, "load_tokenloom", "concat", folder),
+            }
+            speeds = medians(trials, bench.repeats, UNIT)
+        what = f"a ramp, skips, and bans of {BANS:,} in {documents:,} documents"
+        yield Result(what, UNIT, speeds["steered"], ("plain", speeds["plain"]), ("at least", 0.8))
 
     with bench.fresh_folder() as folder:
         write_sparse(folder, shards=SHARDS, tokens_each=SHARD_TOKENS)
-        step = SHARDS * SHARD_TOKENS // (ROWS * SEQ_LEN) - 1
-        first = partial(job, sys.executable, "load_steered", "first", folder, step)
-        runs = [first(seed) for seed in range(bench.repeats)]
-    taken = median(run.output["delivered"] - run.started for run in runs)
-    yield Result("  first batch at 10^12 tokens", "s", taken, target=("under", 0.5))
-    bench.notes.append(
-        f"steering: {DOCUMENTS:,} documents of 800 tokens on average, so a fifth is banned."
-    )
+        step, seeds = SHARDS * SHARD_TOKENS // (ROWS * SEQ_LEN) - 1, count()
+
+        def first_batch(*name: str) -> float:
+            run = job(sys.executable, *name, folder, step, next(seeds))
+            return run.output["delivered"] - run.started
+
+        trials = {
+            "steered": partial(first_batch, "load_steered", "first"),
+            "plain": partial(first_batch, "first_batch"),
+        }
+        seconds = medians(trials, bench.repeats, "s")
+    yield Result("  first batch at 10^12 tokens", "s", seconds["steered"], target=("under", 0.5))
+    yield Result("  the same, plain", "s", seconds["plain"])
 
 
-def _write_pages(bench: Bench, folder: Path) -> None:
+def _write_pages(bench: Bench, folder: Path, documents: int) -> None:
     """Cut the corpus's tokens into documents of a web page's length, enough of them to ban."""
     tokens = np.fromfile(bench.flat / "tokens.bin", np.uint16)
     generator = np.random.default_rng(0)
-    lengths = generator.geometric(1 / 800, DOCUMENTS).tolist()
-    starts = generator.integers(0, len(tokens) // 2, DOCUMENTS).tolist()
+    lengths = generator.geometric(1 / 800, documents).tolist()
+    starts = generator.integers(0, len(tokens) // 2, documents).tolist()
     pages = (tokens[start : start + n] for start, n in zip(starts, lengths, strict=True))
     tl.write(pages, folder, tokenizer="gpt2")

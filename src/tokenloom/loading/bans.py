@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sized
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices, to_offsets
+from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.core.hashing import checksum, digest
-from tokenloom.loading.batch import Batch, padding_of
 from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.erasing import Eraser
 from tokenloom.loading.order.schedule import by_step
 from tokenloom.loading.packing.base import Spans
 from tokenloom.store.dataset import Dataset, storage_of
@@ -137,7 +136,7 @@ class Bans:
                 found[order[low:high]] |= ban.holds(documents[low:high] - edges[0])
         return found
 
-    def eraser(self, step: int, spans: Spans, shift: int, pad_id: int) -> "Eraser | None":
+    def eraser(self, step: int, spans: Spans, shift: int, pad_id: int) -> Eraser | None:
         """Return what takes the banned documents out of a window's batches, if it has any."""
         if not self._steps or step < self._steps[0]:
             return None
@@ -168,57 +167,6 @@ class Bans:
                 "Correct the name."
             )
         return sources
-
-
-class Eraser:
-    """Pads the spans of a window that are banned, and takes out the targets that lead into them."""
-
-    def __init__(self, spans: Spans, is_banned: Mask, leads_in: Mask, pad_id: int) -> None:
-        firsts, filled = np.searchsorted(spans.row, spans.row), to_offsets(spans.length)
-        segments, columns = np.arange(len(firsts)) - firsts + 1, filled[:-1] - filled[firsts]
-        places = np.stack([spans.row, segments, columns, columns + spans.length])
-        self._banned, self._leading, self._pad_id = (
-            places[:, is_banned],
-            places[:, leads_in],
-            pad_id,
-        )
-
-    def only(self, rows: Mask) -> "Eraser":
-        """Return the part for some of the window's rows."""
-        part = copy(self)
-        part._banned, part._leading = (
-            own[:, rows[own[0]]] for own in (self._banned, self._leading)
-        )
-        return part
-
-    def apply(self, batch: Batch, part: slice, *, has_moved: bool) -> Batch:
-        """Change a batch in place. `part` is its rows in the window.
-
-        If a transform `has_moved` the tokens, they are found by their segments.
-        """
-        segment_ids = batch["segment_ids"] if has_moved else None
-        banned, leading = (_cells(own, part, segment_ids) for own in (self._banned, self._leading))
-        rows, _, stops = leading
-        for key in batch.keys() & {"targets", "weights"}:
-            batch[key][rows, stops - 1] = padding_of(key, self._pad_id)
-        runs = [(row, slice(start, stop)) for row, start, stop in banned.T.tolist()]
-        for key in batch.keys() - {"features", "label"} if runs else ():
-            cells, fill = batch[key], padding_of(key, self._pad_id)
-            for run in runs:
-                cells[run] = fill
-        return batch
-
-
-def _cells(places: Indices, part: slice, segment_ids: NDArray[Any] | None) -> Indices:
-    """Return the rows, starts and stops of the spans that lie in a batch."""
-    low, high = places[0].searchsorted((part.start, part.stop)).tolist()
-    own = places[(0, 2, 3), low:high]
-    own[0] -= part.start
-    if segment_ids is None:
-        return own
-    is_own = segment_ids[own[0]] == places[1, low:high, None].astype(segment_ids.dtype)
-    own[1], own[2] = is_own.argmax(1), is_own.shape[1] - is_own[:, ::-1].argmax(1)
-    return own[:, is_own.any(1)]
 
 
 def _documents(chosen: Any, name: str, source: Storage) -> Indices | ViewStorage:

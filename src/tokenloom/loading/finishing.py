@@ -8,9 +8,9 @@ import numpy as np
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.core.hashing import Words
-from tokenloom.loading.bans import Eraser, Mask
 from tokenloom.loading.batch import ArrayLayout, Batch, BatchLayout, BatchTransform
 from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.erasing import Eraser, Mask
 from tokenloom.loading.options import LoaderOptions
 from tokenloom.loading.order.steps import Picks
 from tokenloom.loading.packing.base import Spans
