@@ -4,6 +4,10 @@
     torchrun --standalone --nproc-per-node 2 examples/train_gpt.py data/web --out runs/gpt
 
 Several datasets are mixed by their sizes, and the loss of each is logged under its folder's name.
+A recipe may stand in their place, after `tokenloom run`. It decides the steps and the sizes too:
+
+    torchrun --standalone --nproc-per-node 2 examples/train_gpt.py recipe.toml --out runs/gpt
+
 It uses CUDA if there is any, and gloo on the CPU otherwise.
 """
 
@@ -86,17 +90,36 @@ def perplexity(model: GPT, batches: Iterable[dict[str, torch.Tensor]]) -> float:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path, nargs="+", help="datasets, each with a val split")
+    parser.add_argument("data", type=Path, nargs="+", help="datasets with val splits, or a recipe")
     parser.add_argument("--out", type=Path, required=True, help="for the checkpoint")
-    defaults = {"steps": 1000, "batch": 24, "seq-len": 256, "width": 128, "layers": 2, "every": 100}
+    sizes = {"steps": 1000, "batch": 24, "seq_len": 256}
+    defaults = sizes | {"width": 128, "layers": 2, "every": 100}
     for name, default in defaults.items():
-        parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
-    options = parser.parse_args()
+        parser.add_argument(f"--{name.replace('_', '-')}", type=int, help=f"default: {default}")
+    given = {name: value for name, value in vars(parser.parse_args()).items() if value is not None}
+    options = argparse.Namespace(**defaults | given)
+    options.has_recipe = any(path.suffix == ".toml" for path in options.data)
+    if options.has_recipe and (options.data[1:] or given.keys() & sizes.keys()):
+        parser.error("a recipe has its own data, --steps, --batch and --seq-len; leave them out")
     if len({path.name for path in options.data}) < len(options.data):
         parser.error("the datasets' folders name the sources, so their names must differ")
     if "RANK" not in os.environ:
         parser.error("start it with: torchrun --standalone --nproc-per-node 1")
     return options
+
+
+def loaders(options: argparse.Namespace, **position: int) -> tuple[tl.Loader, list[tl.Loader]]:
+    """The training loader, and one for each source's validation data."""
+    if options.has_recipe:
+        loader = tl.load(options.data[0], source_ids=True, **position)
+        return loader, list(tl.load(options.data[0], split="val", **position).values())
+    sources = {path.name: tl.open(path) for path in options.data}
+    first, *others = sources.values()
+    shared = {"seq_len": options.seq_len, "global_batch_size": options.batch}
+    shared |= {"packing": "best_fit", **position}
+    data = tl.Mix(sources) if others else first
+    held_out = [tl.Loader(tl.open(path, split="val"), epochs=1, **shared) for path in options.data]
+    return tl.Loader(data, steps=options.steps, source_ids=True, **shared), held_out
 
 
 def main() -> None:
@@ -106,17 +129,13 @@ def main() -> None:
     dist.init_process_group("gloo" if device == "cpu" else "nccl")
     rank, world_size = dist.get_rank(), dist.get_world_size()
 
-    sources = {path.name: tl.open(path) for path in options.data}
-    first, *others = sources.values()
-    shared = {"seq_len": options.seq_len, "global_batch_size": options.batch}
-    shared |= {"packing": "best_fit", "rank": rank, "world_size": world_size}
-    data = tl.Mix(sources) if others else first
-    loader = tl.Loader(data, steps=options.steps, source_ids=True, **shared)
-    held_out = (tl.Loader(tl.open(path, split="val"), epochs=1, **shared) for path in options.data)
+    loader, held_out = loaders(options, rank=rank, world_size=world_size)
+    sources, last_step = loader.sources, loader.summary()["steps"]  # None if it is endless
+    vocab_size = max(data.vocab_size or 0 for data in loader.datasets.values())
     val = [Batches(own, device=device) for own in held_out]
 
     torch.manual_seed(0)
-    model = GPT(first.vocab_size, options.seq_len, options.width, options.layers).to(device)
+    model = GPT(vocab_size, loader.max_seq_len, options.width, options.layers).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3)
     parts = {"model": model, "optimizer": optimizer, "loader": loader}
     if (checkpoint := options.out / "checkpoint.pt").exists():
@@ -133,7 +152,7 @@ def main() -> None:
         optimizer.step()
         sums = by_source(losses.detach(), batch["source_ids"], len(sources))
         line = {"step": loader.step} | mean_losses(loader.sources, sums.tolist(), targets.tolist())
-        if loader.step % options.every == 0 or loader.step == options.steps:
+        if loader.step % options.every == 0 or loader.step == last_step:
             line["perplexity"] = perplexity(model, chain(*val))
             if rank == 0:
                 options.out.mkdir(parents=True, exist_ok=True)

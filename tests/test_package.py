@@ -49,11 +49,12 @@ def test_installed_outside_the_checkout_it_builds_and_loads(tmp_path, way):
         assert "<svg" in (tmp_path / "report.html").read_text()
 
 
-def test_without_the_hub_the_demo_falls_back_to_bytes_and_says_so(tmp_path):
+def test_without_the_hub_the_demo_curates_steers_and_resumes(tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
-    done = python((ROOT / "examples/demo.py").read_text(), env=os.environ | offline)
+    code = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
+    done = python(code, ROOT / "examples/demo.py", env=os.environ | offline)
     assert done.returncode == 0, done.stderr
-    assert 'falls back to the "bytes" tokenizer' in done.stdout
+    assert "built and curated" in done.stdout
     assert "step 102: the three slices join" in done.stdout
 
 

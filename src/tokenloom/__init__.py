@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from tokenloom.loading.packing.documents import BestFit, Bucketed, Padded
     from tokenloom.loading.packing.windows import Concat, RandomWindows
     from tokenloom.loading.tracing import Span
+    from tokenloom.recipe.loading import load
     from tokenloom.store.dataset import Dataset
 else:
 
@@ -67,6 +68,7 @@ _EXPORTS = {
     "loading.packing.documents": "BestFit Bucketed Padded",
     "loading.packing.windows": "Concat RandomWindows",
     "loading.tracing": "Span",
+    "recipe.loading": "load",
     "store.dataset": "Dataset",
 }
 
@@ -100,6 +102,7 @@ __all__ = [
     "convert",
     "curate",
     "export",
+    "load",
     "open",
     "report",
     "train_tokenizer",

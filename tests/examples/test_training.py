@@ -7,7 +7,7 @@ import pytest
 
 import tokenloom as tl
 from tests.examples.support import results, run_forked, start
-from tests.support import build, jsonl, put, real_texts, require
+from tests.support import build, cli, jsonl, put, real_texts, require
 
 pytestmark = pytest.mark.slow
 
@@ -18,6 +18,19 @@ def data(tmp_path_factory):
     paragraphs = [part for text in real_texts()[:4] for part in text.split("\n\n")]
     build(put(folder / "a.jsonl", jsonl(paragraphs)), folder / "data", val_fraction=0.05)
     return folder / "data"
+
+
+def test_it_trains_on_a_recipe_whose_length_grows(data, tmp_path):
+    text = f"""sources.default.data = "{data}"
+    loader = {{ seq_len = 16, global_batch_size = 24, steps = 4, packing = "best_fit" }}
+    stages = [{{ step = 2, seq_len = 32 }}]
+    """
+    recipe = put(tmp_path / "recipe.toml", text)
+    assert cli("run", recipe).returncode == 0
+    sizes = "--width=8", "--layers=1", "--out", tmp_path / "run"
+    lines = run_forked("train_gpt.py", recipe, *sizes, ranks=1)
+    assert [line["step"] for line in lines] == [1, 2, 3, 4]
+    assert lines[-1]["loss"] < lines[0]["loss"] and 1 < lines[-1]["perplexity"] < 400
 
 
 def test_killed_on_two_ranks_and_resumed_on_three_it_has_the_uninterrupted_curve(data, tmp_path):

@@ -10,7 +10,6 @@ from tokenloom.core.options import PathLike, option_field, set_field, takes_opti
 from tokenloom.core.spelling import option
 from tokenloom.formats.options import DATA_HELP, DType, TokenOptions
 from tokenloom.io.files import atomic_write
-from tokenloom.io.paths import local_path
 from tokenloom.loading.objectives.masked import MaskingObjective
 from tokenloom.store.dataset import Dataset, storage_of
 from tokenloom.store.storage import Storage
@@ -95,15 +94,10 @@ def report(options: ReportOptions) -> dict[str, Any]:
     data, out, objective = options.data, options.out, options.objective
     if not isinstance(objective, MaskingObjective | None):
         raise UsageError(f"objective must be tl.Masked() or tl.Holes(), not {objective!r}.")
-    if out is not None:
-        page.require_matplotlib()
-        if (path := local_path(out, option("out"))).suffix.lower() not in (".html", ".htm"):
-            raise UsageError(
-                f"{option('out')} is a page, so its name ends in .html, unlike {path}."
-            )
+    path = None if out is None else page.page_path(out)
     dataset = data if isinstance(data, Dataset) else open(data)
     numbers = statistics.statistics(dataset, options.seq_len, objective)
-    if out is not None:
+    if path is not None:
         with atomic_write(path) as file:
             file.write(page.render(numbers).encode())
     return numbers

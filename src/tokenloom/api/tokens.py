@@ -61,7 +61,7 @@ def open_dataset(data: object, options: OpenOptions, *, check_ids: bool = True) 
 
 
 def open_splits(
-    data: Dataset | PathLike, options: TokenOptions, *, check_ids: bool = True
+    data: Dataset | PathLike | Iterable[PathLike], options: TokenOptions, *, check_ids: bool = True
 ) -> list[Dataset]:
     """Open every split of a path. A dataset that is open already stands for itself alone."""
     given = options.given()

@@ -83,7 +83,7 @@ class UserFunction:
     @classmethod
     def of(cls, given: object, what: str) -> "UserFunction":
         """Take a callable, or "module:function". `what` names the option, for messages."""
-        function = _imported(given, what) if isinstance(given, str) else given
+        function = imported(given, what, os.getcwd()) if isinstance(given, str) else given
         if not callable(function):
             raise UsageError(f"{what} takes a function, or module:function, not {quoted([given])}.")
         inner = function.function if isinstance(function, Step) else function
@@ -102,15 +102,15 @@ def is_function_name(text: str) -> bool:
     return ":" in text.partition("=")[0]
 
 
-def _imported(name: str, what: str) -> object:
-    """Import "module:function". The module may also lie in the current folder."""
+def imported(name: str, what: str, folder: str) -> object:
+    """Import "module:function". The module may also lie in `folder`."""
     if not (found := _NAME.fullmatch(name.strip())) or found[1].endswith(".py"):
         raise UsageError(
             f"{what} takes module:function, as in steps:fix for the function fix in steps.py, "
             f"not {quoted([name])}."
         )
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+    if folder not in sys.path:
+        sys.path.append(folder)
     try:
         thing: object = importlib.import_module(found[1])
     except Exception as error:

@@ -18,6 +18,8 @@ from tokenloom.core.progress import guard_streams, notify
 from tokenloom.core.spelling import shell_spelling
 
 _MODULES = {
+    "run": "recipes",
+    "plan": "recipes",
     "build": "building",
     "clean": "building",
     "train-tokenizer": "building",

@@ -14,7 +14,7 @@ from tokenloom.api.tokens import open_dataset
 from tokenloom.cli.options import AsJson, Limit, print_json, with_flags
 from tokenloom.cli.terminal import attribute_line, excerpt, label_note
 from tokenloom.core.errors import UsageError, one_line, one_of, quoted, warn, whole_number
-from tokenloom.core.options import option_field
+from tokenloom.core.options import PathLike, option_field
 from tokenloom.core.records import Origin
 from tokenloom.core.spelling import option
 from tokenloom.formats.options import OpenOptions
@@ -67,12 +67,33 @@ class ObjectiveFlags:
 def report(
     page: PageOptions, flags: ObjectiveFlags, opening: OpenOptions, as_json: AsJson = False
 ) -> None:
-    """Write one page on lengths, vocabulary, packing, masks and samples. It opens offline."""
+    """Write one page on lengths, vocabulary, packing, masks and samples. It opens offline.
+
+    For a recipe (.toml), the page has the mix over the steps, and each source's funnel from raw
+    records to trained tokens. By default it is written beside the recipe.
+    """
+    if str(page.data).lower().endswith(".toml"):
+        if (page, flags, opening) != (
+            PageOptions(page.data, page.out),
+            ObjectiveFlags(),
+            OpenOptions(),
+        ):
+            raise UsageError("A recipe has its own settings. Pass only --out or --json.")
+        _report_recipe(str(page.data), page.out, as_json)
+        return
     if page.out is None and not as_json:
         raise UsageError("Pass --out report.html, or --json for the numbers.")
     objective, dataset = flags.make(), open_dataset(page.data, opening)
     numbers = examining_api.report(dataset, page.out, seq_len=page.seq_len, objective=objective)
     print_json(numbers) if as_json else print(one_line(f"Wrote {page.out}"))
+
+
+def _report_recipe(recipe: str, out: PathLike | None, as_json: bool) -> None:
+    from tokenloom.recipe.page import write_report
+
+    out = f"{recipe.rpartition('.')[0]}.html" if out is None and not as_json else out
+    numbers = write_report(recipe, out)
+    print_json(numbers) if as_json else print(one_line(f"Wrote {out}"))
 
 
 def trace(

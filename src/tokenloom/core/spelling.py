@@ -40,8 +40,11 @@ def either(python: str, shell: str) -> str:
 
 
 def spell(message: str, *, shell: bool | None = None) -> str:
-    """Keep one spelling of each option: by default, that of this process's caller."""
-    if rename := _rename.get():
+    """Keep one spelling of each option: by default, that of this process's caller.
+
+    A message that is stored passes `shell`, and then reads the same whoever called.
+    """
+    if shell is None and (rename := _rename.get()):
         message = _BOTH.sub(lambda both: _renamed(both, rename), message)
     return _BOTH.sub(r"\2" if (_in_shell if shell is None else shell) else r"\1", message)
 

@@ -12,6 +12,8 @@ from tokenloom.store.storage import Storage
 
 
 def remedy(saved: State, name: str, stream: BatchStream) -> str:
+    if stream.mix._remedy:
+        return stream.mix._remedy(saved, name, stream)
     theirs, now = saved.sources[name], stream.corpus.present[name]
     version = now.version_with(theirs.fingerprint)
     if version and isinstance(now, NativeStorage):
@@ -32,7 +34,7 @@ def remedy(saved: State, name: str, stream: BatchStream) -> str:
 def _with_new_documents(saved: State, name: str, stream: BatchStream, before: Storage) -> str:
     """Write the mix in which the old version goes on, and the new documents join it."""
     now, added = stream.corpus.present[name], f"{name}_{stream.corpus.present[name].version}"
-    left = before.num_tokens - _tokens_taken(saved, name) % before.num_tokens
+    left = before.num_tokens - tokens_taken(saved, name) % before.num_tokens
     new = now.num_tokens - before.num_tokens
 
     def divided(stage: Mapping[str, float]) -> dict[str, float]:
@@ -84,7 +86,7 @@ def _notes(stream: BatchStream, name: str, added: str) -> Iterator[str]:
         yield f"Give each ban the source's name, {quoted([name])}. "
 
 
-def _tokens_taken(saved: State, name: str) -> int:
+def tokens_taken(saved: State, name: str) -> int:
     """Estimate how many tokens the run has taken from a source, as if its rows were full."""
     names = sorted({own for _, stage in saved.weights for own in stage})
     schedule = Schedule(dict(saved.global_batch_size), dict(saved.weights), names)

@@ -126,6 +126,16 @@ class Loader:
         """The sources' names, in sorted order. `source_ids` counts in this."""
         return tuple(self._stream.corpus.names)
 
+    @property
+    def datasets(self) -> dict[str, Dataset]:
+        """Each source's dataset, by name. It has the vocabulary's size and the documents' texts."""
+        return dict(self._stream.mix._sources)
+
+    @property
+    def max_seq_len(self) -> int:
+        """The longest `seq_len` of the schedule."""
+        return self._stream.longest
+
     def __repr__(self) -> str:
         length = "" if self._stream.length is None else f" of {self._stream.length:,}"
         share = f"rank {self._feed.share.rank} of {self._feed.share.world_size}"

@@ -1,7 +1,7 @@
 """`Mix`: named datasets, and the share of rows that each gets."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from numbers import Real
 
 from tokenloom.core.errors import UsageError, quoted
@@ -34,6 +34,8 @@ class Mix:
     """
 
     __module__ = "tokenloom"
+    _remedy: Callable[..., str] | None = None
+    """Stands in for `growing.remedy` where the mix was not written in Python."""
 
     def __init__(
         self,
@@ -54,7 +56,7 @@ class Mix:
                 )
         self._sources = dict(sorted(sources.items()))
         self._stages = None if weights is None else _stages(weights, self._sources)
-        self._max_epochs = _limits(max_epochs, self._sources)
+        self._max_epochs = epoch_limits(max_epochs, self._sources)
         require_same_tokenizer(
             (f'"{name}"', storage_of(data).manifest.tokenizer)
             for name, data in self._sources.items()
@@ -93,7 +95,7 @@ def _stages(weights: object, sources: Mapping[str, Dataset]) -> dict[int, dict[s
     return stages
 
 
-def _limits(max_epochs: object, sources: Mapping[str, Dataset]) -> dict[str, float]:
+def epoch_limits(max_epochs: object, sources: Collection[str]) -> dict[str, float]:
     if max_epochs is None:
         return {}
     limits = max_epochs if isinstance(max_epochs, Mapping) else dict.fromkeys(sources, max_epochs)

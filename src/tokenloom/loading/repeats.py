@@ -62,7 +62,7 @@ class Repeats:
         ]
         return (
             f"In {stop:,} steps, the mix repeats {' and '.join(often)}. A model learns such data "
-            "by heart. Lower the weight, or pass max_epochs to tl.Mix to say how often is meant."
+            "by heart. Lower the weight, or give the mix a max_epochs to say how often is meant."
             if often
             else None
         )

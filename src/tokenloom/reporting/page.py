@@ -4,12 +4,15 @@ import io
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import resources
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
 
 from tokenloom.core.errors import UsageError, printable
+from tokenloom.core.spelling import option
+from tokenloom.io.paths import local_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,12 +40,25 @@ def require_matplotlib() -> Any:
     return matplotlib
 
 
+def page_path(out: object) -> Path:
+    """Check that a page can be made, and that `out` is a name for one."""
+    require_matplotlib()
+    if (path := local_path(out, option("out"))).suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{option('out')} is a page, so its name ends in .html, unlike {path}.")
+    return path
+
+
 def render(numbers: Numbers) -> str:
-    source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    charts = {name: svg(draw, numbers, size) for name, draw, size in _charts(numbers)}
+    return fill(__package__, numbers, charts=charts)
+
+
+def fill(package: str, numbers: Numbers, **more: object) -> str:
+    """Fill in the page.html of a package."""
+    source = resources.files(package).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"number": "{:,}".format, "share": "{:.1%}".format, "seen": printable}
-    charts = {name: _svg(draw, numbers, size) for name, draw, size in _charts(numbers)}
-    return environment.from_string(source).render(numbers, charts=charts)
+    return environment.from_string(source).render(numbers, **more)
 
 
 def _charts(numbers: Numbers) -> Iterator[tuple[str, Draw, tuple[float, float]]]:
@@ -58,7 +74,7 @@ def _charts(numbers: Numbers) -> Iterator[tuple[str, Draw, tuple[float, float]]]
         yield from (("holes", _holes, usual), ("positions", _positions, usual))
 
 
-def _svg(draw: Draw, numbers: Numbers, size: tuple[float, float]) -> str:
+def svg(draw: Draw, numbers: Numbers, size: tuple[float, float]) -> str:
     with (matplotlib := require_matplotlib()).rc_context(_STYLE):
         figure = matplotlib.figure.Figure(size, layout="constrained")
         draw(axes := figure.add_subplot(), numbers)

@@ -24,6 +24,10 @@ Mask = NDArray[np.bool_]
 _BUCKET_BITS = 16
 
 
+class EmptyView(Error):
+    """A choice leaves no document."""
+
+
 class Lot(NamedTuple):
     numbers: range
     """The documents' indices in the data that is being chosen from."""
@@ -148,7 +152,7 @@ def _view(
             yield kept, lot.lengths[own]
 
     if not (selection := Selection.of(base_of(data), chosen())):
-        raise Error(
+        raise EmptyView(
             f"{what} selects none of the {count(data.documents, 'document')} of {data.location}, "
             "and a view cannot be empty."
         )

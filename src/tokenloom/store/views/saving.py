@@ -31,6 +31,7 @@ from tokenloom.store.manifest import (
 from tokenloom.store.native import NativeStorage, StoredFiles
 from tokenloom.store.storage import JoinedStorage, Storage
 from tokenloom.store.versions import parse_if_sound, version_with
+from tokenloom.store.views.choosing import sliced
 from tokenloom.store.views.links import leave_note, relative, resolved
 from tokenloom.store.views.selection import ROLES, Selection
 from tokenloom.store.views.storage import Choice, ViewStorage, view_fingerprint
@@ -52,16 +53,27 @@ class WrittenSplit(NamedTuple):
 
 def save_view(view: ViewStorage, out: str) -> "SavedView":
     """Write the view to `out`, in place of any view that is there, and open it."""
-    arrays, out = view.selection.arrays, absolute(out)
-    info, size = reference_to(view.base, out, view.choices), len(arrays["blocks"])
-    parts = (
-        {role: arrays[role].read(low, min(low + _WRITTEN_AT_ONCE, size)) for role in ROLES}
-        for low in range(0, size, _WRITTEN_AT_ONCE)
-    )
+    return SavedView(absolute(out), save_splits({"train": view}, out), view.base)
+
+
+def save_splits(splits: Mapping[str, Storage], out: str) -> Manifest:
+    """Write several splits as one view. One that is no view stands for all its documents."""
+    out = absolute(out)
+    views = {
+        name: own if isinstance(own, ViewStorage) else sliced(own, None, None, None)
+        for name, own in splits.items()
+    }
+    infos = {name: reference_to(view.base, out, view.choices) for name, view in views.items()}
     with lock_folder(out) as folder:
         refuse_dataset(folder)
-        manifest = commit_view(folder, view, {"train": write_split(folder, view.base, info, parts)})
-    return SavedView(out, manifest, view.base)
+        written = {n: write_split(folder, v.base, infos[n], _parts(v)) for n, v in views.items()}
+        return commit_view(folder, views["train"], written)
+
+
+def _parts(view: ViewStorage) -> Iterator[dict[str, Indices]]:
+    arrays = view.selection.arrays
+    for low in range(0, size := len(arrays["blocks"]), _WRITTEN_AT_ONCE):
+        yield {role: arrays[role].read(low, min(low + _WRITTEN_AT_ONCE, size)) for role in ROLES}
 
 
 def reference_to(base: Storage, out: str, choices: list[Choice], *, pin: bool = True) -> ViewInfo:

@@ -1,0 +1,42 @@
+"""The commands that take a recipe."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument
+
+from tokenloom.cli.options import AsJson, print_json, with_flags
+from tokenloom.core.errors import printable
+from tokenloom.core.progress import notify
+from tokenloom.recipe.file import read_recipe
+from tokenloom.recipe.loading import RecipeLoading
+from tokenloom.recipe.planning import make_plan
+from tokenloom.recipe.running import RecipeRunOptions, run_recipe
+
+RecipePath = Annotated[str, Argument(metavar="RECIPE.toml", help="A recipe's file.")]
+
+
+@with_flags
+def run(recipe: RecipePath, options: RecipeRunOptions, as_json: AsJson = False) -> None:
+    """Build, curate and select what a recipe lacks, and lock the versions beside it.
+
+    Run it again after an interruption, or after the recipe or its files have changed.
+    """
+    try:
+        summary = run_recipe(read_recipe(recipe), options, notify)
+    except KeyboardInterrupt:
+        notify("Interrupted. Run it again to go on; finished work is kept.")
+        sys.exit(130)
+    if as_json:
+        print_json(summary.as_json())
+    elif not options.quiet:
+        print(printable(str(summary)))
+
+
+def plan(recipe: RecipePath, as_json: AsJson = False) -> None:
+    """Print a recipe's tokens, shares and epochs for each source and stage.
+
+    It also makes the packing plans, so that the ranks need not wait for them.
+    """
+    result = make_plan(RecipeLoading(read_recipe(recipe)))
+    print_json(result) if as_json else print(result)
