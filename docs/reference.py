@@ -2,7 +2,8 @@
 
     python docs/reference.py build/docs
 
-pdoc writes the pages of the Python modules, and Typer writes the page of the commands.
+pdoc writes the pages of the Python modules, Typer the page of the commands, and recipe_keys.py the
+page of recipe keys.
 """
 
 import re
@@ -21,6 +22,7 @@ from urllib.parse import unquote, urlsplit
 import pdoc
 import typer
 from markdown_it import MarkdownIt
+from recipe_keys import recipe_keys
 from typer.cli import get_docs_for_click
 
 from tokenloom import __version__
@@ -167,8 +169,9 @@ def main(out):
     modules = public_modules()
     write_modules(out, modules)
     write_page(out / "commands.html", "tokenloom's commands", commands())
+    write_page(out / "recipes.html", "tokenloom's recipe keys", recipe_keys())
     title = f"The reference of tokenloom {__version__}"
-    index = [f"# {title}", "* [Commands](commands.html)"]
+    index = [f"# {title}", "* [Commands](commands.html)", "* [Recipe keys](recipes.html)"]
     index += [f"* [`{name}`]({page_of(name)})" for name in modules]
     write_page(out / "index.html", title, "\n".join(index))
     if faults := [*sorted(broken_links(out)), *missing_names(out)]:
