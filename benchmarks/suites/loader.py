@@ -35,14 +35,9 @@ def measure(bench: Bench) -> Iterator[Result]:
             "litdata": partial(speed, python, "litdata", "read", folder / "litdata"),
             "megatron-core": partial(speed, python, "megatron", "read", folder / "megatron"),
         }
-        trials["filling"] = lambda: (
-            job(sys.executable, "load_nothing").output["tokens_per_second"] / 1e6
-        )
         speeds = medians(trials, bench.repeats, UNIT)
 
     ours = speeds.pop("tokenloom")
-    ceiling = "filling four new arrays", speeds.pop("filling")
-    yield Result("loader, beside the speed of memory", UNIT, ours, ceiling)
     for place, name in enumerate(sorted(speeds, key=speeds.__getitem__, reverse=True)):
         against = (f"{name} {pins()[name]}", speeds[name])
         target = (
