@@ -193,3 +193,6 @@ def test_a_source_that_is_held_at_a_version_needs_no_files(tmp_path, capsys):
     shutil.rmtree(tmp_path / "books")
     run(capsys, recipe)
     assert_same(tl.load(recipe), before, [0, 29])
+    change(recipe, "[sources.books]", "[sources.books]\nmin_tokens = 30")
+    with pytest.warns(UserWarning, match='the change of "min_tokens" does not affect it'):
+        run(capsys, recipe)

@@ -118,7 +118,7 @@ def run_recipe(
                 "was left as it is. To lock the new data, leave out --locked."
             )
         write_lock(recipe, run.lock)
-        _warn_of_new_versions(recipe, before or {}, run.lock)
+        _warn_of_changes(recipe, before or {}, run.lock)
     return RunSummary(os.path.join(os.path.dirname(recipe.name), file), run.lock, run.work)
 
 
@@ -317,12 +317,19 @@ def _made_once(out: str, key: str, make: Callable[[], None]) -> DataPlace:
     return place.at(version)
 
 
-def _warn_of_new_versions(recipe: Recipe, before: Locked, now: Locked) -> None:
+def _warn_of_changes(recipe: Recipe, before: Locked, now: Locked) -> None:
     for name, entry in now.items():
         source, old = recipe.sources[name], before.get(name)
-        if "version" in source.table or not old:
+        if not old:
             continue
-        if old.fingerprints.get("train") != entry.fingerprints["train"]:
+        if "version" in source.table:
+            changed = {key for key, _ in old.keys.items() ^ entry.keys.items()} - {"version"}
+            if changed and old.fingerprints == entry.fingerprints:
+                warn(
+                    f"{recipe.name}: {source.place} is held at a version, so the change of "
+                    f"{quoted(sorted(changed))} does not affect it. Remove version to apply it."
+                )
+        elif old.fingerprints.get("train") != entry.fingerprints["train"]:
             message = (
                 f"{recipe.name}: {source.place} has other tokens now, so a state that has read "
                 "the old ones does not resume."
