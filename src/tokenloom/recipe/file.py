@@ -134,7 +134,15 @@ def _parse(data: bytes) -> Table:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"line {line} is not UTF-8. Save the recipe as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"not valid TOML: {error}.") from None
+        raise UsageError(f"not valid TOML: {error}.{_line_of(error, data)}") from None
+
+
+def _line_of(error: Exception, data: bytes) -> str:
+    """Quote the line that the parser names, with any character that cannot be seen as an escape."""
+    if not (found := re.search(r"at line (\d+), column \d+\)$", str(error))):
+        return ""
+    line = data.decode("utf-8-sig").split("\n")[int(found[1]) - 1].removesuffix("\r")
+    return f" That line is {line[:120]!a}."
 
 
 def _source(name: str, table: Any) -> RecipeSource:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from contextlib import chdir, suppress
+from contextlib import chdir, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,13 +10,14 @@ import msgspec
 
 from tokenloom.api.curating import curate_splits
 from tokenloom.building.build import discover, run_build
+from tokenloom.building.executors.ray import staying_connected
 from tokenloom.building.options import ExecutorOptions
 from tokenloom.cleaning.cleaner import Cleaner, language_of
 from tokenloom.cleaning.functions import UserFunction
 from tokenloom.core.errors import Error, UsageError, quoted, warn
-from tokenloom.core.expressions import all_of
+from tokenloom.core.expressions import Expression, all_of
 from tokenloom.core.hashing import digest, file_checksum
-from tokenloom.core.options import option_field
+from tokenloom.core.options import as_list, option_field
 from tokenloom.core.wording import count, table
 from tokenloom.io.inputs import stat_file
 from tokenloom.io.urls import is_url
@@ -34,6 +35,8 @@ from tokenloom.recipe.lock import (
 from tokenloom.recipe.places import DataPlace, Locked, final_place, given_place, tokenizer_of
 from tokenloom.recipe.schedule import schedule_of
 from tokenloom.recipe.sources import build_options, check_sources, curate_options
+from tokenloom.store.attributes import LENGTH
+from tokenloom.store.computed import known_names
 from tokenloom.store.dataset import Dataset, storage_of
 from tokenloom.store.folder import BucketFolder, Folder
 from tokenloom.store.lock import lock_folder
@@ -103,7 +106,10 @@ def run_recipe(
     if options.locked and before is None:
         raise UsageError(f"{recipe.name}: there is no {file} beside it. Leave out --locked.")
     run, sources = _RecipeRun(recipe, options, tell), recipe.in_order(recipe.sources)
-    with chdir(recipe.path.parent):
+    with (
+        chdir(recipe.path.parent),
+        staying_connected() if options.executor == "ray" else nullcontext(),
+    ):
         for step in (run.look_ahead, run.update):
             for source in sources:
                 with located(f"{recipe.name}: {source.place}"):
@@ -133,10 +139,12 @@ class _RecipeRun:
         self.used: dict[str, DataPlace] = {}
         self.latest: dict[str, DataPlace] = {}
         """It differs from `used` for a source that is held at a version."""
+        self.attributes: dict[str, set[str]] = {}
+        """The stored attributes that each source will have, if that can be told ahead."""
 
     def look_ahead(self, source: RecipeSource) -> None:
-        """Find wrong steps and missing files now, and not after hours of other sources' work."""
-        recipe = self.recipe
+        """Find wrong steps, attributes and paths now, and not after hours of other work."""
+        recipe, name = self.recipe, source.name
         if self._rests(source):
             return
         if "files" in source.table:
@@ -145,14 +153,30 @@ class _RecipeRun:
             if options.map is not None:
                 UserFunction.of(options.map, "map")
             if not stat_file(f"{options.out_location}/{MANIFEST}"):
-                discover(options)
+                kept = discover(options).kept
+                self.attributes[name] = {LENGTH, *(options.keep or kept)}
+            else:  # `annotate` may have added some
+                there = storage_of(DataPlace((options.out_location,)).open()).attribute_names
+                self.attributes[name] = {*there, *options.keep}
         elif "data" in source.table:
-            given_place(recipe, source, takes_tokenizer=False).open()
+            data = given_place(recipe, source, takes_tokenizer=False).open()
+            self.attributes[name] = {*storage_of(data).attribute_names}
+        elif source.parent in self.attributes:
+            self.attributes[name] = self.attributes[source.parent]
+        self._check_conditions(source)
         if "curate" in source.table:
             self._benchmarks(source)
             for other in source.against:
                 if other not in recipe.sources:
                     self._rivals(other)
+
+    def _check_conditions(self, source: RecipeSource) -> None:
+        if (stored := self.attributes.get(source.name)) is None:
+            return
+        selecting = source.table.get("where") if source.selects else None
+        for text in [*as_list(selecting), *as_list(source.table.get("curate", {}).get("where"))]:
+            condition = Expression(text)
+            condition.require_names(known_names(sorted(stored), condition.names), "attribute")
 
     def update(self, source: RecipeSource) -> None:
         recipe, name, versions = self.recipe, source.name, {}

@@ -177,15 +177,16 @@ def _setting(recipe: Recipe, key: str, given: Any, place: str) -> object:
     check_type(given, _SETTING, place)
     fields = {"name": given} if isinstance(given, str) else dict(given)
     kinds: Table = {n: kind for n, kind in SETTINGS[key].items() if kind is not CustomObjective}
-    if key == "shuffle" and isinstance(given, str):
-        check_choice(given, SHUFFLES, place, "shuffles")
-        return given
-    if not isinstance(name := fields.pop("name", None), str) and len(kinds) > 1:
+    if key == "shuffle":  # a table without a name is the only one that has options
+        check_type(name := fields.pop("name", "block"), str, f"{place}.name")
+        check_choice(name, SHUFFLES, place, "shuffles")
+        if name != "block":
+            check_table(fields, {}, place)
+            return name
+    if not isinstance(name := fields.pop("name", None if len(kinds) > 1 else min(kinds)), str):
         raise UsageError(f"{place} needs a name, which is one of {quoted(kinds)}.")
     if key == "objective" and ":" in name:
         return _own_objective(recipe, name, fields, place)
-    if name is None or (key, name) == ("shuffle", "block"):
-        (name,) = kinds
     check_choice(name, kinds, place, "choices")
     check_table(fields, hints_of(kinds[name]), place)
     with located(place):

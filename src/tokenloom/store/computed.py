@@ -38,7 +38,7 @@ load_computer: Callable[[], Computer] = _no_computer
 
 def check_names(data: Storage, names: Collection[str]) -> list[str]:
     """Raise unless each attribute is stored for all documents, or can be computed. List those."""
-    known = _known_names(data, names)
+    known = known_names(data.attribute_names, names)
     for name in names:
         one_of("An attribute", name, known)
     data.require_attributes(name for name in names if name in data.attribute_names)
@@ -47,7 +47,7 @@ def check_names(data: Storage, names: Collection[str]) -> list[str]:
 
 def check_condition(data: Storage, condition: Expression) -> list[str]:
     """Do the same for a condition, with an error that points into it."""
-    condition.require_names(_known_names(data, condition.names), "attribute")
+    condition.require_names(known_names(data.attribute_names, condition.names), "attribute")
     return check_names(data, condition.names)
 
 
@@ -57,9 +57,9 @@ def computed_columns(
     return load_computer().columns(base, names, documents) if names else {}
 
 
-def _known_names(data: Storage, asked: Collection[object]) -> list[str]:
+def known_names(stored: Collection[str], asked: Collection[object]) -> list[str]:
     """List the stored names, and of the many computed ones those that may be meant."""
-    others = [str(name) for name in asked if name not in data.attribute_names]
+    others = [str(name) for name in asked if name not in stored]
     computed = list(load_computer().types) if others else []
     near = [own for name in others for own in difflib.get_close_matches(name, computed, 1, 0.7)]
-    return list(dict.fromkeys([*data.attribute_names, *near]))
+    return list(dict.fromkeys([*stored, *near]))

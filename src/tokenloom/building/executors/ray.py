@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
@@ -20,6 +21,7 @@ from tokenloom.core.redaction import redact
 from tokenloom.core.spelling import option
 
 _REAL_HOME = "TOKENLOOM_OWN_HOME"
+_outliving: ContextVar[ExitStack | None] = ContextVar("outliving", default=None)
 RETRIES = 4
 """How often a task is tried again after its worker or node has died."""
 
@@ -77,7 +79,17 @@ def connected(chosen: str | None, workers: int | None) -> Iterator[ModuleType]:
             raise Error(f"Cannot reach Ray at {address}: {error} {remedy}") from None
         stack.callback(ray.shutdown)
         _restore_home()
+        if (outer := _outliving.get()) is not None:
+            outer.enter_context(stack.pop_all())
         yield ray
+
+
+@contextmanager
+def staying_connected() -> Iterator[None]:
+    """Let the jobs inside share the first one's connection, so that a local cluster starts once."""
+    with ExitStack() as stack:
+        stack.callback(_outliving.reset, _outliving.set(stack))
+        yield
 
 
 def _restore_home() -> None:
