@@ -1,15 +1,17 @@
 """The Ray executor: maps a job over its tasks on a cluster."""
 
+import atexit
 import importlib
 import os
 import pickle
+import shutil
 import site
 import sys
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -40,24 +42,32 @@ def import_ray(address: str | None) -> ModuleType:
         raise UsageError(f"{option('executor', 'ray')} needs Ray: pip install ray") from None
 
 
+@cache
+def _stand_in_home() -> str:
+    """Ray saves its token there only once in a process, and each later cluster must find it."""
+    home = tempfile.mkdtemp(prefix="tokenloom-")
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    return home
+
+
 @contextmanager
 def without_reporting() -> Iterator[None]:
     """Keep a cluster that starts meanwhile from reporting usage or asking a metadata service.
 
     Ray asks even with reporting off, unless it finds a cluster's configuration in the home folder.
     """
-    with tempfile.TemporaryDirectory(prefix="tokenloom-") as home:
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        settings = {"HOME": home, _REAL_HOME: str(Path.home()), "RAY_USAGE_STATS_ENABLED": "0"}
-        settings["PYTHONUSERBASE"] = site.getuserbase()
-        before = {name: os.environ.get(name) for name in settings}
-        os.environ.update(settings)
-        try:
-            yield
-        finally:
-            for name, value in before.items():
-                del os.environ[name]
-                os.environ.update({} if value is None else {name: value})
+    home = _stand_in_home()
+    settings = {"HOME": home, _REAL_HOME: str(Path.home()), "RAY_USAGE_STATS_ENABLED": "0"}
+    settings["PYTHONUSERBASE"] = site.getuserbase()
+    before = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            del os.environ[name]
+            os.environ.update({} if value is None else {name: value})
 
 
 @contextmanager
