@@ -16,8 +16,8 @@ from tokenloom.building.options import BuildOptions
 from tokenloom.cli.options import with_flags
 from tokenloom.core.options import option_field, option_infos, takes_options
 
-CHAT = json.dumps({"text": "a", "prompt": "Hello", "completion": "Hello to you."})
-TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}<|endoftext|>{% endfor %}"
+CHAT = json.dumps({"text": "a", "prompt": "Hello", "completion": "Hello to you.", "b": "c"})
+TEMPLATE = "{% for m in messages %}{{ m.role }}{{ mood }}: {{ m.content }}<|endoftext|>{% endfor %}"
 SOURCES = {
     "a.jsonl": json.dumps({"text": "int a;", "other": "b"}),
     "a.txt": "one\ntwo",
@@ -52,6 +52,12 @@ CHANGES = {
     "train_on": (*AS_CHAT, "all"),
     "allow_dropped": (*AS_CHAT, True),
     "chat_template": (*AS_CHAT, "two.jinja"),
+    "template_var": (*AS_CHAT, "mood=calm"),
+    "prompt_field": (*AS_CHAT, "b"),
+    "completion_field": (*AS_CHAT, "b"),
+    "system_field": (*AS_CHAT, "b"),
+    "add_stop": (*AS_CHAT, True),
+    "strip_nulls": (*AS_CHAT, True),
     "turn_weights": (*AS_DIALOGUES, False),
     "reverse": (*AS_DIALOGUES, True),
     "two_turn": ("a.tsv", {"format": "dialogpt", "reverse": True}, True),

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 import tokenloom as tl
 from tests.support import build, jsonl, put, real_texts
 from tokenloom.core.records import Texts
-from tokenloom.curation.dedup import Corpus, Deduplication
+from tokenloom.curation.dedup import DedupInput, Deduplication
 from tokenloom.curation.dedup.partitions import Partitions, as_rows, write_run
 from tokenloom.curation.dedup.signatures import MinHashes
 from tokenloom.curation.pieces import Runner
@@ -74,7 +74,7 @@ def write(tmp_path):
 
 def search(*corpora, threshold=0.8, **options):
     """Return {(corpus, document): (is exact, value, (corpus, twin))}, and the findings."""
-    corpora = [own if isinstance(own, Corpus) else Corpus(own) for own in corpora]
+    corpora = [own if isinstance(own, DedupInput) else DedupInput(own) for own in corpora]
     finder, drops = Deduplication(corpora, threshold), []
     with Runner(**options) as runner:
         for corpus, *columns in finder.drops(runner):
@@ -159,9 +159,9 @@ def test_protected_data_beats_validation_which_beats_training(write):
     other.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     books = write([other.encode(text).ids for text in (a, a, d)], other)
     drops, findings = search(
-        Corpus(books, np.packbits([1, 1, 0], bitorder="little"), protected=True),
+        DedupInput(books, np.packbits([1, 1, 0], bitorder="little"), protected=True),
         write([b, a.title(), b]),
-        Corpus(write([c, b + " more", a, c, c, d]), np.array([0b111110], np.uint8)),
+        DedupInput(write([c, b + " more", a, c, c, d]), np.array([0b111110], np.uint8)),
     )
     assert drops == {
         (1, 1): (False, 1, (0, 0)),
@@ -190,7 +190,7 @@ def test_equal_ids_with_other_weights_labels_or_sides_are_no_copies(write, colum
     data = write([{"ids": list(b"abcd"), column: value} for value in (one, other, other, one)])
     drops, _ = search(data, threshold=None)
     assert drops == {(0, 2): (True, 1, (0, 1)), (0, 3): (True, 1, (0, 0))}
-    drops, findings = search(Corpus(write(["abcd"]), protected=True), data, threshold=None)
+    drops, findings = search(DedupInput(write(["abcd"]), protected=True), data, threshold=None)
     assert {twin for _, _, (twin, _) in drops.values()} == {1}
     assert findings.warnings[0].startswith("No document counts as an exact copy of one in")
 
@@ -260,15 +260,15 @@ def test_another_threshold_scores_nothing_again(tmp_path):
     data = storage_of(build(put(tmp_path / "a.jsonl", jsonl(families())), tmp_path / "data"))
     for threshold, scored in ((0.8, 1), (0.6, 0), (None, 0)):
         with Runner() as runner:
-            assert list(Deduplication([Corpus(data)], threshold).drops(runner))
+            assert list(Deduplication([DedupInput(data)], threshold).drops(runner))
             assert runner.scored == scored
 
 
 def test_a_run_with_other_filters_finds_what_a_first_run_would(write):
     halves = np.packbits(np.arange(len(families())) % 2)
     first, second = write(families()), write(families())
-    assert search(Corpus(first, halves)) != search(first) == search(second)
-    assert search(Corpus(second, halves)) == search(Corpus(first, halves))
+    assert search(DedupInput(first, halves)) != search(first) == search(second)
+    assert search(DedupInput(second, halves)) == search(DedupInput(first, halves))
 
 
 def test_near_deduplication_of_preferences_warns_that_prompts_are_shared(write):
@@ -277,7 +277,7 @@ def test_near_deduplication_of_preferences_warns_that_prompts_are_shared(write):
 
 
 def test_data_without_documents_that_take_part_has_no_drops(write):
-    assert search(Corpus(write(["a", "a"]), np.zeros(1, np.uint8)))[0] == {}
+    assert search(DedupInput(write(["a", "a"]), np.zeros(1, np.uint8)))[0] == {}
 
 
 def test_partitions_stay_small_and_in_order_however_the_keys_are_spread(limits):

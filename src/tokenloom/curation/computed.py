@@ -10,7 +10,7 @@ import numpy as np
 
 from tokenloom.core.errors import warn
 from tokenloom.curation.filters import COMPUTED
-from tokenloom.curation.pieces import Measure, Piece, Runner, pieces_of
+from tokenloom.curation.pieces import Measure, Runner, ScoredPiece, pieces_of
 from tokenloom.curation.results import Columns
 from tokenloom.curation.texts import TextReader, describe_losses
 from tokenloom.store.attributes import DocumentNumbers, arrow_type, as_arrow, by_part
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _SPARSE = 32
 """If less than one in so many documents of a piece is asked for, only those are read."""
-_PIECES: WeakKeyDictionary[Storage, list[Piece]] = WeakKeyDictionary()
+_PIECES: WeakKeyDictionary[Storage, list[ScoredPiece]] = WeakKeyDictionary()
 
 
 def by_measure(names: Iterable[str]) -> dict[Measure, list[str]]:
@@ -69,7 +69,9 @@ class TextAttributes:
         }
 
 
-def _by_piece(base: Storage, documents: DocumentNumbers) -> list[tuple[Piece, DocumentNumbers]]:
+def _by_piece(
+    base: Storage, documents: DocumentNumbers
+) -> list[tuple[ScoredPiece, DocumentNumbers]]:
     """Pair each piece that has some of the documents with their indices in it."""
     if base not in _PIECES:
         _PIECES[base] = pieces_of(base)

@@ -21,7 +21,7 @@ from tokenloom.curation.pieces import Runner, remove_tree
 from tokenloom.curation.results import folder_at
 from tokenloom.curation.rules import chosen_rules
 from tokenloom.curation.splits import CuratedSplit, GivenData
-from tokenloom.curation.stages import Conditions, Decontaminating, Deduplicating, Filtering
+from tokenloom.curation.stages import ConditionStage, Decontaminating, Deduplicating, Filtering
 from tokenloom.curation.texts import describe_losses
 from tokenloom.io.inputs import absolute
 from tokenloom.io.paths import location_of
@@ -46,7 +46,7 @@ from tokenloom.store.views.storage import base_of
 if TYPE_CHECKING:
     from tokenloom.building.parts import Part
 
-Stage = Filtering | Conditions | Decontaminating
+Stage = Filtering | ConditionStage | Decontaminating
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def run_curation(
     }
     with lock_folder(out, shared=bool(part), notify=notify) as folder:
         refuse_dataset(folder)
-        run = _Run(folder, given, against, stages, options)
+        run = _CurationRun(folder, given, against, stages, options)
         with _runner(options, out) as runner, closing(run):
             pieces, lacking = run.score(runner, part)
             manifest = None if lacking else run.decide_and_save(runner, references)
@@ -112,7 +112,7 @@ def run_curation(
     return CurationSummary(out, manifest, pieces, runner.scored, lacking, seconds)
 
 
-class _Run:
+class _CurationRun:
     def __init__(
         self,
         folder: Folder,
@@ -212,7 +212,7 @@ def _stages(options: CurateOptions, given: Mapping[str, Storage]) -> list[Stage]
     if limits := chosen_rules(options.filters, options.rules):
         stages.append(Filtering(limits))
     if options.where:
-        stages.append(Conditions(list(options.where), list(given.values())))
+        stages.append(ConditionStage(list(options.where), list(given.values())))
     if options.decontaminate:
         stages.append(Decontaminating(options, given["train"]))
     return stages

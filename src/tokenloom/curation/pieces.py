@@ -25,7 +25,7 @@ from tokenloom.store.folder import Folder
 from tokenloom.store.native import NativeStorage
 from tokenloom.store.storage import JoinedStorage, Storage
 
-__all__ = ["Measure", "Piece", "Runner", "Saved", "pieces_of"]
+__all__ = ["Measure", "Runner", "Saved", "ScoredPiece", "pieces_of"]
 
 PIECE_TOKENS = 1 << 24
 PIECE_DOCUMENTS = 1 << 16
@@ -34,7 +34,7 @@ _DECODING_SPEED = 500e6
 
 
 @dataclass(frozen=True)
-class Piece:
+class ScoredPiece:
     """Consecutive documents of one shard. Pieces depend on the shards, never on the workers."""
 
     first: int
@@ -50,14 +50,14 @@ class Piece:
     def weight(self) -> int:
         return self.tokens * _BYTES_PER_TOKEN
 
-    def for_cluster(self) -> "Piece":
+    def for_cluster(self) -> "ScoredPiece":
         return self
 
     def __str__(self) -> str:
         return f"documents {self.first:,} to {self.stop - 1:,}"
 
 
-def pieces_of(storage: Storage) -> list[Piece]:
+def pieces_of(storage: Storage) -> list[ScoredPiece]:
     """Cut data into pieces, in order. Equal shards give pieces with equal keys."""
     pieces, first, decoding = [], 0, decoding_of(storage)
     for number, part in enumerate(_parts_of(storage)):
@@ -71,7 +71,7 @@ def pieces_of(storage: Storage) -> list[Piece]:
                 high = min(low + size, documents)
                 key = f"{name}-{digest(low, high, decoding)[:16]}"
                 share = tokens * (high - low) // documents
-                pieces.append(Piece(first + low, first + high, share, key, number))
+                pieces.append(ScoredPiece(first + low, first + high, share, key, number))
             first += documents
     return pieces
 
@@ -106,7 +106,7 @@ class Measure(Protocol):
 class _Scoring:
     """The task of giving a piece the results that it lacks, by the numbers of their measures."""
 
-    piece: Piece
+    piece: ScoredPiece
     lacking: dict[int, Saved]
 
     @property
@@ -190,13 +190,16 @@ class Runner:
         """Make `scratch` a new folder, for work that starts again."""
         vars(self).pop("scratch", None)
 
-    def saved(self, storage: Storage, measure: Measure, piece: Piece) -> Saved:
+    def saved(self, storage: Storage, measure: Measure, piece: ScoredPiece) -> Saved:
         whole = measure.whole or not is_chat(storage)
         name = f"{piece.key[:2]}/{piece.key}-{digest(measure.name, measure.key, whole)[:16]}"
         return Saved(result_folders(_parts_of(storage)[piece.part], self.spare), name)
 
     def ensure(
-        self, storage: Storage, measures: Sequence[Measure], pieces: Iterable[Piece] | None = None
+        self,
+        storage: Storage,
+        measures: Sequence[Measure],
+        pieces: Iterable[ScoredPiece] | None = None,
     ) -> None:
         """Score the pieces that lack a result. Each is decoded once for all of the measures."""
         if tasks := self._lacking(storage, measures, pieces):
@@ -206,12 +209,19 @@ class Runner:
                 self.scored += 1
 
     def count_lacking(
-        self, storage: Storage, measures: Sequence[Measure], pieces: Iterable[Piece] | None = None
+        self,
+        storage: Storage,
+        measures: Sequence[Measure],
+        pieces: Iterable[ScoredPiece] | None = None,
     ) -> int:
         return len(self._lacking(storage, measures, pieces))
 
     def results(
-        self, storage: Storage, measure: Measure, piece: Piece, names: Sequence[str] | None = None
+        self,
+        storage: Storage,
+        measure: Measure,
+        piece: ScoredPiece,
+        names: Sequence[str] | None = None,
     ) -> Columns:
         """Return a piece's result, or only some columns. One that is not there is made here."""
         saved = self.saved(storage, measure, piece)
@@ -243,7 +253,7 @@ class Runner:
                 yield index, result
 
     def _lacking(
-        self, storage: Storage, measures: Sequence[Measure], pieces: Iterable[Piece] | None
+        self, storage: Storage, measures: Sequence[Measure], pieces: Iterable[ScoredPiece] | None
     ) -> list[_Scoring]:
         distinct = {p.key: p for p in (pieces_of(storage) if pieces is None else pieces)}
         tasks = [

@@ -30,7 +30,7 @@ class LostResult(Error):
     """A result is gone or damaged. A damaged one has been removed, so a rerun makes it again."""
 
 
-class _Column(Struct, array_like=True):
+class _SavedArray(Struct, array_like=True):
     dtype: str
     shape: list[int]
     start: int
@@ -40,7 +40,7 @@ class _Column(Struct, array_like=True):
 
 class _Header(Struct, array_like=True):
     name: str
-    columns: dict[str, _Column]
+    columns: dict[str, _SavedArray]
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,9 @@ class Saved:
         parts, entries, at = [], {}, 0
         for name, array in columns.items():
             parts.append(data := array.tobytes())
-            entries[name] = _Column(array.dtype.str, [*array.shape], at, len(data), checksum(data))
+            entries[name] = _SavedArray(
+                array.dtype.str, [*array.shape], at, len(data), checksum(data)
+            )
             at += len(data)
         header = msgspec.json.encode(_Header(self.name, entries))
         size = len(header).to_bytes(8, "little")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tokenloom.core.errors import UsageError, one_of
 from tokenloom.core.spelling import either, option
-from tokenloom.curation.filters import FILTERS, Rule
+from tokenloom.curation.filters import FILTERS, FilterRule
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _SWITCHES = {"on": True, "true": True, "off": False, "false": False, "none": False}
@@ -29,7 +29,7 @@ class Limit:
     bound: float = 0
 
     @classmethod
-    def of(cls, rule: Rule) -> "Limit":
+    def of(cls, rule: FilterRule) -> "Limit":
         if rule.keeps.startswith("not "):
             return cls(rule.reason, rule.attribute)
         _, comparison, bound = rule.keeps.split()

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from tokenloom.core.arrays import Indices
 from tokenloom.curation.bits import DocumentBits
-from tokenloom.curation.pieces import Piece, pieces_of
+from tokenloom.curation.pieces import ScoredPiece, pieces_of
 from tokenloom.store.folder import Folder
 from tokenloom.store.manifest import DropsInfo, ViewInfo
 from tokenloom.store.storage import Storage
@@ -36,7 +36,7 @@ class GivenData:
         self.given = DocumentBits.of(data)
 
     @cached_property
-    def pieces(self) -> list[Piece]:
+    def pieces(self) -> list[ScoredPiece]:
         """Those that have some of its documents."""
         pieces = pieces_of(self.base)
         if self.data is self.base:

@@ -12,8 +12,8 @@ from tokenloom.core.arrays import distinct
 from tokenloom.core.expressions import Expression
 from tokenloom.curation.computed import by_measure
 from tokenloom.curation.decontamination.options import DecontaminationOptions
-from tokenloom.curation.dedup import EXACT_DUPLICATE, NEAR_DUPLICATE, Corpus, Deduplication
-from tokenloom.curation.pieces import Measure, Piece, Runner, pieces_of
+from tokenloom.curation.dedup import EXACT_DUPLICATE, NEAR_DUPLICATE, DedupInput, Deduplication
+from tokenloom.curation.pieces import Measure, Runner, ScoredPiece, pieces_of
 from tokenloom.curation.results import Columns, LostResult
 from tokenloom.curation.rules import Limit
 from tokenloom.curation.splits import CuratedSplit, GivenData, new_drops
@@ -28,13 +28,13 @@ CONTAMINATED = "contaminated"
 Mask = NDArray[np.bool_]
 
 
-def _computed(runner: Runner, base: Storage, piece: Piece, names: Sequence[str]) -> Columns:
+def _computed(runner: Runner, base: Storage, piece: ScoredPiece, names: Sequence[str]) -> Columns:
     results = (runner.results(base, m, piece, own) for m, own in by_measure(names).items())
     return {name: values for result in results for name, values in result.items()}
 
 
 def _failing(
-    piece: Piece, kept: Mask, passes: Mask, rule: int, values: NDArray[Any]
+    piece: ScoredPiece, kept: Mask, passes: Mask, rule: int, values: NDArray[Any]
 ) -> Iterator[Drops]:
     if len(own := np.flatnonzero(kept & ~passes)):
         kept[own] = False
@@ -54,14 +54,16 @@ class Filtering:
     def measures(self, runner: Runner) -> list[Measure]:
         return list(by_measure(self._names))
 
-    def drops(self, runner: Runner, base: Storage, piece: Piece, kept: Mask) -> Iterator[Drops]:
+    def drops(
+        self, runner: Runner, base: Storage, piece: ScoredPiece, kept: Mask
+    ) -> Iterator[Drops]:
         columns = _computed(runner, base, piece, self._names)
         for number, limit in enumerate(self._limits):
             values = columns[limit.attribute]
             yield from _failing(piece, kept, limit.passes(values), number, values)
 
 
-class Conditions:
+class ConditionStage:
     """The value of a drop is that of the first number that its condition names."""
 
     def __init__(self, conditions: Sequence[str], splits: Sequence[Storage]) -> None:
@@ -72,7 +74,9 @@ class Conditions:
     def measures(self, runner: Runner) -> list[Measure]:
         return list(by_measure(self._names))
 
-    def drops(self, runner: Runner, base: Storage, piece: Piece, kept: Mask) -> Iterator[Drops]:
+    def drops(
+        self, runner: Runner, base: Storage, piece: ScoredPiece, kept: Mask
+    ) -> Iterator[Drops]:
         import pyarrow as pa
 
         from tokenloom.core.expressions.evaluation import evaluate
@@ -106,7 +110,9 @@ class Decontaminating:
         self._scan = self._scan or [self._search.measure(runner.scratch)]
         return self._scan
 
-    def drops(self, runner: Runner, base: Storage, piece: Piece, kept: Mask) -> Iterator[Drops]:
+    def drops(
+        self, runner: Runner, base: Storage, piece: ScoredPiece, kept: Mask
+    ) -> Iterator[Drops]:
         found = self._search.drops(runner.results(base, self._scan[0], piece), kept)
         kept[found.documents] = False
         documents = piece.first + found.documents
@@ -135,9 +141,9 @@ class Deduplicating:
     def search(self) -> Deduplication:
         """Make a search among the documents that are left now."""
         corpora = [
-            Corpus(own.base, own.kept.copy().packed if own.left < own.base.documents else None)
+            DedupInput(own.base, own.kept.copy().packed if own.left < own.base.documents else None)
             if isinstance(own, CuratedSplit)
-            else Corpus(own.base, None if own.data is own.base else own.given.packed, True)
+            else DedupInput(own.base, None if own.data is own.base else own.given.packed, True)
             for own in self.sources
         ]
         return Deduplication(corpora, self._threshold)

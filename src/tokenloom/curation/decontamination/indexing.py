@@ -20,7 +20,7 @@ from tokenloom.core.hashing import checksum_of
 from tokenloom.core.records import Texts
 from tokenloom.curation.decontamination.findings import BenchmarkHits, BenchmarkItem
 from tokenloom.curation.decontamination.index import FILE, IndexRecord, write_arrays
-from tokenloom.curation.decontamination.items import FieldText, Item
+from tokenloom.curation.decontamination.items import FieldText, SourceItem
 from tokenloom.curation.decontamination.ngrams import BloomFilter, Hashes, Windows
 from tokenloom.curation.decontamination.options import NGRAM
 from tokenloom.curation.words import hash_words
@@ -86,7 +86,7 @@ class Indexer:
         self._first_items.append(len(self._identities))
         self._known = {}
 
-    def add(self, items: Sequence[Item]) -> None:
+    def add(self, items: Sequence[SourceItem]) -> None:
         first = len(self._identities)
         self._benchmarks[-1].items += len(items)
         self._identities.extend(item.identity for item in items)
@@ -105,7 +105,7 @@ class Indexer:
     def _add_texts(
         self,
         texts: list[tuple[int, FieldText]],
-        items: Sequence[Item],
+        items: Sequence[SourceItem],
         first_item: int,
         *,
         is_joined: bool,
@@ -136,7 +136,7 @@ class Indexer:
         self._add_ngrams(windows, offsets[new], sizes[new], lengths[new], first_text)
         return is_short
 
-    def _describe(self, texts: list[tuple[Item, FieldText]]) -> None:
+    def _describe(self, texts: list[tuple[SourceItem, FieldText]]) -> None:
         name, encode = self._benchmarks[-1].name, msgspec.msgpack.Encoder().encode
         entries = [
             encode(BenchmarkItem(name, at.file, at.record, at.member, own.field, own.text[:_SHOWN]))

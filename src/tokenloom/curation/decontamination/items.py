@@ -42,7 +42,7 @@ class FieldText(Struct, frozen=True, gc=False):
     in_list: bool = False
 
 
-class Item(Struct, frozen=True, gc=False):
+class SourceItem(Struct, frozen=True, gc=False):
     file: str
     record: int
     member: str | None
@@ -91,7 +91,7 @@ class ItemReader:
         """Rows and members of archives that are no records, by reason."""
         self._wrappers = {""}
 
-    def lots(self) -> Iterator[list[Item]]:
+    def lots(self) -> Iterator[list[SourceItem]]:
         """Yield the items, about 1 MB at a time. Raise at a record that cannot be read."""
         for file in self._benchmark.files:
             for block in Reader(self._options).read(file, 0, 0, file.size):
@@ -118,7 +118,7 @@ class ItemReader:
             else:
                 yield number, place.member, record
 
-    def _item(self, path: str, number: int, member: str | None, record: object) -> Item:
+    def _item(self, path: str, number: int, member: str | None, record: object) -> SourceItem:
         texts: list[FieldText] = []
         try:
             for name, value in record.items() if isinstance(record, dict) else [("text", record)]:
@@ -134,7 +134,7 @@ class ItemReader:
                 used.append(text)
             if is_used or not _is_metadata(text.field):
                 content.append(text.text)
-        return Item(path, number, member and encodable(member), used, hash(tuple(content)))
+        return SourceItem(path, number, member and encodable(member), used, hash(tuple(content)))
 
     def _uses(self, field: str) -> bool:
         """Tell whether a field is chosen, or lies inside a chosen one and is no metadata."""

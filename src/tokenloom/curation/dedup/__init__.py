@@ -1,6 +1,6 @@
 """Exact and near duplicates, within a dataset and against others.
 
-    corpora = [Corpus(books, protected=True), Corpus(val, val_bits), Corpus(train, train_bits)]
+    corpora = [DedupInput(books, protected=True), DedupInput(train, train_bits)]
     search = Deduplication(corpora, threshold=0.8)     # None finds exact copies only
     runner.ensure(train, [*filters, *search.measures])  # optional: one decoding serves all
     for lot in search.drops(runner): ...
@@ -28,7 +28,7 @@ LOWEST_THRESHOLD = 0.5
 """Below it, the signatures cannot keep the recall. The highest is 1."""
 
 
-class Corpus(NamedTuple):
+class DedupInput(NamedTuple):
     """One split of a dataset that is no view. For a view, give its dataset and its bits."""
 
     storage: Storage
@@ -68,7 +68,7 @@ class DedupFindings:
 class Deduplication:
     """Finds the documents that repeat a kept one. The earlier corpus, and the earlier copy, win."""
 
-    def __init__(self, corpora: Sequence[Corpus], threshold: float | None) -> None:
+    def __init__(self, corpora: Sequence[DedupInput], threshold: float | None) -> None:
         self.corpora, self.threshold = corpora, threshold
         self.findings = DedupFindings()
 

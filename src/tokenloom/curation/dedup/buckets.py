@@ -14,8 +14,8 @@ from tokenloom.curation.dedup.kernel_constants import WINDOW
 from tokenloom.curation.dedup.partitions import (
     Partition,
     Partitions,
+    RowFile,
     Rows,
-    Run,
     as_rows,
     first_equals,
     joined,
@@ -62,7 +62,7 @@ class Buckets(NamedTuple):
         saved.write({"bits": (bits := bits_in(runner, numbering, joined(runs)))})
         return bits
 
-    def propose(self, members: Bits, undecided: Bits, limits: Round) -> list[Run]:
+    def propose(self, members: Bits, undecided: Bits, limits: Round) -> list[RowFile]:
         """Pair each undecided member with earlier members. The pairs' keys are the undecided."""
         work = partial(_write_pairs, self.numbering, self.banding, limits)
         with self._partitions(members, undecided) as tasks:
@@ -75,7 +75,9 @@ class Buckets(NamedTuple):
         return Partitions(runner, joined(map_in_order(runner, work, groups)))
 
 
-def _write_bands(folder: Folder, firsts: Indices, banding: Banding, group: PieceGroup) -> list[Run]:
+def _write_bands(
+    folder: Folder, firsts: Indices, banding: Banding, group: PieceGroup
+) -> list[RowFile]:
     """Write a row for each band of each member: the band's key, and the member's number.
 
     If there is a second set, the number is followed by one bit for that, and then by the sketch.
@@ -99,7 +101,7 @@ def _write_bands(folder: Folder, firsts: Indices, banding: Banding, group: Piece
     return write_run(folder, np.concatenate(parts) if len(parts) > 1 else parts[0])
 
 
-def _write_crowded(numbering: Numbering, partition: Partition) -> list[Run]:
+def _write_crowded(numbering: Numbering, partition: Partition) -> list[RowFile]:
     runs = []
     for later, firsts, _ in repeats_in(partition):
         numbers = np.sort(np.concatenate([later[:, 1], firsts[:, 1]]))
@@ -110,7 +112,7 @@ def _write_crowded(numbering: Numbering, partition: Partition) -> list[Run]:
 
 def _write_pairs(
     numbering: Numbering, banding: Banding, limits: Round, partition: Partition
-) -> list[Run]:
+) -> list[RowFile]:
     """Propose pairs, lot by lot. A later lot needs only the two ends of each bucket so far."""
     from tokenloom.curation.dedup.kernels import propose
 

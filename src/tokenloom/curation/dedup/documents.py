@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices, to_offsets
 from tokenloom.core.records import Texts
-from tokenloom.curation.dedup import Corpus, partitions
-from tokenloom.curation.dedup.partitions import Partition, Partitions, Rows, Run, map_tasks
+from tokenloom.curation.dedup import DedupInput, partitions
+from tokenloom.curation.dedup.partitions import Partition, Partitions, RowFile, Rows, map_tasks
 from tokenloom.curation.pieces import Measure, Runner, Saved, pieces_of
 from tokenloom.curation.texts import TextReader
 
@@ -23,7 +23,7 @@ Bits = NDArray[np.uint8]
 class Numbering:
     """Gives each document one number. Each corpus starts at a multiple of 8, as its bits do."""
 
-    def __init__(self, corpora: Sequence[Corpus]) -> None:
+    def __init__(self, corpora: Sequence[DedupInput]) -> None:
         self.storages = [corpus.storage for corpus in corpora]
         self.firsts = to_offsets([-(-storage.documents // 8) * 8 for storage in self.storages])
         self.first_unprotected = int(self.firsts[sum(corpus.protected for corpus in corpora)])
@@ -32,7 +32,7 @@ class Numbering:
     def no_bits(self) -> Bits:
         return np.zeros(self.firsts[-1] // 8, np.uint8)
 
-    def bits_of(self, corpora: Sequence[Corpus]) -> Bits:
+    def bits_of(self, corpora: Sequence[DedupInput]) -> Bits:
         """Return the documents that take part."""
         bits = self.no_bits()
         for corpus, (low, high) in zip(corpora, pairwise(self.firsts // 8), strict=True):
@@ -123,7 +123,7 @@ def group_pieces(
     ]
 
 
-def bits_in(runner: Runner, numbering: Numbering, runs: list[Run]) -> Bits:
+def bits_in(runner: Runner, numbering: Numbering, runs: list[RowFile]) -> Bits:
     """Return the set of documents whose keys are in these runs, and remove the runs."""
     bits = numbering.no_bits()
     with Partitions(runner, runs, numbering.key_bits) as tasks:

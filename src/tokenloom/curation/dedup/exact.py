@@ -14,8 +14,8 @@ from tokenloom.curation.dedup.documents import Bits, Numbering, PieceGroup, bits
 from tokenloom.curation.dedup.partitions import (
     Partition,
     Partitions,
+    RowFile,
     Rows,
-    Run,
     as_rows,
     joined,
     map_in_order,
@@ -34,7 +34,7 @@ EXACT = 0
 
 def find_exact(
     runner: Runner, numbering: Numbering, alive: Bits, findings: DedupFindings
-) -> list[Run]:
+) -> list[RowFile]:
     """Take all but the first of equal documents out of `alive`, and return their drops.
 
     A drop's row has the hash of the first copy's number, the document, that copy, and `EXACT`.
@@ -88,7 +88,7 @@ def _incomparable(storages: Sequence[Storage], by_ids: list[bool]) -> Iterator[s
 
 def _write_keys(
     folder: Folder, numbering: Numbering, by_ids: list[bool], group: PieceGroup
-) -> tuple[list[Run], int]:
+) -> tuple[list[RowFile], int]:
     """Write rows of a hash's two halves and a number. Count the documents that have no hash."""
     parts, unknown = [], 0
     for piece in group.pieces:
@@ -120,7 +120,9 @@ def _hash_ids(storage: Storage, first: int, stop: int) -> Rows:
     return np.frombuffer(digests, np.uint64).reshape(-1, 2)
 
 
-def _write_copies(numbering: Numbering, partition: Partition) -> tuple[list[Run], list[Run]]:
+def _write_copies(
+    numbering: Numbering, partition: Partition
+) -> tuple[list[RowFile], list[RowFile]]:
     """Write the keys of all later copies, and the drops of those that are not protected."""
     copies, drops = [], []
     for later, firsts, _ in repeats_in(partition, columns=2):

@@ -25,8 +25,8 @@ from tokenloom.curation.dedup.kernel_constants import CAPPED, NO_CANDIDATE, TWIN
 from tokenloom.curation.dedup.partitions import (
     Partition,
     Partitions,
+    RowFile,
     Rows,
-    Run,
     as_rows,
     first_equals,
     map_in_order,
@@ -49,7 +49,7 @@ _TASK_SECONDS = 2
 
 def find_near(
     runner: Runner, numbering: Numbering, threshold: float, alive: Bits, findings: DedupFindings
-) -> list[Run]:
+) -> list[RowFile]:
     """Take the near duplicates out of `alive`, and return their drops.
 
     A drop's row has the hash of the document's number, that number, its twin, and their similarity.
@@ -102,7 +102,7 @@ def _shared_contexts(storage: Storage) -> Iterator[str]:
 
 def _write_matches(
     numbering: Numbering, threshold: float, most: int, partition: Partition
-) -> tuple[list[Run], int]:
+) -> tuple[list[RowFile], int]:
     """Compare a range of documents with their candidates, and count the comparisons.
 
     Write sorted rows of a document, a twin and their similarity. A capped document also gets a row

@@ -36,7 +36,7 @@ _IN_CACHE = 4
 _TOP_BYTE = 56
 
 
-class Run(NamedTuple):
+class RowFile(NamedTuple):
     """One file of rows."""
 
     name: str
@@ -45,7 +45,7 @@ class Run(NamedTuple):
     """Where the rows with each value of the sorted byte start, and then their number."""
 
 
-def write_run(folder: Folder, rows: Rows, shift: int = _TOP_BYTE) -> list[Run]:
+def write_run(folder: Folder, rows: Rows, shift: int = _TOP_BYTE) -> list[RowFile]:
     """Write rows, sorted by the byte of their keys at bit `shift`. No rows give no run."""
     from tokenloom.curation.dedup.kernels import sort_by_byte
 
@@ -55,7 +55,7 @@ def write_run(folder: Folder, rows: Rows, shift: int = _TOP_BYTE) -> list[Run]:
     sort_by_byte(np.ascontiguousarray(rows), shift, ordered, places)
     data: Any = ordered.data.cast("B")
     folder.write(name := secrets.token_hex(8), data)
-    return [Run(name, rows.shape[1], places[:-1].astype(np.int32))]
+    return [RowFile(name, rows.shape[1], places[:-1].astype(np.int32))]
 
 
 def as_rows(*columns: NDArray[Any]) -> Rows:
@@ -73,7 +73,7 @@ class Partition:
     stops: NDArray[np.int32]
 
     @classmethod
-    def whole(cls, folder: Folder, run: Run) -> "Partition":
+    def whole(cls, folder: Folder, run: RowFile) -> "Partition":
         return cls(folder, run.width, np.array([run.name], "S"), run.offsets[:1], run.offsets[-1:])
 
     def __len__(self) -> int:
@@ -123,7 +123,7 @@ def ranges_within(sizes: NDArray[np.integer], limit: int) -> Iterator[tuple[int,
 
 
 @dataclass(frozen=True)
-class _Step:
+class _TaskFunction:
     """A function of one task, as work for an executor."""
 
     function: Callable[[Any], Any]
@@ -132,7 +132,7 @@ class _Step:
     def versions(self) -> dict[str, str]:
         return {}
 
-    def for_cluster(self) -> "_Step":
+    def for_cluster(self) -> "_TaskFunction":
         return self
 
     def run(self, report: Report, task: Task, cores: object = 1) -> Any:
@@ -145,7 +145,7 @@ def map_tasks(
     """Yield each task's index and result as it ends."""
     if sum(task.weight for task in tasks) / speed < _WORTH_AN_EXECUTOR:
         return enumerate(map(function, tasks))
-    return runner.map(_Step(function, speed), tasks)
+    return runner.map(_TaskFunction(function, speed), tasks)
 
 
 def map_in_order(
@@ -168,7 +168,11 @@ class Partitions:
     """
 
     def __init__(
-        self, runner: Runner, runs: list[Run], key_bits: int | None = None, size: int | None = None
+        self,
+        runner: Runner,
+        runs: list[RowFile],
+        key_bits: int | None = None,
+        size: int | None = None,
     ) -> None:
         self._folder, self._size = runner.scratch, min(size or LOT, LOT // _IN_CACHE)
         self._names = [run.name for run in runs]
@@ -184,7 +188,7 @@ class Partitions:
     def __exit__(self, *_: object) -> None:
         self._folder.remove(self._names)
 
-    def _cut(self, runs: list[Run]) -> list[Partition]:
+    def _cut(self, runs: list[RowFile]) -> list[Partition]:
         if not runs:
             return []
         names = np.array([run.name for run in runs], "S")
@@ -209,7 +213,7 @@ class Partitions:
         )
 
 
-def _write_again(shift: int, lot: Partition) -> list[Run]:
+def _write_again(shift: int, lot: Partition) -> list[RowFile]:
     return write_run(lot.folder, lot.read(), shift)
 
 

@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from tokenloom.curation.dedup import Corpus, DedupFindings, Duplicates
+from tokenloom.curation.dedup import DedupFindings, DedupInput, Duplicates
 from tokenloom.curation.dedup.documents import Numbering
 from tokenloom.curation.dedup.exact import EXACT, find_exact
 from tokenloom.curation.dedup.near import find_near
 from tokenloom.curation.dedup.partitions import (
     Partition,
     Partitions,
+    RowFile,
     Rows,
-    Run,
     joined,
     map_in_order,
     repeats_in,
@@ -28,7 +28,7 @@ def measures_for(threshold: float | None) -> list[Measure]:
 
 
 def find_duplicates(
-    runner: Runner, corpora: Sequence[Corpus], threshold: float | None, findings: DedupFindings
+    runner: Runner, corpora: Sequence[DedupInput], threshold: float | None, findings: DedupFindings
 ) -> Iterator[Duplicates]:
     for corpus in corpora:
         runner.ensure(corpus.storage, measures_for(threshold))
@@ -43,7 +43,7 @@ def find_duplicates(
             yield from _as_duplicates(numbering, task.read())
 
 
-def _write_drops(numbering: Numbering, partition: Partition) -> list[Run]:
+def _write_drops(numbering: Numbering, partition: Partition) -> list[RowFile]:
     """Write drops again by document. The copies of a near duplicate get its twin and its value.
 
     Such copies have the key of that duplicate's own drop, which comes before them.

@@ -14,7 +14,7 @@ _STATISTICS, _LANGUAGE = StatisticsMeasure(), LanguageMeasure()
 
 
 @dataclass(frozen=True)
-class Rule:
+class FilterRule:
     reason: str
     """Why a document went. No two rules share a reason."""
     attribute: str
@@ -26,7 +26,7 @@ class Rule:
 @dataclass(frozen=True)
 class FilterSet:
     measure: StatisticsMeasure
-    rules: tuple[Rule, ...]
+    rules: tuple[FilterRule, ...]
     """A document goes for the first rule that it fails."""
 
 
@@ -47,7 +47,7 @@ COMPUTED: dict[str, Computed] = {
 
 def _set_of(conditions: dict[str, str]) -> FilterSet:
     rules = [
-        Rule(reason, keeps.removeprefix("not ").split()[0], keeps)
+        FilterRule(reason, keeps.removeprefix("not ").split()[0], keeps)
         for reason, keeps in conditions.items()
     ]
     return FilterSet(_STATISTICS, tuple(rules))
