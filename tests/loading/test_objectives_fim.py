@@ -155,12 +155,29 @@ def tokenizer_with(names, special, folder):
         ("<｜fim▁begin｜> <｜fim▁hole｜> <｜fim▁end｜>", False),
     ],
 )
-def test_markers_are_found_by_their_usual_names(tmp_path, in_order, special):
+def test_markers_are_found_by_their_usual_names(tmp_path, recwarn, in_order, special):
     data = tl.write(
         [[1, 2, 256]], tmp_path / "d", tokenizer=tokenizer_with(in_order.split(), special, tmp_path)
     )
-    row = tl.Loader(data, seq_len=9, global_batch_size=1, objective=tl.FIM(1)).batch(0)["input_ids"]
+    loader = tl.Loader(data, seq_len={0: 9, 1: 18}, global_batch_size=1, objective=tl.FIM(1))
+    row = loader.batch(0)["input_ids"]
     assert row[row > 256].tolist() == [257, 258, 259]
+    assert sum("not special tokens" in str(w.message) for w in recwarn) == (0 if special else 1)
+
+
+@pytest.mark.parametrize("objective", [tl.FIM(1, **MARKERS), {"b": tl.FIM(1, **MARKERS)}])
+def test_each_source_of_a_mix_keeps_its_own_bos_and_eos_at_the_ends(tmp_path, objective):
+    put(tmp_path / "a.jsonl", jsonl(["some code"]))
+    for name, ends in {"a": {"bos": False, "eos": 10}, "b": {"bos": 1, "eos": 256}}.items():
+        build(tmp_path / "a.jsonl", tmp_path / name, tokenizer="bytes", workers=1, **ends)
+    mix = tl.Mix({name: tl.open(tmp_path / name) for name in "ab"})
+    options = {"seq_len": 16, "global_batch_size": 16, "packing": "padded", "source_ids": True}
+    batch = tl.Loader(mix, objective=objective, **options).batch(0)
+    assert set(batch["source_ids"]) == {0, 1}
+    for row, source in enumerate(batch["source_ids"]):
+        targets = batch["targets"][row]
+        assert targets[targets >= 0][-1] == (256 if source else 10)
+        assert not source or batch["input_ids"][row, :2].tolist() == [1, PRE]
 
 
 def test_the_text_of_a_marker_in_code_stays_text(tmp_path):

@@ -37,6 +37,9 @@ BatchLayout = dict[str, ArrayLayout]
 class BatchTransform(ABC):
     """Rewrites each batch just before it is delivered. A row's result depends only on that row."""
 
+    advice: str | None = None
+    """What a loader warns of, once, when it is made."""
+
     @abstractmethod
     def row_keys(self, sources: Indices, epochs: Indices, rows: Indices) -> Words:
         """Return the number that decides each row's result, such as its random key."""

@@ -58,6 +58,11 @@ class Finishing:
             )
         self.layout = self._layout(width)
 
+    def advice(self) -> list[str]:
+        """Return the objectives' warnings, each of them once."""
+        given = (transform.advice for own, _ in self._objectives for transform in own)
+        return list(dict.fromkeys(filter(None, given)))
+
     def read_widths(self, widths: Indices) -> Indices:
         """Return how wide the rows are read, for batches that are to have these widths."""
         return widths - self._bos_cells + self._more_read

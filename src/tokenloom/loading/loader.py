@@ -114,6 +114,8 @@ class Loader:
         share.warn_if_uneven(self._feed.batch_sizes)
         if check := stream.corpus.check_ids:
             warn(check.advice())
+        for advice in stream.phases[0].finishing.advice():
+            warn(advice)
         if isinstance(data, Mix) and steps and (often := stream.repeats.warning(len(self))):
             warn(often)
 

@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenloom.core.arrays import Indices
 from tokenloom.core.errors import UsageError
@@ -15,6 +16,7 @@ from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.objectives.base import KeyedTransform, Objective
 from tokenloom.loading.objectives.tokens import all_ids, checked_id, eos_of, special_ids
 from tokenloom.loading.packing.base import Spans
+from tokenloom.store.storage import Storage
 
 _ROLES = "prefix_id", "middle_id", "suffix_id"
 _USUAL_NAMES = (
@@ -78,6 +80,8 @@ class _MiddleMover(KeyedTransform):
     _row_keys: Words
     _spans: tuple[Indices, Indices, Indices]
     """Each row's first span, each span's length, and whether it leads into another document."""
+    _ends: NDArray[np.int32]
+    """The BOS and EOS of each span's source."""
     _cuts: Indices
     _edges: Batch
 
@@ -86,9 +90,10 @@ class _MiddleMover(KeyedTransform):
         # numba is slow to import, so only these objectives load it: now, before workers fork.
         importlib.import_module("tokenloom.loading.objectives.kernels")
         self._corpus, self._rates = corpus, (options.rate, options.spm_rate)
-        self._markers = np.array(_markers(options, corpus), np.int32)
-        bos_id, eos_id = corpus.tokenizer.bos_id if corpus.tokenizer else None, eos_of(corpus)
-        self._ends = -1 if bos_id is None else bos_id, -1 if eos_id is None else eos_id
+        markers = _markers(options, corpus)
+        self._markers = np.array(markers, np.int32)
+        self._source_ends = np.array([_ends_of(own, corpus) for own in corpus.sources], np.int32)
+        self.advice = _advice_on(markers, corpus) if options.rate else None
 
     def for_window(self, keys: Words, spans: Spans) -> tuple[BatchTransform, Words]:
         """Look up what a batch does not show. The result takes rows' numbers in place of keys."""
@@ -98,6 +103,7 @@ class _MiddleMover(KeyedTransform):
         crosses = corpus.ends.ends(corpus.ends.find(spans.start), ones) == stops
         made._row_keys = keys
         made._spans = np.searchsorted(spans.row, np.arange(len(keys) + 1)), spans.length, crosses
+        made._ends = self._source_ends[corpus.token_bases.searchsorted(spans.start, "right") - 1]
         made._cuts = np.empty((len(stops), 4), np.int64)
         # A span's sequence is one longer than its cells, so one end of each column is not in them.
         made._edges = {"input_ids": np.full(len(stops), IGNORE, np.int32)}
@@ -129,6 +135,30 @@ class _MiddleMover(KeyedTransform):
             )
             np.copyto(targets, IGNORE, where=weights == 0)
         return batch
+
+
+def _ends_of(source: Storage | None, corpus: Corpus) -> list[int]:
+    """Return a source's BOS and EOS, with -1 for none. Those of one mix may differ."""
+    tokenizer = (source.manifest.tokenizer if source else None) or corpus.tokenizer
+    eos_id = source.eos_id if source else None
+    ends = tokenizer.bos_id if tokenizer else None, eos_of(corpus) if eos_id is None else eos_id
+    return [-1 if id_ is None else id_ for id_ in ends]
+
+
+def _advice_on(markers: list[int], corpus: Corpus) -> str | None:
+    """Describe the markers that text can become: those in the vocabulary that are not special."""
+    if not (tokenizer := corpus.tokenizer):
+        return None
+    special = tokenizer.special.values()
+    ordinary = [str(id_) for id_ in markers if id_ < tokenizer.vocab_size and id_ not in special]
+    if not ordinary:
+        return None
+    return (
+        f"tl.FIM has markers that are not special tokens of {tokenizer.name} (id "
+        f"{', '.join(ordinary)}). Where a document has their text, the build gave it their ids, "
+        "and FIM does not rearrange that piece. To keep such text as text, build with a "
+        'tokenizer.json that lists the markers in added_tokens with "special": true.'
+    )
 
 
 def _markers(options: FIM, corpus: Corpus) -> list[int]:

@@ -274,7 +274,7 @@ def choose_middles(
     cuts: Array,
     keys: Array,
     rates: tuple[float, float],
-    ends: tuple[int, int],
+    ends: Array,
     markers: Array,
     ids: Array,
     targets: Array,
@@ -287,12 +287,13 @@ def choose_middles(
     A span's sequence is its inputs and its last target, which goes into `lasts` unless it is there.
     The cuts are where its prefix, middle and suffix begin and where its text ends, or else -1.
     """
-    (rate, spm_rate), (bos_id, eos_id) = rates, ends
+    rate, spm_rate = rates
     prefix_id, middle_id, suffix_id = markers[0], markers[1], markers[2]
     for row in range(len(ids)):
         old, key, first, at, to = ids[row], keys[rows[row]], firsts[rows[row]], 0, 0
         for span in range(first, firsts[rows[row] + U(1)]):
             length, counter = lengths[span], 4 * (span - first)
+            bos_id, eos_id = ends[span, 0], ends[span, 1]
             if lasts[span] == IGNORE:
                 lasts[span] = targets[row, at + length - 1]
             last = old[at + length - 1] if crosses[span] else lasts[span]
