@@ -54,7 +54,9 @@ class InputOptions(SourceOptions, _Positional):
         "require-statement, preprocess, compile, format. Or your own module:function.",
     )
     language: str | None = field(
-        None, "c|c++|opencl", help="The language of code. Default: by the globs to include."
+        None,
+        "c|c++|opencl",
+        help="The programming language. By default the globs to include decide.",
     )
     registry: PathLike | None = field(
         None, "FILE", help="A JSON file of named corpora, for sources that are such names."
@@ -143,10 +145,15 @@ class ExecutorOptions(Options):
     workers: int | None = field(
         None,
         "N",
-        help="Processes. Default: all cores, or fewer for small input.",
+        help="The number of processes. Default: one for each core, or fewer for small input.",
         changes_output=False,
     )
-    executor: str = field("local", "local|ray", help="Where units run.", changes_output=False)
+    executor: str = field(
+        "local",
+        "local|ray",
+        help="Run the work on this machine, or on a Ray cluster.",
+        changes_output=False,
+    )
     ray_address: str | None = field(
         None,
         "ADDRESS",
@@ -168,14 +175,15 @@ class RunOptions(ExecutorOptions, RecordOptions, InputOptions):
 
     prune: bool = field(
         False,
-        help="End earlier versions that no saved view needs, and remove their shards. Jobs that "
+        help="Delete earlier versions that no saved view needs, with their shards. Jobs that "
         "read them will fail.",
         changes_output=False,
     )
     part: str | tuple[int, int] | None = field(
         None,
         "I/N",
-        help="Build share I of N, counted from 0. The last part to end commits.",
+        help="Build only part I of N, counted from 0, as one job of several. The last job to end "
+        "completes the dataset.",
         changes_output=False,
     )
     scratch: PathLike | None = field(
@@ -200,16 +208,21 @@ class TokenizerOptions(Options):
         help="A Hub name, a folder, tokenizer.json, vocab.json (with merges.txt), or bytes.",
     )
     bos: str | int | bool | None = field(
-        None, "TOKEN", help="The text or id before each document, or none. Default: its own."
+        None,
+        "TOKEN",
+        help="The token before each document: its text, its id, or none. Default: the tokenizer's.",
     )
     eos: str | int | bool | None = field(
-        None, "TOKEN", help="The text or id after each document, or none. Default: its own."
+        None,
+        "TOKEN",
+        help="The token after each document: its text, its id, or none. Default: the tokenizer's.",
     )
     allow_special: bool = field(False, help="Turn text such as <|endoftext|> into its control id.")
     engine: str = field(
         "auto",
         "auto|reference",
-        help="reference turns the fast path off. The output is the same.",
+        help="With reference, the tokenizers library does all encoding. That is slower, and gives "
+        "the same ids.",
         changes_output=False,
     )
 
@@ -252,10 +265,13 @@ class ChatOptions(Options):
     train_on: str | None = field(
         None,
         "assistant|each|last|all",
-        help="Chat: which turns are targets. each makes a sample of each reply. "
+        help="Chat: which turns are learned. With each, every reply becomes its own document. "
         "Default: assistant.",
     )
-    allow_dropped: bool = field(False, help="Chat: count what the template drops, and go on.")
+    allow_dropped: bool = field(
+        False,
+        help="Chat: keep a record even if the template drops a part of it, such as its tools.",
+    )
     chat_template: PathLike | None = field(
         None,
         "FILE|none",
@@ -269,7 +285,7 @@ class ChatOptions(Options):
     completion_field: str | None = field(None, "FIELD", help="Chat: the field with the reply.")
     system_field: str | None = field(None, "FIELD", help="Chat: the field with the system prompt.")
     add_stop: bool = field(
-        False, help="Chat: give a reply that ends in no stop the token that would follow it."
+        False, help="Chat: if a reply has no end-of-turn token, add the token that would follow it."
     )
     strip_nulls: bool = field(False, help="Chat: remove null values from tools and their calls.")
 
@@ -326,12 +342,13 @@ class DialogueOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class BuildOptions(DialogueOptions, ChatOptions, DocumentOptions, RunOptions, TokenizerOptions):
     turn_weights: bool | None = field(
-        None, help="DialoGPT: whether turns begin with weights. Default: by the file."
+        None,
+        help="DialoGPT: whether turns begin with weights. By default each file's start decides.",
     )
     kind: str | None = field(
         None,
         "text|conversations|preferences",
-        help="What the records are. Default: by the first one.",
+        help="What the records are. By default the first record decides.",
     )
     features: Iterable[str] = field(
         (), "grewe|autophase|instcount", help="Code: store these features for each document."

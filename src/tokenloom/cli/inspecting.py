@@ -62,7 +62,7 @@ def show(
     ] = False,
     examples: Annotated[
         int | None,
-        Option(metavar="N", help="Drops to print of each reason; 0 for all. Default: 3."),
+        Option(metavar="N", help="Dropped documents to print per reason; 0 for all. Default: 3."),
     ] = None,
     ids: Annotated[bool, Option("--ids", help="Print token ids in place of text.")] = False,
     limit: Limit = 2000,

@@ -15,7 +15,9 @@ from tokenloom.core.options import OptionInfo, option_infos
 Data = Annotated[
     str, Argument(metavar="DATA", help="A dataset, or another tool's tokens: a path, glob or URL.")
 ]
-Limit = Annotated[int, Option(metavar="N", help="Characters or ids to print of each; 0 for all.")]
+Limit = Annotated[
+    int, Option(metavar="N", help="Print at most N characters or ids of each text; 0 prints all.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON, for programs.")]
 
 

@@ -13,13 +13,14 @@ from tokenloom.recipe.loading import RecipeLoading
 from tokenloom.recipe.planning import make_plan
 from tokenloom.recipe.running import RecipeRunOptions, run_recipe
 
-RecipePath = Annotated[str, Argument(metavar="RECIPE.toml", help="A recipe's file.")]
+RecipePath = Annotated[str, Argument(metavar="RECIPE.toml", help="The recipe, a TOML file.")]
 
 
 @with_flags
 def run(recipe: RecipePath, options: RecipeRunOptions, as_json: AsJson = False) -> None:
-    """Build, curate and select what a recipe lacks, and lock the versions beside it.
+    """Make a recipe's datasets, and record their versions in a lock file beside it.
 
+    It builds, curates and selects only what is missing or out of date.
     Run it again after an interruption, or after the recipe or its files have changed.
     """
     try:
@@ -36,6 +37,7 @@ def run(recipe: RecipePath, options: RecipeRunOptions, as_json: AsJson = False) 
 def plan(recipe: RecipePath, as_json: AsJson = False) -> None:
     """Print a recipe's tokens, shares and epochs for each source and stage.
 
+    Use `tokenloom run` first, since this needs the datasets.
     It also makes the packing plans, so that the ranks need not wait for them.
     """
     result = make_plan(RecipeLoading(read_recipe(recipe)))

@@ -35,22 +35,24 @@ class _Choices:
     rules: Iterable[str] | Mapping[str, float | bool | str | None] = option_field(
         (),
         "REASON=LIMIT",
-        help="Another limit for one rule, as in few-words=20, or off, or on. It needs no set.",
+        help="Change one rule's limit, as in few-words=20, or turn the rule off or on. This works "
+        "without a set of filters too.",
         flag="--rule",
     )
     where: str | Iterable[str] = option_field(
         (),
         "CONDITION",
-        help="Keep only documents that meet it, as in \"language == 'en'\". Each is a reason.",
+        help="Keep only documents that meet this, as in \"language == 'en'\". The summary counts "
+        "each condition's drops.",
     )
     dedup: str | None = option_field(
-        None, "exact|near", help="Drop copies of kept documents. near includes exact."
+        None, "exact|near", help="Drop duplicates: exact copies only, or near copies too."
     )
     threshold: float = option_field(
         _THRESHOLD, "X", help="The Jaccard similarity of word 5-grams at which a copy is near."
     )
     against: Dataset | PathLike | Iterable[Dataset | PathLike] = option_field(
-        (), "OTHER", help="Data whose copy of a document wins."
+        (), "OTHER", help="Also drop the documents that have a copy in this other dataset."
     )
 
 
@@ -59,7 +61,10 @@ class CurateOptions(ExecutorOptions, DecontaminationOptions, _Choices):
     """After the checks, `filters`, `where` and `against` are tuples."""
 
     part: str | tuple[int, int] | None = option_field(
-        None, "I/N", help="Score share I of N, counted from 0. The last part to end does the rest."
+        None,
+        "I/N",
+        help="Score only part I of N, counted from 0, as one job of several. The last job to end "
+        "does the rest.",
     )
     quiet: bool = option_field(False, help="Print no progress and no summary.")
 

@@ -18,12 +18,14 @@ _DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
 class TokenOptions:
     """Which version to open, and what another tool's files may not record about their tokens."""
 
-    tokenizer: object = option_field(None, "NAME", help="For data that has none.")
+    tokenizer: object = option_field(
+        None, "NAME", help="The tokenizer that made the ids, if the data does not record one."
+    )
     dtype: DType | None = option_field(
-        None, "uint16|uint32|int64", help="For a file that does not say its type."
+        None, "uint16|uint32|int64", help="The type of the ids, if the file does not record it."
     )
     eos_id: int | None = option_field(
-        None, "ID", help="Ends each document, in data without boundaries."
+        None, "ID", help="The id that ends each document, if the data records no boundaries."
     )
     version: str | None = option_field(
         None, "VERSION", help="An earlier version, as info lists them. Default: the latest."

@@ -44,8 +44,8 @@ class SourceOptions(Options):
     format: str | None = option_field(
         None,
         "NAME",
-        help="Read all as text, jsonl, json, csv, tsv, unquoted-tsv, parquet, arrow, sqlite, dat, "
-        "warc, wet, html, dialogpt, tar or zip. Default: by name.",
+        help="Read every file as text, jsonl, json, csv, tsv, unquoted-tsv, parquet, arrow, "
+        "sqlite, dat, warc, wet, html, dialogpt, tar or zip. By default its name decides.",
     )
     text_field: str = option_field(
         "text",
