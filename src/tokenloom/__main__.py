@@ -19,6 +19,9 @@ def main() -> None:
         return cli.main()
     signal.signal(signal.SIGINT, _exit_now)
     atexit.register(_settle_status)  # registered first, so it runs last
+    if sys.argv[1:2] == ["curate"]:
+        # NumPy's threads for matrices spin as they start. Other commands may run a user's model.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import threading
 
     from tokenloom.core.garbage import collecting_seldom, without_collecting

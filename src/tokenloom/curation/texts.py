@@ -151,9 +151,10 @@ def _table_of(
     tokenizer: _TokenizerFile, whole: bool
 ) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
     inside, first = _spellings_of(tokenizer).by_id((lambda _: b"\n") if whole else spell_control)
-    data = bytearray(b"".join([*inside, *first, bytes(_PADDING)]))
-    starts = to_offsets(list(map(len, inside + first))).astype(np.uint32)
-    return starts, np.frombuffer(data, np.uint8)
+    spellings = inside + first
+    data = bytearray(b"".join(spellings) + bytes(_PADDING))
+    starts = to_offsets(np.fromiter(map(len, spellings), np.int64, len(spellings)))
+    return starts.astype(np.uint32), np.frombuffer(data, np.uint8)
 
 
 def _mended(texts: Texts) -> Texts:
