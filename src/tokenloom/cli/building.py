@@ -1,13 +1,11 @@
 """The commands that read sources."""
 
-import sys
 from typing import Annotated
 
 from typer import Argument
 
 from tokenloom.building.options import BuildOptions, RunOptions, TrainingOptions
-from tokenloom.cli.options import AsJson, print_json, with_flags
-from tokenloom.core.progress import notify
+from tokenloom.cli.options import AsJson, print_json, resumable, with_flags
 
 OptionalSources = Annotated[
     list[str] | None, Argument(metavar="SOURCE", help="Files, folders, globs or URLs.")
@@ -43,11 +41,8 @@ def train_tokenizer(options: TrainingOptions, sources: OptionalSources = None) -
 def run_and_print(options: RunOptions, as_json: bool) -> None:
     from tokenloom.building.build import run_build
 
-    try:
+    with resumable():
         summary = run_build(options)
-    except KeyboardInterrupt:
-        notify("Interrupted. Run it again to go on; finished work is kept.")
-        sys.exit(130)
     if as_json:
         print_json(summary.facts())
     elif not options.quiet:

@@ -3,14 +3,17 @@
 import dataclasses
 import inspect
 import json
+import sys
 import typing
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from types import NoneType, UnionType
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from tokenloom.core.options import OptionInfo, option_infos
+from tokenloom.core.progress import notify
 
 Data = Annotated[
     str, Argument(metavar="DATA", help="A dataset, or another tool's tokens: a path, glob or URL.")
@@ -86,3 +89,13 @@ def _value(field: "dataclasses.Field[Any]", given: object) -> object:
 def print_json(value: object) -> None:
     """Print JSON in ASCII, so that no text in it can control a terminal."""
     print(json.dumps(value).replace("\x7f", "\\u007f"))
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    """On Ctrl-C, say that finished work is kept, and exit."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        notify("Interrupted. Run it again to go on; finished work is kept.")
+        sys.exit(130)

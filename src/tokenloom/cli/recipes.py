@@ -1,11 +1,10 @@
 """The commands that take a recipe."""
 
-import sys
 from typing import Annotated
 
 from typer import Argument
 
-from tokenloom.cli.options import AsJson, print_json, with_flags
+from tokenloom.cli.options import AsJson, print_json, resumable, with_flags
 from tokenloom.core.errors import printable
 from tokenloom.core.progress import notify
 from tokenloom.recipe.file import read_recipe
@@ -23,11 +22,8 @@ def run(recipe: RecipePath, options: RecipeRunOptions, as_json: AsJson = False) 
     It builds, curates and selects only what is missing or out of date.
     Run it again after an interruption, or after the recipe or its files have changed.
     """
-    try:
+    with resumable():
         summary = run_recipe(read_recipe(recipe), options, notify)
-    except KeyboardInterrupt:
-        notify("Interrupted. Run it again to go on; finished work is kept.")
-        sys.exit(130)
     if as_json:
         print_json(summary.as_json())
     elif not options.quiet:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenloom.core.arrays import Mask
 from tokenloom.core.errors import one_line, printable
 from tokenloom.core.wording import count
 from tokenloom.store.dataset import Decode
 
 Ids = NDArray[np.integer]
-Mask = NDArray[np.bool_]
 
 
 def attribute_line(values: Mapping[str, object]) -> str:

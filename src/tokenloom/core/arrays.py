@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 
 def to_offsets(lengths: ArrayLike) -> Indices:

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import distinct
+from tokenloom.core.arrays import Mask, distinct
 from tokenloom.core.expressions import Expression
 from tokenloom.curation.computed import by_measure
 from tokenloom.curation.decontamination.options import DecontaminationOptions
@@ -25,7 +25,6 @@ from tokenloom.store.storage import Storage
 from tokenloom.store.views.drops import BENCHMARK, Drops
 
 CONTAMINATED = "contaminated"
-Mask = NDArray[np.bool_]
 
 
 def _computed(runner: Runner, base: Storage, piece: ScoredPiece, names: Sequence[str]) -> Columns:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices
+from tokenloom.core.arrays import Indices, Mask
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.core.hashing import checksum, digest
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.erasing import Eraser
+from tokenloom.loading.mix import require_sources
 from tokenloom.loading.order.schedule import by_step
 from tokenloom.loading.packing.base import Spans
 from tokenloom.store.dataset import Dataset, storage_of
@@ -23,7 +24,6 @@ from tokenloom.store.views.storage import ViewStorage
 
 MAX_LISTED = 1_000_000
 """The most documents in all lists together. A view may have any number."""
-Mask = NDArray[np.bool_]
 Bits = tuple[Indices, Indices]
 """Documents as a view holds them: ascending blocks of its base, and a word of bits for each."""
 
@@ -161,11 +161,7 @@ class Bans:
                     f'In a mix, a ban names its source, as in {{20_000: {{"{names[0]}": [17]}}}}.'
                 )
             return {names[0]: sources}
-        if unknown := [name for name in sources if name not in names]:
-            raise UsageError(
-                f"ban names {quoted(unknown)}, but the sources are {quoted(names)}. "
-                "Correct the name."
-            )
+        require_sources("ban", sources, names)
         return sources
 
 

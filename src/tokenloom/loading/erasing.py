@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices, to_offsets
+from tokenloom.core.arrays import Indices, Mask, to_offsets
 from tokenloom.loading.batch import Batch, padding_of
 from tokenloom.loading.packing.base import Spans
-
-Mask = NDArray[np.bool_]
 
 
 class Eraser:

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from tokenloom.core.arrays import Indices
+from tokenloom.core.arrays import Indices, Mask
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.core.hashing import Words
 from tokenloom.loading.batch import ArrayLayout, Batch, BatchLayout, BatchTransform
 from tokenloom.loading.corpus import Corpus
-from tokenloom.loading.erasing import Eraser, Mask
+from tokenloom.loading.erasing import Eraser
 from tokenloom.loading.options import LoaderOptions
 from tokenloom.loading.order.steps import Picks
 from tokenloom.loading.packing.base import Spans

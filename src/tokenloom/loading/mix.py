@@ -1,7 +1,7 @@
 """`Mix`: named datasets, and the share of rows that each gets."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Real
 
 from tokenloom.core.errors import UsageError, quoted
@@ -81,6 +81,15 @@ def as_mix(data: Dataset | Mix) -> Mix:
     return data if isinstance(data, Mix) else Mix({DEFAULT_NAME: data})
 
 
+def require_sources(option: str, named: Iterable[str], sources: Collection[str]) -> None:
+    """Raise if an option names something that is not one of the sources."""
+    if unknown := [name for name in named if name not in sources]:
+        raise UsageError(
+            f"{option} names {quoted(unknown)}, but the sources are {quoted(sources)}. "
+            "Correct the name."
+        )
+
+
 def _stages(weights: object, sources: Mapping[str, Dataset]) -> dict[int, dict[str, float]]:
     if not (isinstance(weights, Mapping) and any(isinstance(w, Mapping) for w in weights.values())):
         weights = {0: weights}
@@ -99,11 +108,7 @@ def epoch_limits(max_epochs: object, sources: Collection[str]) -> dict[str, floa
     if max_epochs is None:
         return {}
     limits = max_epochs if isinstance(max_epochs, Mapping) else dict.fromkeys(sources, max_epochs)
-    if unknown := [name for name in limits if name not in sources]:
-        raise UsageError(
-            f"max_epochs names {quoted(unknown)}, but the sources are {quoted(sources)}. "
-            "Correct the name."
-        )
+    require_sources("max_epochs", limits, sources)
     return {name: _limit(limit) for name, limit in limits.items()}
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.loading.corpus import Corpus
+from tokenloom.loading.mix import require_sources
 from tokenloom.loading.objectives import Causal
 from tokenloom.loading.options import LoaderOptions
 from tokenloom.loading.order import SHUFFLES
@@ -43,11 +44,7 @@ class SourceSettings:
         self._refuse_clashes(options)
 
     def _by_source(self, option: str, given: Mapping[str, T]) -> dict[int, T]:
-        if unknown := [name for name in given if name not in self._names]:
-            raise UsageError(
-                f"{option} names {quoted(unknown)}, but the sources are {quoted(self._names)}. "
-                "Correct the name."
-            )
+        require_sources(option, given, self._names)
         return {self._names.index(name): value for name, value in given.items()}
 
     def _refuse_clashes(self, options: LoaderOptions) -> None:

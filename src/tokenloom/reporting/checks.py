@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices
+from tokenloom.core.arrays import Indices, Mask
 from tokenloom.core.errors import Error, UsageError, quoted
 from tokenloom.core.hashing import checksum_of
 from tokenloom.core.records import Origin
@@ -25,7 +25,6 @@ from tokenloom.store.manifest import MAX_ID, Manifest, Tokenizing, require_same_
 from tokenloom.store.preferences import preference_form, sequence_edges
 from tokenloom.store.storage import Storage
 
-Mask = NDArray[np.bool_]
 Ids = NDArray[Any] | None
 """The ids of a run of documents, or None for one document that is too long to hold in memory."""
 

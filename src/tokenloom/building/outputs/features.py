@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from tokenloom.building.options import BuildOptions
 from tokenloom.building.outputs.base import Processed
-from tokenloom.building.outputs.text import Mask, TextOutput
+from tokenloom.building.outputs.text import TextOutput
 from tokenloom.cleaning.cleaner import language_of, require_language
 from tokenloom.cleaning.code import compiler
 from tokenloom.cleaning.code.features import SPACES, FeatureExtractor
+from tokenloom.core.arrays import Mask
 from tokenloom.core.errors import one_of
 from tokenloom.core.records import Reject, Texts
 from tokenloom.core.spelling import option

@@ -16,7 +16,7 @@ from tokenloom.building.options import DocumentOptions
 from tokenloom.building.outputs.base import Committed, Contents, Processed
 from tokenloom.building.plan import Unit
 from tokenloom.cleaning.cleaner import Cleaner
-from tokenloom.core.arrays import Indices
+from tokenloom.core.arrays import Indices, Mask
 from tokenloom.core.errors import Error
 from tokenloom.core.hashing import checksum, digest
 from tokenloom.core.records import BadRecord, Block, Place, Texts
@@ -34,8 +34,6 @@ from tokenloom.tokenization.engines.base import Frame, Ids
 from tokenloom.tokenization.engines.reference import Reference
 from tokenloom.tokenization.samples import Sample, compare
 from tokenloom.tokenization.tokenizer import Tokenizer
-
-Mask = NDArray[np.bool_]
 
 _UNCUTTABLE = (
     "unbroken text",

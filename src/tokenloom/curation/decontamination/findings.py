@@ -5,18 +5,11 @@ from msgspec import Struct
 from tokenloom.core.errors import one_line, quoted
 from tokenloom.core.records import Origin
 from tokenloom.core.wording import by_reason, count
+from tokenloom.store.views.drops import MatchedItem
 
 
-class BenchmarkItem(Struct, frozen=True):
-    """A text of a benchmark, and where it stands. It outlives the benchmark's files."""
-
-    benchmark: str
-    file: str
-    record: int
-    member: str | None
-    field: str
-    text: str
-    """The first 10,000 characters."""
+class BenchmarkItem(MatchedItem, frozen=True):
+    """A text's first 10,000 characters, and where it stands. It outlives the benchmark's files."""
 
     def __str__(self) -> str:
         return f"{Origin(self.file, self.record, self.member)}, {quoted([self.field])}"

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices
+from tokenloom.core.arrays import Indices, Mask
 from tokenloom.core.errors import Error, UsageError, quoted, whole_number
 from tokenloom.core.expressions import Expression
 from tokenloom.core.hashing import Words, draw, key_of
@@ -20,7 +19,6 @@ from tokenloom.store.views.changes import new_documents
 from tokenloom.store.views.selection import BLOCK, Selection
 from tokenloom.store.views.storage import Choice, ViewStorage, as_array, base_of
 
-Mask = NDArray[np.bool_]
 _BUCKET_BITS = 16
 
 
