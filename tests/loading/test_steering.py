@@ -82,6 +82,19 @@ def test_an_epoch_with_a_plan_gives_every_target_once_whatever_the_lengths(web, 
     assert sorted(targets_of(take(loader))) == [id_ for ids in DOCUMENTS for id_ in ids[1:]]
 
 
+@pytest.mark.parametrize("packing", ["concat", "best_fit", "padded"])
+@pytest.mark.parametrize(("epochs", "shown"), [(1, ", 1 epoch ("), (2, ", 2 epochs (")])
+def test_the_summary_counts_an_epoch_of_several_lengths_as_one(web, packing, epochs, shown):
+    summary = tl.Loader(web, epochs=epochs, packing=packing, **RAMP).summary()
+    assert summary["sources"]["default"]["epochs"] == epochs and shown in str(summary)
+
+
+def test_the_summary_leaves_skipped_rows_out_of_the_epochs_of_several_lengths(web):
+    loader = tl.Loader(web, epochs=1, skip={8: 3}, **RAMP)
+    share = len(targets_of(take(loader))) / len(IDS)
+    assert loader.summary()["sources"]["default"]["epochs"] == pytest.approx(share, abs=0.01)
+
+
 @pytest.mark.parametrize("packing", ["concat", "best_fit"])
 def test_an_encoder_reads_each_token_once_from_plans_of_many_groups(web, packing, limits):
     class Unshifted(Roomy):

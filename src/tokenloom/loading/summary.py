@@ -1,6 +1,7 @@
 """What a run will do with its data, worked out before it starts."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from tokenloom.core.errors import printable
@@ -27,11 +28,10 @@ class LoaderSummary(dict[str, Any]):
 
 def _describe(source: dict[str, Any]) -> Iterator[str]:
     lengths = source.get("lengths", [])
-    used = (
-        f", {source['epochs']:,.3g} epochs ({count(source['rows'], 'row')})"
-        if source["epochs"] is not None
-        else ""
-    )
+    used = ""
+    if (epochs := source["epochs"]) is not None:
+        shown = f"{epochs:,.0f}" if epochs >= 100 else f"{epochs:.3g}"
+        used = f", {shown} epoch{'s' * (shown != '1')} ({count(source['rows'], 'row')})"
     at = f" at length {lengths[-1]['seq_len']:,}" if lengths else ""
     yield f"{count(source['rows_per_epoch'], 'row')} an epoch{at}{used}"
     for own in lengths or [source]:
@@ -114,7 +114,7 @@ def _in_all(
     total["rows"] = total["epochs"] = None
     if steps is not None:
         total["rows"] = sum(own["rows"] for own in lengths)
-        total["epochs"] = sum(own["rows"] / (own["rows_per_epoch"] or 1) for own in lengths)
+        total["epochs"] = _epochs_given(stream, name, lengths, steps)
     if stream.options.skip:
         total["skipped_rows"] = None if steps is None else sum(o["skipped_rows"] for o in lengths)
     if stream.bans.all:
@@ -122,6 +122,21 @@ def _in_all(
     if stream.lengths[1:]:
         total |= {"passed_over": sum(own["passed_over"] for own in lengths), "lengths": lengths}
     return total
+
+
+def _epochs_given(
+    stream: BatchStream, name: str, lengths: list[dict[str, Any]], steps: int
+) -> float:
+    """Count a source's epochs, without skipped rows. An epoch may span several lengths."""
+    if len(lengths) < 2:
+        return float(sum(own["rows"] / (own["rows_per_epoch"] or 1) for own in lengths))
+    source, edges = stream.corpus.names.index(name), [own["first_step"] for own in lengths]
+    reached = [float(stream.repeats.epochs_before(step)[source]) for step in (*edges, steps)]
+    return reached[-1] - sum(
+        (after - before) * own["skipped_rows"] / (own["rows"] + own["skipped_rows"])
+        for own, (before, after) in zip(lengths, pairwise(reached), strict=True)
+        if own["skipped_rows"]
+    )
 
 
 def _measure_fill(stream: BatchStream, phase: Phase, stop: int) -> float:
