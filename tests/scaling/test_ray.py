@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.support import cli, dataset_of, jsonl, put, python
+from tests.support import dataset_of, jsonl, put, python
 
 pytestmark = pytest.mark.slow
 
@@ -56,16 +56,7 @@ def test_two_nodes_of_which_one_is_killed_give_a_local_builds_bytes(tmp_path):
     assert dataset_of(tmp_path / "ray") == dataset_of(tmp_path / "local")
 
 
-def test_a_local_cluster_is_started_and_a_bad_record_is_named(tmp_path):
-    put(tmp_path / "a.jsonl", jsonl(["a"]) + b"broken\n")
-    command = "build", "a.jsonl", "--out", "d", "--tokenizer", "bytes", "--executor", "ray"
-    options = {"cwd": tmp_path, "env": os.environ | ON_LOOPBACK | {"RAY_ADDRESS": ""}}
-    done = cli(*command, "--workers", 1, **options)
-    assert done.returncode == 1 and "a.jsonl, line 2: broken JSON" in done.stderr
-    assert "Traceback" not in done.stderr
-
-
-ANNOTATING = """
+TWO_LOCAL_CLUSTERS = """
 import functools, shutil, tokenloom as tl
 from tokenloom.building import annotating
 from tokenloom.building.executors.ray import connected
@@ -75,6 +66,11 @@ annotating.PIECE_DOCUMENTS = pieces.PIECE_DOCUMENTS = 2
 @functools.cache
 def model():
     return {"a": 1, "b": 2}
+
+try:
+    tl.build("a.jsonl", "bad", tokenizer="bytes", executor="ray", workers=1, quiet=True)
+except tl.Error as error:
+    print(error)
 
 data = tl.write([[97], [98], [98], [97], [97]], "d", tokenizer="bytes")
 score = lambda texts: [model()[text] for text in texts]
@@ -88,6 +84,10 @@ print(data.attributes("n")["n"].to_pylist())
 """
 
 
-def test_annotating_and_curating_run_on_a_local_cluster(tmp_path):
-    done = python(ANNOTATING, cwd=tmp_path, env=os.environ | ON_LOOPBACK | {"RAY_ADDRESS": ""})
+def test_one_local_cluster_names_a_bad_record_and_a_second_annotates_and_curates(tmp_path):
+    put(tmp_path / "a.jsonl", jsonl(["a"]) + b"broken\n")
+    env = os.environ | ON_LOOPBACK | {"RAY_ADDRESS": ""}
+    done = python(TWO_LOCAL_CLUSTERS, cwd=tmp_path, env=env)
+    assert "a.jsonl, line 2: broken JSON" in done.stdout, done.stderr
     assert done.stdout.endswith("True 2\n[1, 2, 2, 1, 1]\n"), done.stderr
+    assert "Traceback" not in done.stdout + done.stderr
