@@ -1,4 +1,4 @@
-"""Measure tokenloom beside its peers, and print a table of ratios and targets. Linux only."""
+"""Measure tokenloom beside its peers, and print tables of ratios and targets. Linux only."""
 
 import argparse
 import compileall
@@ -6,6 +6,8 @@ import os
 import platform
 import re
 import tempfile
+import time
+import traceback
 from pathlib import Path
 
 import tokenloom as tl
@@ -46,6 +48,25 @@ def describe_machine() -> str:
     )
 
 
+def run_suite(name: str, bench: Bench) -> bool:
+    """Print a suite's figures as soon as it ends, and tell whether it got through."""
+    say(f"== {name}")
+    results, started, is_whole = [], time.monotonic(), True
+    try:
+        for result in SUITES[name](bench):
+            results.append(result)  # one by one, so that a failure keeps the earlier figures
+    except (Exception, SystemExit):
+        traceback.print_exc()
+        is_whole = False
+    heading = (
+        f"## {name}, {'in' if is_whole else 'FAILED after'} {time.monotonic() - started:.0f} s"
+    )
+    notes = "".join(f"\n- {note}" for note in bench.notes)
+    print(f"\n{heading}\n\n{table(results)}\n{notes}", flush=True)
+    bench.notes.clear()
+    return is_whole
+
+
 def main() -> None:
     arguments = parse_arguments()
     corpus = arguments.corpus or arguments.work / "corpus"
@@ -60,15 +81,11 @@ def main() -> None:
     arguments.work.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="run-", dir=arguments.work) as scratch:
         bench = Bench(corpus, Path(scratch), arguments.peers_env, arguments.repeats)
-        results = []
-        try:
-            for name in dict.fromkeys(arguments.suites or SUITES):
-                say(f"== {name}")
-                results += SUITES[name](bench)
-        finally:
-            if results:  # a suite that fails does not cost the figures of those before it
-                print(f"\n{describe_machine()}. Medians of {bench.repeats}.\n\n{table(results)}\n")
-                print("\n".join(f"- {note}" for note in bench.notes))
+        print(f"{describe_machine()}. Medians of {bench.repeats}.", flush=True)
+        names = dict.fromkeys(arguments.suites or SUITES)
+        failed = [name for name in names if not run_suite(name, bench)]
+    if failed:
+        raise SystemExit(f"These suites failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":
