@@ -4,6 +4,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import msgspec
 import numpy as np
 
 import tokenloom as tl
-from benchmarks.bench import Bench
+from benchmarks.bench import WORKERS, Bench
 from benchmarks.measuring import Run, job, medians, run, warm
 from benchmarks.report import Result
 
@@ -96,12 +97,26 @@ def scale(bench: Bench, size: int) -> Iterator[Result]:
         yield Result(f"{size:,} short documents, of which {len(dropped):,} go", "CPU-s", done.cpu)
         yield Result("  its memory", "MB", done.peak_mb)
         if size <= MILLION:
-            again, _ = _curate(bench, data, 0.9, is_rerun=True)
-            yield Result("  again, with a threshold of 0.9", "CPU-s", again.cpu)
+            yield from _other_thresholds(bench, data)
+
+
+def _other_thresholds(bench: Bench, data: Path) -> Iterator[Result]:
+    """Time reruns by the clock, on all cores. Each finds only what the first run saved."""
+    saved = set((data / "measures").glob("*/*"))
+
+    def seconds(threshold: float) -> float:
+        done, _ = _curate(bench, data, threshold, is_rerun=True, workers=WORKERS)
+        for path in set((data / "measures").glob("*/*")) - saved:
+            path.unlink()
+        return done.seconds
+
+    trials = {f"a threshold of {own}": partial(seconds, own) for own in (0.9, 0.7)}
+    for name, figure in medians(trials, bench.repeats, "s").items():
+        yield Result(f"  again, with {name}", "s", figure, target=("under", 2))
 
 
 def _curate(
-    bench: Bench, data: Path, threshold: float = 0.8, is_rerun: bool = False
+    bench: Bench, data: Path, threshold: float = 0.8, is_rerun: bool = False, workers: int = 1
 ) -> tuple[Run, np.ndarray]:
     """Run the command, by default without saved signatures. Also return the dropped documents."""
     if not is_rerun:
@@ -109,8 +124,8 @@ def _curate(
     warm(data)
     with bench.fresh_folder() as out, bench.fresh_folder() as cache:
         done = run(
-            *(sys.executable, "-m", "tokenloom", "curate", data, "--out", out, "--workers", 1),
-            *("--dedup", "near", "--threshold", threshold),
+            *(sys.executable, "-m", "tokenloom", "curate", data, "--out", out),
+            *("--dedup", "near", "--threshold", threshold, "--workers", workers),
             env={"TOKENLOOM_CACHE": str(cache), **bench.machine_code},
         )
         return done, tl.open(out).dropped()["document"].to_numpy()

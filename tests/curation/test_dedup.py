@@ -256,6 +256,11 @@ def test_the_result_is_the_same_on_workers(write, limits):
     assert search(data, threshold=None, workers=2) == expected
 
 
+def test_the_result_is_the_same_in_threads(write, limits):
+    limits(shard_documents=70, dedup_rows=900)
+    assert search(write(families()), workers=4) == search(write(families()), workers=1)
+
+
 def test_another_threshold_scores_nothing_again(tmp_path):
     data = storage_of(build(put(tmp_path / "a.jsonl", jsonl(families())), tmp_path / "data"))
     for threshold, scored in ((0.8, 1), (0.6, 0), (None, 0)):

@@ -9,6 +9,7 @@ import fcntl
 import os
 import platform
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -34,6 +35,8 @@ _OTHER_SOURCES = {"tokenloom.curation.": ("core/intrinsics.py", "curation/**/*ke
 """The same for packages whose kernels are kept apart, so that a change there spares the others."""
 _KNOWN_NUMBA = (0, 68)
 """The last release whose cache `_load_without_compiler` was tried on. Later ones load as usual."""
+_CONFIGURING = threading.Lock()
+"""numba's folder is a global setting, and threads may call their first kernels at once."""
 
 
 def kernel(function: F) -> F:
@@ -104,11 +107,12 @@ def _dispatcher(function: Callable[..., Any], folder: Path | None) -> Any:
     config: Any = numba.config
     compiled = jit(nogil=True, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")(function)
     if folder:
-        usual, config.CACHE_DIR = config.CACHE_DIR, str(folder)
-        try:
-            compiled.enable_caching()
-        finally:
-            config.CACHE_DIR = usual
+        with _CONFIGURING:
+            usual, config.CACHE_DIR = config.CACHE_DIR, str(folder)
+            try:
+                compiled.enable_caching()
+            finally:
+                config.CACHE_DIR = usual
         if numba.version_info.short <= _KNOWN_NUMBA:
             _load_without_compiler(compiled._cache)
     return compiled

@@ -19,7 +19,7 @@ from tokenloom.curation.dedup.partitions import (
     as_rows,
     first_equals,
     joined,
-    map_in_order,
+    map_rows,
     repeats_in,
     write_run,
 )
@@ -58,7 +58,7 @@ class Buckets(NamedTuple):
         with suppress(LostResult):
             return saved.read()["bits"]
         with self._partitions(~numbering.no_bits()) as tasks:
-            runs = map_in_order(runner, partial(_write_crowded, numbering), tasks)
+            runs = map_rows(runner, partial(_write_crowded, numbering), tasks)
         saved.write({"bits": (bits := bits_in(runner, numbering, joined(runs)))})
         return bits
 
@@ -66,13 +66,13 @@ class Buckets(NamedTuple):
         """Pair each undecided member with earlier members. The pairs' keys are the undecided."""
         work = partial(_write_pairs, self.numbering, self.banding, limits)
         with self._partitions(members, undecided) as tasks:
-            return joined(map_in_order(self.runner, work, tasks))
+            return joined(map_rows(self.runner, work, tasks))
 
     def _partitions(self, *sets: Bits) -> Partitions:
         runner, numbering, banding = self
         groups = group_pieces(runner, numbering, MinHashes(), banding.bands, *sets)
         work = partial(_write_bands, runner.scratch, numbering.firsts, banding)
-        return Partitions(runner, joined(map_in_order(runner, work, groups)))
+        return Partitions(runner, joined(map_rows(runner, work, groups)))
 
 
 def _write_bands(

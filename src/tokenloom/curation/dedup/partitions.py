@@ -17,7 +17,9 @@ from numpy.typing import NDArray
 
 from tokenloom.building.executors.work import Report, Task
 from tokenloom.core.arrays import Indices, to_offsets
+from tokenloom.core.cpus import usable_cores
 from tokenloom.core.errors import Error, wrap_os_errors
+from tokenloom.core.threads import thread_map
 from tokenloom.curation.pieces import Runner
 from tokenloom.io import remote
 from tokenloom.store.folder import BucketFolder, Folder
@@ -31,6 +33,8 @@ ROW_SPEED = 300e6
 """The bytes of rows that most jobs get through in a second."""
 _WORTH_AN_EXECUTOR = 2.0
 """Work of fewer seconds is done in this process. A search has many short steps."""
+_MOST_THREADS = 4
+"""Each holds a lot of rows in memory."""
 _IN_CACHE = 4
 """Partitions are this much smaller where they can be, so that their hash tables are quick."""
 _TOP_BYTE = 56
@@ -143,9 +147,13 @@ def map_tasks(
     runner: Runner, function: Callable[[Any], T], tasks: Sequence[Task], speed: float = ROW_SPEED
 ) -> Iterator[tuple[int, T]]:
     """Yield each task's index and result as it ends."""
-    if sum(task.weight for task in tasks) / speed < _WORTH_AN_EXECUTOR:
+    if _is_short(tasks, speed):
         return enumerate(map(function, tasks))
     return runner.map(_TaskFunction(function, speed), tasks)
+
+
+def _is_short(tasks: Sequence[Task], speed: float) -> bool:
+    return sum(task.weight for task in tasks) / speed < _WORTH_AN_EXECUTOR
 
 
 def map_in_order(
@@ -153,6 +161,14 @@ def map_in_order(
 ) -> list[T]:
     results = dict(map_tasks(runner, function, tasks, speed))
     return [results[index] for index in range(len(tasks))]
+
+
+def map_rows(runner: Runner, function: Callable[[Any], T], tasks: Sequence[Task]) -> list[T]:
+    """Map a function that shares nothing among its tasks, so that short work can use threads."""
+    threads = min(runner.workers or usable_cores(), len(tasks), _MOST_THREADS)
+    if threads > 1 and _is_short(tasks, ROW_SPEED):
+        return list(thread_map(function, tasks, threads))
+    return map_in_order(runner, function, tasks)
 
 
 def joined(lists: Sequence[list[T]]) -> list[T]:
