@@ -54,9 +54,13 @@ def render(numbers: Numbers) -> str:
 
 
 def fill(package: str, numbers: Numbers, **more: object) -> str:
-    """Fill in the page.html of a package."""
+    """Fill in the page.html of a package. It may include head.html, which all pages share."""
     source = resources.files(package).joinpath("page.html").read_text(encoding="utf-8")
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
     environment.filters |= {"number": "{:,}".format, "share": "{:.1%}".format, "seen": printable}
     return environment.from_string(source).render(numbers, **more)
 
