@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 import sys
 from collections import Counter
@@ -227,6 +228,49 @@ def test_an_endless_run_has_shares_and_no_totals(recipe, capsys):
     assert 'No stage uses "best"' in command(capsys, "plan", recipe)
 
 
+def test_a_run_past_max_epochs_is_shown_with_its_refusal(recipe, capsys):
+    change(recipe, "steps = 30", "steps = 300")
+    tables = command(capsys, "plan", recipe)
+    change(recipe, "seed = 7", "seed = 7\nmax_epochs = { web = 2 }")
+    with pytest.raises(tl.Error, match='take "web" past max_epochs=2') as refusal:
+        tl.load(recipe)
+    with pytest.raises(SystemExit, match="2"):
+        main(["plan", str(recipe)])
+    assert capsys.readouterr() == (tables, f"error: {refusal.value}\n")
+    assert str(refusal.value) in command(capsys, "report", recipe, status=2)
+    assert "past max_epochs=2" in recipe.with_suffix(".html").read_text()
+    change(recipe, "steps = 300", "")
+    (step,) = re.findall(r"Step \d+ would", str(refusal.value))
+    assert f"will stop with an error. {step}" in command(capsys, "plan", recipe)
+
+
+@pytest.mark.parametrize(
+    ("ban", "message"),
+    [
+        ('"tokens < 2"', 'no document of "books"'),
+        ("[0, 60]", 'there is no document 60: "books" has 60'),
+        ('{ from = "best" }', '"best" is not a selection from the data of "books"'),
+        ('{ from = "books" }', '"books" is not a selection'),
+    ],
+)
+def test_a_ban_that_does_not_fit_the_data_is_named_by_its_key(recipe, ban, message):
+    append(recipe, f"[[stages]]\nstep = 5\nban.books = {ban}")
+    with pytest.raises(tl.Error, match=re.escape(f"{recipe}: stages[1].ban.books: {message}")):
+        tl.load(recipe)
+
+
+@pytest.mark.filterwarnings("ignore:.*has other tokens now")
+def test_a_val_split_without_rows_at_the_first_length_stops_neither_plan_nor_load(recipe, capsys):
+    change(recipe, "score >= 3", "tokens > 40")
+    change(recipe, "web = 3, books = 1", "web = 1")
+    change(recipe, "seed = 7", 'packing = { name = "best_fit", overflow = "drop" }')
+    append(recipe, "[[stages]]\nstep = 20\nseq_len = 128\nweights = { best = 1 }")
+    run(capsys, recipe)
+    assert "has no validation loader" in command(capsys, "plan", recipe)
+    with pytest.warns(UserWarning, match="sources.best: .* has no validation loader"):
+        assert list(tl.load(recipe, split="val")) == ["web"]
+
+
 def test_the_report_follows_each_source_from_raw_to_trained(recipe, capsys):
     recipe = recipe.rename(recipe.with_name("<b>.toml"))
     recipe.with_name("recipe.lock").rename(recipe.with_suffix(".lock"))
@@ -246,5 +290,6 @@ def test_the_report_follows_each_source_from_raw_to_trained(recipe, capsys):
     assert funnel[-1]["tokens"] == pytest.approx(10 * 4 * 32, rel=0.03)
     command(capsys, "report", recipe)
     page = recipe.with_suffix(".html").read_text()
+    assert page.startswith("<!DOCTYPE html>") and "<title>&lt;b&gt;.toml: " in page
     assert "<svg" in page and "score &gt;= 3" in page and "<b>" not in page
     assert "only --out or --json" in command(capsys, "report", recipe, "--seq-len", 8, status=2)

@@ -71,6 +71,14 @@ MISTAKES = [
     (WEIGHTS, f"{WEIGHTS}\n[[stages]]\nstep = 0", "stages[1] begins at step 0, as another does"),
     (WEIGHTS, f"{WEIGHTS}\n[[stages]]\nstep = 5\nseq_len = 48", "divide"),
     (WEIGHTS, f"{WEIGHTS}\nban = {{ web = 5 }}", "stages[0].ban.web must be a list of whole"),
+    (WEIGHTS, f'{WEIGHTS}\nban = {{ web = "scor > 1" }}', "stages[0].ban.web: In the condition"),
+    (WEIGHTS, f"{WEIGHTS}\nban = {{ wep = [1] }}", 'stages[0].ban names "wep", which is not'),
+    (BOOKS, f'{BOOKS}\ntokenizer = "a.json"', "books: The tokenizer 'a.json' does not exist"),
+    (BOOKS, f'{BOOKS}\nchat_template = "a.jinja"', 'books: chat_template names "a.jinja"'),
+    (BOOKS, f'{BOOKS}\nray_address = "a"', 'books: ray_address needs executor = "ray".'),
+    (BOOKS, 'data = "data/books/"\ndocuments = 5', "saves sources.books. Rename the source"),
+    (BOOKS, 'data = "./data/web-curated"', 'saves sources.web. Write from = "web"'),
+    ("{ where", '{ dedup = "exact", against = "data/books", where', 'Write against = "books"'),
 ]
 
 
@@ -85,6 +93,12 @@ def test_a_mistake_is_named_before_any_work(tmp_path, capsys, old, new, message)
 def test_the_last_sources_missing_files_are_named_before_any_work(tmp_path, capsys):
     change(recipe := project(tmp_path), "books/", "boks/")
     assert "sources.books: boks" in command(capsys, "run", recipe, status=1)
+    assert not (tmp_path / "data").exists()
+
+
+def test_a_version_that_is_not_there_is_named_before_any_work(tmp_path, capsys):
+    change(recipe := project(tmp_path), BOOKS, f'{BOOKS}\nversion = "3c962357f3de"')
+    assert "sources.books: version holds it at data" in command(capsys, "run", recipe, status=1)
     assert not (tmp_path / "data").exists()
 
 

@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,6 +22,8 @@ from tests.recipe.recipes import (
     run,
 )
 from tests.support import build, contents, jsonl, put, texts_of
+from tokenloom.building.executors import local, ray
+from tokenloom.building.executors.pool import Pool
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has other tokens now")
 EVERYTHING = {"web": ["built", "curated"], "best": ["selected"], "books": ["built"]}
@@ -83,6 +86,61 @@ def test_the_lock_is_the_same_in_any_folder_and_a_copy_gives_the_same_batches(tm
     put(ours.parent / "books/b.jsonl", pages([5000]))
     assert '"books" came out otherwise' in command(capsys, "run", ours, "--locked", status=1)
     assert locked(ours) == locked(moved / "recipe.toml")
+
+
+def test_a_locked_run_prunes_nothing_that_the_lock_needs(tmp_path, capsys):
+    change(recipe := project(tmp_path), '["books/"]', '["books/"]\nprune = true')
+    run(capsys, recipe)
+    before = texts_of(tl.load(recipe).datasets["books"])
+    put(tmp_path / "books/a.jsonl", pages([5000]))
+    command(capsys, "run", recipe, "--locked", status=1)
+    assert texts_of(tl.load(recipe).datasets["books"]) == before
+
+
+ON_CLUSTERS = """tokenizer = "bytes"
+sources.a = { files = "a.txt", executor = "ray", ray_address = "first" }
+sources.b = { files = "a.txt" }
+sources.c = { files = "a.txt", executor = "ray", ray_address = "first" }
+sources.d = { files = "a.txt", executor = "ray", ray_address = "second" }
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", "first job job end second job end"),
+        ("--executor local", ""),
+        ("--executor ray", "first job end local job end first job end second job end"),
+        ("--ray-address third", "third job job job end"),
+        ("--executor ray --ray-address third", "third job job job job end"),
+    ],
+)
+def test_flags_outrank_keys_and_sources_share_a_cluster(
+    tmp_path, capsys, monkeypatch, flags, expected
+):
+    events = []
+    stand_in = SimpleNamespace(
+        is_initialized=lambda: events[-1:] not in ([], ["end"]),
+        init=lambda address, **_: events.append(address),
+        shutdown=lambda: events.append("end"),
+    )
+
+    def run_on_ray(address, workers, *work):
+        with ray.connected(address, workers):
+            events.append("job")
+            yield from local.run_locally(Pool(), 1, *work)
+
+    monkeypatch.setattr(ray, "import_ray", lambda _: stand_in)
+    monkeypatch.setattr(ray, "run_on_ray", run_on_ray)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    put(tmp_path / "a.txt", "text")
+    run(capsys, put(tmp_path / "recipe.toml", ON_CLUSTERS), *flags.split())
+    assert events == expected.split()
+
+
+def test_an_address_that_no_source_would_use_is_refused(tmp_path, capsys):
+    told = command(capsys, "run", project(tmp_path), "--ray-address", "first", status=2)
+    assert "--ray-address needs --executor ray" in told
 
 
 def test_datasets_and_other_tools_tokens_are_sources(tmp_path, capsys):

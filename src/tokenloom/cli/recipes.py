@@ -1,5 +1,6 @@
 """The commands that take a recipe."""
 
+import sys
 from typing import Annotated
 
 from typer import Argument
@@ -9,7 +10,7 @@ from tokenloom.core.errors import printable
 from tokenloom.core.progress import notify
 from tokenloom.recipe.file import read_recipe
 from tokenloom.recipe.loading import RecipeLoading
-from tokenloom.recipe.planning import make_plan
+from tokenloom.recipe.planning import make_plan, raise_refusal
 from tokenloom.recipe.running import RecipeRunOptions, run_recipe
 
 RecipePath = Annotated[str, Argument(metavar="RECIPE.toml", help="The recipe, a TOML file.")]
@@ -38,3 +39,5 @@ def plan(recipe: RecipePath, as_json: AsJson = False) -> None:
     """
     result = make_plan(RecipeLoading(read_recipe(recipe)))
     print_json(result) if as_json else print(result)
+    sys.stdout.flush()  # so that the error comes last where both streams go to one file
+    raise_refusal(result)

@@ -23,8 +23,6 @@ _NOUNS: dict[object, tuple[str, str]] = {
     bool: ("true or false", "booleans"),
 }
 _LISTS, _TABLES = (Iterable, Sequence, list), (Mapping, dict)
-_FLAGS = ("workers", "executor", "ray_address", "out", "part")
-"""Messages keep their usual spelling of these, since a recipe is not where they are set."""
 
 
 def hints_of(function: Callable[..., object], *, without: Collection[str] = ()) -> dict[str, Any]:
@@ -91,10 +89,10 @@ def located(place: str) -> Iterator[None]:
 
 
 def _as_key(name: str, value: object) -> str | None:
-    if name in _FLAGS or not name.isidentifier():
+    if name == "part" or not name.isidentifier():  # no recipe has such a key
         return None
     if value is ...:
-        return name
+        return '"out"' if name == "out" else name  # as a bare word, it reads as part of the verb
     is_literal = re.fullmatch(r"True|False|[\d.]+", str(value))
     return f"{name} = {str(value).lower() if is_literal else as_toml(value)}"
 

@@ -3,17 +3,21 @@
 from functools import partial
 from typing import Any, Literal, overload
 
-from tokenloom.core.errors import NoSplit, one_of, quoted, warn
+from tokenloom.core.errors import Error, NoSplit, UsageError, one_line, one_of, quoted, warn
 from tokenloom.core.options import PathLike
 from tokenloom.loading.loader import Loader
 from tokenloom.loading.mix import Mix
 from tokenloom.loading.packing.windows import Concat, RandomWindows
+from tokenloom.loading.stream import NoRows
 from tokenloom.recipe.advice import after_rebuild
 from tokenloom.recipe.file import Recipe, read_recipe
 from tokenloom.recipe.keys import Table, located
 from tokenloom.recipe.lock import current_lock
 from tokenloom.recipe.places import open_locked
-from tokenloom.recipe.schedule import schedule_of
+from tokenloom.recipe.schedule import bans_of, schedule_of
+from tokenloom.store.dataset import Dataset, storage_of
+from tokenloom.store.views.choosing import EmptyView
+from tokenloom.store.views.storage import base_of
 
 _ONLY_FOR_TRAINING = ("steps", "epochs", "drop_last", "skip")
 
@@ -84,7 +88,7 @@ def load(
     if not is_val:
         return loading.training(given)
     names, loaders = loading.schedule.names, loading.validation(given)
-    if lacking := [name for name in names if name not in loaders]:
+    if lacking := [name for name in names if "val" not in loading.lock[name].fingerprints]:
         problem = (
             f"{loading.recipe.name}: there is no val split of {quoted(lacking)}. To have one, set "
             "val_fraction where the source is built."
@@ -92,6 +96,8 @@ def load(
         if not loaders:
             raise NoSplit(problem)
         warn(problem)
+    if not loaders:
+        raise NoRows(f"{loading.recipe.name}: no val split gives a row at the length of step 0.")
     return loaders
 
 
@@ -103,21 +109,16 @@ class RecipeLoading:
         self.lock = current_lock(recipe, [*self.schedule.names, *self.schedule.banned_views])
         self.open = partial(open_locked, recipe, lock=self.lock)
 
-    def training(self, arguments: Table) -> Loader:
+    def training(self, arguments: Table, **of_mix: Any) -> Loader:
+        """Make the loader. Both kinds of options outrank the recipe's."""
         schedule = self.schedule
         data = {name: self.open(name) for name in [*schedule.names, *schedule.banned_views]}
-
-        def banned(name: str, ban: Any) -> Any:
-            if isinstance(ban, dict):
-                return data[ban["from"]]
-            return data[name].where(ban) if isinstance(ban, str) else ban
-
+        bans: dict[int, Table] = {}
+        for step, name, place, ban in bans_of(self.recipe):
+            with located(f"{self.recipe.name}: {place}"):
+                bans.setdefault(step, {})[name] = _banned(data, name, ban)
         with located(self.recipe.name):
-            bans = {
-                step: {name: banned(name, ban) for name, ban in own.items()}
-                for step, own in schedule.bans.items()
-            }
-            mix = Mix({name: data[name] for name in schedule.names}, **schedule.mix)
+            mix = Mix({name: data[name] for name in schedule.names}, **(schedule.mix | of_mix))
             mix._remedy = partial(after_rebuild, self.recipe, self.lock)
             return Loader(mix, ban=bans or None, **(schedule.loader | arguments))
 
@@ -126,8 +127,11 @@ class RecipeLoading:
         for name in self.schedule.names:
             if "val" in self.lock[name].fingerprints:
                 mix, options = Mix({name: self.open(name, split="val")}), self._for_val(name)
-                with located(self.recipe.name):
-                    loaders[name] = Loader(mix, epochs=1, **(options | arguments))
+                try:
+                    with located(f"{self.recipe.name}: sources.{name}"):
+                        loaders[name] = Loader(mix, epochs=1, **(options | arguments))
+                except NoRows as error:  # as for long documents that only a later stage reads
+                    warn(f"{error} The source has no validation loader at the length of step 0.")
         return loaders
 
     def _for_val(self, name: str) -> Table:
@@ -139,3 +143,29 @@ class RecipeLoading:
         if isinstance(options.get("packing"), RandomWindows):  # they have no epochs
             options["packing"] = Concat()
         return options
+
+
+def _banned(data: dict[str, Dataset], name: str, ban: Any) -> object:
+    """Turn a ban into what `Loader` takes."""
+    if isinstance(ban, str):
+        try:
+            return data[name].where(ban)
+        except EmptyView:
+            raise Error(
+                f"no document of {quoted([name])} meets `{one_line(ban)}`, so this ban would do "
+                "nothing. Correct the condition, or remove the ban."
+            ) from None
+    if isinstance(ban, dict):
+        view, own = storage_of(data[ban["from"]]), storage_of(data[name])
+        if base_of(view) is view or base_of(view).fingerprint != base_of(own).fingerprint:
+            raise UsageError(
+                f"{quoted([ban['from']])} is not a selection from the data of {quoted([name])}. "
+                f'Name a source that has from = "{name}" and a where.'
+            )
+        return data[ban["from"]]
+    if wrong := [number for number in ban if not 0 <= number < len(data[name])]:
+        raise UsageError(
+            f"there is no document {wrong[0]:,}: {quoted([name])} has {len(data[name]):,}, counted "
+            "from 0. Take the indices from loader.trace."
+        )
+    return ban

@@ -1,13 +1,16 @@
 """`plan`: what a recipe's run will read, worked out from counts alone."""
 
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from tokenloom.core.errors import printable
+from tokenloom.core.errors import UsageError, printable
 from tokenloom.core.wording import amount, count
 from tokenloom.loading.loader import feed_of
+from tokenloom.loading.mix import epoch_limits
+from tokenloom.loading.repeats import Repeats
 from tokenloom.loading.stream import BatchStream
 from tokenloom.recipe.keys import Table
 from tokenloom.recipe.loading import RecipeLoading
@@ -33,11 +36,15 @@ class RecipePlan(dict[str, Any]):
 
 
 def make_plan(loading: RecipeLoading) -> RecipePlan:
-    """Count the run. Making its loaders also saves their packing plans, for the ranks to find."""
+    """Count the run. Making its loaders also saves their packing plans, for the ranks to find.
+
+    A run that goes past `max_epochs` is counted too. Its "refusal" is what `load` would raise.
+    """
+    limits = epoch_limits(loading.schedule.mix["max_epochs"], loading.schedule.names)
     alone = {"rank": 0, "world_size": 1, "prefetch": False}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        loader = loading.training(alone)
+        loader = loading.training(alone, max_epochs=dict.fromkeys(limits, sys.float_info.max))
         summary, held_out = loader.summary(), loading.validation(alone)
     stream, end = feed_of(loader).stream, summary["steps"]
     firsts = sorted({0, *(stage["step"] for stage in loading.recipe.stages)})
@@ -61,7 +68,21 @@ def make_plan(loading: RecipeLoading) -> RecipePlan:
     ]
     told = [str(own.message) for own in caught if own.category is UserWarning]
     plan["warnings"] = [*dict.fromkeys([*told, *late, *_doubts(plan, loading)])]
+    excess = _excess(Repeats(stream.phases, stream.corpus.names, limits), end)
+    plan["refusal"] = None if end is None else excess
+    if excess and end is None:  # an endless loader runs until that step
+        plan["warnings"].append(f"The run will stop with an error. {excess}")
     return plan
+
+
+def raise_refusal(plan: Table) -> None:
+    if plan["refusal"]:
+        raise UsageError(f"{plan['recipe']}: {plan['refusal']}")
+
+
+def _excess(repeats: Repeats, end: int | None) -> str | None:
+    beyond = repeats.first_step_beyond(end)
+    return None if beyond is None else str(repeats.refusal(beyond, end))
 
 
 def _stage(stream: BatchStream, first: int, stop: int | None) -> Table:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from contextlib import chdir, nullcontext, suppress
+from contextlib import ExitStack, chdir, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,15 +11,16 @@ import msgspec
 from tokenloom.api.curating import curate_splits
 from tokenloom.building.build import discover, run_build
 from tokenloom.building.executors.ray import staying_connected
-from tokenloom.building.options import ExecutorOptions
+from tokenloom.building.options import BuildOptions, ExecutorOptions
 from tokenloom.cleaning.cleaner import Cleaner, language_of
 from tokenloom.cleaning.functions import UserFunction
-from tokenloom.core.errors import Error, UsageError, quoted, warn
+from tokenloom.core.errors import Error, UsageError, one_of, quoted, warn
 from tokenloom.core.expressions import Expression, all_of
 from tokenloom.core.hashing import digest, file_checksum
-from tokenloom.core.options import as_list, option_field
+from tokenloom.core.options import as_list, check_whole_number, option_field
 from tokenloom.core.wording import count, table
 from tokenloom.io.inputs import stat_file
+from tokenloom.io.paths import local_path
 from tokenloom.io.urls import is_url
 from tokenloom.recipe.advice import holding
 from tokenloom.recipe.file import SELECTING, Recipe, RecipeSource
@@ -33,7 +34,7 @@ from tokenloom.recipe.lock import (
     write_lock,
 )
 from tokenloom.recipe.places import DataPlace, Locked, final_place, given_place, tokenizer_of
-from tokenloom.recipe.schedule import schedule_of
+from tokenloom.recipe.schedule import bans_of, schedule_of
 from tokenloom.recipe.sources import build_options, check_sources, curate_options
 from tokenloom.store.attributes import LENGTH
 from tokenloom.store.computed import known_names
@@ -45,26 +46,44 @@ from tokenloom.store.views.choosing import EmptyView
 from tokenloom.store.views.links import relative
 from tokenloom.store.views.saving import save_splits
 from tokenloom.store.views.storage import base_of
+from tokenloom.tokenization.files import find_tokenizer
 
 _MADE_FROM = "recipe.json"
 """In a view's folder: a hash of all that its latest version was made from, and that version."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecipeRunOptions(ExecutorOptions):
+class RecipeRunOptions:
+    workers: int | None = option_field(
+        None, "N", help="The number of processes. Default: as each source says, or one a core."
+    )
+    executor: str | None = option_field(
+        None,
+        "local|ray",
+        help="Run all work on this machine, or on a Ray cluster. Default: as each source says, "
+        "or local.",
+    )
+    ray_address: str | None = option_field(
+        None,
+        "ADDRESS",
+        help="The address of a Ray cluster. Default: as each source says, or start a local one.",
+    )
     scratch: str | None = option_field(
         None, "DIR", help="A folder on each machine's own disk, for unfinished shards."
     )
     locked: bool = option_field(False, help="Fail if the data is not what the lock records.")
     quiet: bool = option_field(False, help="Print no progress and no summary.")
 
-    def outranking(self) -> Table:
-        """Return those options of `build` and `curate` that were given."""
-        given: Table = {"workers": self.workers, "quiet": self.quiet}
-        given = {name: value for name, value in given.items() if value}
-        if self.executor != "local":
-            given |= {"executor": self.executor, "ray_address": self.ray_address}
-        return given
+    def __post_init__(self) -> None:
+        check_whole_number(self, "workers", minimum=1)
+        if self.executor is not None:
+            one_of("--executor", self.executor, ("local", "ray"))
+
+    def outranking(self, keys: Table) -> Table:
+        """Return how to run the build or the curation that has these keys. A flag beats a key."""
+        names = ("workers", "executor", "ray_address", "quiet")
+        found = {name: own for name in names if (own := getattr(self, name) or keys.get(name))}
+        return found if found.get("executor") == "ray" else found | {"ray_address": None}
 
 
 @dataclass(frozen=True)
@@ -105,15 +124,22 @@ def run_recipe(
     before, file = read_lock(recipe), lock_path(recipe).name
     if options.locked and before is None:
         raise UsageError(f"{recipe.name}: there is no {file} beside it. Leave out --locked.")
+    tables = [
+        t for own in recipe.sources.values() for t in (own.table, own.table.get("curate", {}))
+    ]
+    if options.ray_address and not any(options.outranking(t)["ray_address"] for t in tables):
+        raise UsageError("--ray-address needs --executor ray.")
     run, sources = _RecipeRun(recipe, options, tell), recipe.in_order(recipe.sources)
-    with (
-        chdir(recipe.path.parent),
-        staying_connected() if options.executor == "ray" else nullcontext(),
-    ):
-        for step in (run.look_ahead, run.update):
-            for source in sources:
-                with located(f"{recipe.name}: {source.place}"):
-                    step(source)
+    with chdir(recipe.path.parent), run.connection:
+        for source in sources:
+            with located(f"{recipe.name}: {source.place}"):
+                run.look_ahead(source, (before or {}).get(source.name))
+        for _, name, place, ban in bans_of(recipe):
+            with located(f"{recipe.name}: {place}"):
+                run.check_conditions(name, [ban] if isinstance(ban, str) else [])
+        for source in sources:
+            with located(f"{recipe.name}: {source.place}"):
+                run.update(source)
     if run.lock != before:
         if options.locked:
             names = [
@@ -132,8 +158,14 @@ class _RecipeRun:
     def __init__(
         self, recipe: Recipe, options: RecipeRunOptions, tell: Callable[[str], None]
     ) -> None:
-        self.recipe, self.tell, self.outranking = recipe, tell, options.outranking()
-        self.scratch = {"scratch": os.path.abspath(options.scratch)} if options.scratch else {}
+        self.recipe, self.tell, self.outranking = recipe, tell, options.outranking
+        self.building: Table = {"prune": False} if options.locked else {}  # the lock may need them
+        if options.scratch:
+            self.building["scratch"] = os.path.abspath(options.scratch)
+        self.connection = ExitStack()
+        self.cluster: object = None
+        """What tells the cluster of `connection` from others."""
+        self.tokenizers: set[object] = set()
         self.lock: Locked = {}
         self.work: dict[str, list[str]] = {name: [] for name in recipe.sources}
         self.used: dict[str, DataPlace] = {}
@@ -142,16 +174,20 @@ class _RecipeRun:
         self.attributes: dict[str, set[str]] = {}
         """The stored attributes that each source will have, if that can be told ahead."""
 
-    def look_ahead(self, source: RecipeSource) -> None:
+    def look_ahead(self, source: RecipeSource, before: LockedSource | None) -> None:
         """Find wrong steps, attributes and paths now, and not after hours of other work."""
         recipe, name = self.recipe, source.name
         if self._rests(source):
+            if "files" in source.table or _has_steps(source):
+                _check_held(recipe, source)
             return
         if "files" in source.table:
             options = build_options(recipe, source)
             Cleaner(options.clean, language_of(options.language, options.include))
             if options.map is not None:
                 UserFunction.of(options.map, "map")
+            if not before or before.keys != hashed_keys(recipe, source):
+                self._check_tokenizing(options)
             if not stat_file(f"{options.out_location}/{MANIFEST}"):
                 kept = discover(options).kept
                 self.attributes[name] = {LENGTH, *(options.keep or kept)}
@@ -163,18 +199,27 @@ class _RecipeRun:
             self.attributes[name] = {*storage_of(data).attribute_names}
         elif source.parent in self.attributes:
             self.attributes[name] = self.attributes[source.parent]
-        self._check_conditions(source)
+        selecting = as_list(source.table.get("where") if source.selects else None)
+        curating = as_list(source.table.get("curate", {}).get("where"))
+        self.check_conditions(name, [*selecting, *curating])
         if "curate" in source.table:
             self._benchmarks(source)
             for other in source.against:
                 if other not in recipe.sources:
                     self._rivals(other)
 
-    def _check_conditions(self, source: RecipeSource) -> None:
-        if (stored := self.attributes.get(source.name)) is None:
+    def _check_tokenizing(self, options: BuildOptions) -> None:
+        if options.tokenizer not in self.tokenizers:
+            find_tokenizer(options.tokenizer)
+            self.tokenizers.add(options.tokenizer)
+        template = options.chat_template
+        if template not in (None, "none") and not local_path(template, "chat_template").is_file():
+            raise UsageError(f"chat_template names {quoted([template])}, which is no file.")
+
+    def check_conditions(self, name: str, conditions: list[str]) -> None:
+        if (stored := self.attributes.get(name)) is None:
             return
-        selecting = source.table.get("where") if source.selects else None
-        for text in [*as_list(selecting), *as_list(source.table.get("curate", {}).get("where"))]:
+        for text in conditions:
             condition = Expression(text)
             condition.require_names(known_names(sorted(stored), condition.names), "attribute")
 
@@ -224,8 +269,19 @@ class _RecipeRun:
             return False
         return not tokenizer_of(given_place(self.recipe, source, takes_tokenizer=False).open())
 
+    def _share_cluster(self, options: ExecutorOptions) -> None:
+        """Keep Ray connected from one job to the next, unless that asks for another cluster."""
+        cluster = options.ray_address or ("local", options.workers)
+        if options.executor == "ray" and cluster != self.cluster:
+            self.connection.close()
+            self.connection.enter_context(staying_connected())
+            self.cluster = cluster
+
     def _build(self, source: RecipeSource) -> DataPlace:
-        options = build_options(self.recipe, source, **self.outranking, **self.scratch)
+        options = build_options(
+            self.recipe, source, **self.outranking(source.table), **self.building
+        )
+        self._share_cluster(options)
         place = DataPlace((options.out_location,))
         before = _version_at(place)
         summary, version = run_build(options), place.open().version
@@ -257,11 +313,11 @@ class _RecipeRun:
             for splits in rivals
             for data in ([splits["train"]] if splits["train"].version else splits.values())
         ]
-        options = curate_options(
-            self.recipe, source, **self.outranking, data=place.paths, against=against
-        )
+        how = self.outranking(source.table["curate"])
+        options = curate_options(self.recipe, source, **how, data=place.paths, against=against)
 
         def curate() -> None:
+            self._share_cluster(options)
             summary = curate_splits(options, place.options)
             self._note(source, "curated", "" if options.quiet else str(summary))
 
@@ -301,6 +357,16 @@ class _RecipeRun:
 
 def _has_steps(source: RecipeSource) -> bool:
     return source.selects or "curate" in source.table
+
+
+def _check_held(recipe: Recipe, source: RecipeSource) -> None:
+    try:
+        final_place(recipe, source, {}).at(source.table["version"]).open()
+    except Error as error:
+        raise Error(
+            f"version holds it at data that does not open. {error} Restore that data, or remove "
+            "version to make the source anew."
+        ) from None
 
 
 def _chosen(data: Dataset, choices: Table) -> Dataset:

@@ -1,6 +1,7 @@
 """Turn `[loader]` and `[[stages]]` into the arguments of `Loader` and `Mix`."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,12 +62,8 @@ class RecipeSchedule:
     mix: Table
     loader: Table
     """The keywords of `Loader`, but for `ban`, which needs the data."""
-    bans: dict[int, Table]
-
-    @property
-    def banned_views(self) -> list[str]:
-        bans = (ban for own in self.bans.values() for ban in own.values())
-        return [ban["from"] for ban in bans if isinstance(ban, dict)]
+    banned_views: list[str]
+    """The sources that a ban names with `from`."""
 
 
 def schedule_of(recipe: Recipe) -> RecipeSchedule:
@@ -92,12 +89,19 @@ def schedule_of(recipe: Recipe) -> RecipeSchedule:
         for name in limits if isinstance(limits, dict) else ():
             check_choice(name, names, "loader.max_epochs", "sources in the mix")
         epoch_limits(limits, names)
-        for number, stage in enumerate(recipe.stages):
-            for name, ban in stage.get("ban", {}).items():
-                check_choice(name, names, f"stages[{number}].ban", "sources in the mix")
-                _check_ban(recipe, ban, dotted(f"stages[{number}].ban", name))
+        for _, name, place, ban in bans_of(recipe):
+            check_choice(name, names, place.rpartition(".")[0], "sources in the mix")
+            _check_ban(recipe, ban, place)
+    views = [ban["from"] for *_, ban in bans_of(recipe) if isinstance(ban, dict)]
     mix = {"weights": weights or None, "max_epochs": limits}
-    return RecipeSchedule(names, mix, options, by_step("ban"))
+    return RecipeSchedule(names, mix, options, views)
+
+
+def bans_of(recipe: Recipe) -> Iterator[tuple[int, str, str, Any]]:
+    """Yield each ban after its step, its source's name and its key."""
+    for number, stage in enumerate(recipe.stages):
+        for name, ban in stage.get("ban", {}).items():
+            yield stage["step"], name, dotted(f"stages[{number}].ban", name), ban
 
 
 def _check_minimums(table: Table, place: str) -> None:

@@ -1,12 +1,15 @@
 """The keys of a source, which are the options of `build`, `open`, `sample` and `curate`."""
 
+import os
 from typing import Any
 
 from tokenloom.building.options import BuildOptions
-from tokenloom.core.errors import UsageError, whole_number
+from tokenloom.core.errors import UsageError, quoted, whole_number
 from tokenloom.core.expressions import Expression, all_of
+from tokenloom.core.options import as_list
 from tokenloom.curation.options import CurateOptions
 from tokenloom.formats.options import TokenOptions
+from tokenloom.io.urls import is_url
 from tokenloom.recipe.file import AT_THE_TOP, ORIGINS, Recipe, RecipeSource
 from tokenloom.recipe.keys import Table, check_table, hints_of, located
 from tokenloom.store.dataset import Dataset
@@ -43,6 +46,7 @@ def check_sources(recipe: Recipe) -> None:
         for source in recipe.sources.values():
             _check_keys(source)
             with located(source.place):
+                _check_paths(recipe, source)
                 if "files" in source.table:
                     _check_pruning(recipe, source, build_options(recipe, source))
                 else:
@@ -79,6 +83,30 @@ def _check_keys(source: RecipeSource) -> None:
         )
     check_table(source.table, KEYS[origins[0]], source.place, _ELSEWHERE)
     check_table(source.table.get("curate", {}), CURATING, f"{source.place}.curate", _NO_PARTS)
+
+
+def _check_paths(recipe: Recipe, source: RecipeSource) -> None:
+    """Refuse to read by path what the recipe writes. It could be read before it is up to date."""
+
+    def real(place: str) -> str:
+        return place.rstrip("/") if is_url(place) else os.path.realpath(place)
+
+    written = {
+        real(recipe.folder(own, curated=curated)): own
+        for own in recipe.sources.values()
+        for curated in (False, True)
+        if ("curate" in own.table if curated else "files" in own.table or own.selects)
+    }
+    paths = [("data", path) for path in as_list(source.table.get("data"))]
+    paths += [("curate.against", path) for path in source.against if path not in recipe.sources]
+    for key, path in paths:
+        if writer := written.get(real(recipe.locate(path))):
+            named = f'{"from" if key == "data" else "against"} = "{writer.name}"'
+            remedy = "Rename the source" if writer is source else f"Write {named} in its place"
+            raise UsageError(
+                f"{key} names {quoted([path])}, where this recipe saves {writer.place}. {remedy}, "
+                'or give "out" another folder.'
+            )
 
 
 def _check_selection(table: Table) -> None:
