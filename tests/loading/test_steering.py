@@ -89,6 +89,16 @@ def test_the_summary_counts_an_epoch_of_several_lengths_as_one(web, packing, epo
     assert summary["sources"]["default"]["epochs"] == epochs and shown in str(summary)
 
 
+@pytest.mark.parametrize("packing", [tl.Concat, tl.BestFit, tl.Padded, tl.Bucketed])
+@pytest.mark.parametrize("bos", [False, 60_000])
+def test_the_summary_gives_the_padding_of_the_batches_under_a_ramp(web, packing, bos):
+    packing = packing() if packing is tl.Concat else packing(overflow="split")
+    options = {"seq_len": {0: 8, 300: 96}, "global_batch_size": {0: 4, 300: 1}, "epochs": 1}
+    loader = tl.Loader(web, packing=packing, bos=bos, **options)
+    cells = np.concatenate([batch["segment_ids"].ravel() for batch in loader])
+    assert loader.summary()["padding_share"] == pytest.approx((cells == 0).mean(), abs=0.01)
+
+
 def test_the_summary_leaves_skipped_rows_out_of_the_epochs_of_several_lengths(web):
     loader = tl.Loader(web, epochs=1, skip={8: 3}, **RAMP)
     share = len(targets_of(take(loader))) / len(IDS)

@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from itertools import chain
 
+import numpy as np
 import pytest
 
 import tokenloom as tl
@@ -204,6 +205,21 @@ def test_the_plan_counts_what_the_loader_gives(recipe, capsys):
     told = command(capsys, "plan", recipe)
     assert f"at length 32: {60 - short} documents" in told and "step 30 never begins" in told
     assert "At length 32, packing drops" in told
+
+
+def test_the_plan_counts_both_sides_of_a_pair(tmp_path, capsys):
+    pairs = [{"prompt": "q" * n, "chosen": "yes", "rejected": "never"} for n in range(1, 21)]
+    (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, pairs)))
+    (recipe := tmp_path / "recipe.toml").write_text(
+        'sources.pairs = { files = "pairs.jsonl", tokenizer = "bytes", kind = "preferences" }\n'
+        "loader = { seq_len = 32, global_batch_size = 4, epochs = 1 }"
+    )
+    run(capsys, recipe)
+    planned = json.loads(command(capsys, "plan", recipe, "--json"))["sources"]["pairs"]
+    sides = "chosen_segment_ids", "rejected_segment_ids"
+    is_text = np.stack([batch[side] > 0 for batch in tl.load(recipe) for side in sides])
+    assert planned["tokens"] == is_text.sum()
+    assert planned["padding_share"] == pytest.approx(1 - is_text.mean())
 
 
 def test_the_plan_leaves_the_ranks_no_packing_to_do(recipe, capsys, tmp_path, monkeypatch):

@@ -104,6 +104,19 @@ class Sampler:
             return following - (following - before) * left / (left + draws)
         return following - left / rows
 
+    def mean_length(self, source: int, draws: range) -> float:
+        """Estimate the cells that are not padding in a sequence, over some of a source's draws.
+
+        The first draws after a change of length are leftovers, which may be much shorter rows.
+        """
+        shape, mean = self.shapes[source], self.rows.mean_length(source)
+        if (left := self._leftover.get(source)) and draws and draws.start < left.counts[source]:
+            share = len(draws[: int(left.counts[source]) - draws.start]) / len(draws)
+            mean *= 1 + share * (
+                left.mean_length(source) / self._usual[source].mean_length(source) - 1
+            )
+        return mean * min(1, (shape.seq_len - self._bos) / shape.positions) + self._bos
+
     def bookmarks(self, backlog: Backlog) -> dict[int, Bookmark]:
         """Tell how far each source has come, if these draws are still to be given."""
         drawn = [i for i in self.shapes if self.rows.counts[i]]

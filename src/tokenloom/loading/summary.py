@@ -68,15 +68,17 @@ def summarize(stream: BatchStream, steps: int | None) -> LoaderSummary:
         for number, name in enumerate(stream.corpus.names):
             if name not in lengths:
                 rows -= int(given[number])
-            elif shape := phase.sampler.shapes.get(number):
+            elif number in phase.sampler.shapes:
                 counts = (int(given[number]), int(skipped[number])) if steps else (steps, steps)
                 lengths[name].append(_at_one_length(phase, number, *counts))
                 if phase.rows.counts[number]:
-                    scale = min(1, shape.seq_len / shape.positions)
-                    filled += given[number] * phase.rows.mean_length(number) * scale
+                    draws = range(given[number] + skipped[number])
+                    filled += given[number] * phase.sampler.mean_length(number, draws)
+        width: float = phase.seq_len
         if not stream.settings.packing._fixed_width:
-            filled = _measure_fill(stream, phase, end) * rows * phase.seq_len
-        positions, cells = positions + filled, cells + rows * phase.seq_len
+            length, width = _measure_rows(stream, phase, end)
+            filled = rows * length
+        positions, cells = positions + filled, cells + rows * width
     sources = {name: _in_all(stream, name, own, steps) for name, own in lengths.items()}
     absent = [name for name in stream.corpus.names if name not in sources]
     padding = float(1 - positions / max(cells, 1))
@@ -139,13 +141,15 @@ def _epochs_given(
     )
 
 
-def _measure_fill(stream: BatchStream, phase: Phase, stop: int) -> float:
-    """Measure the share of cells that are not padding, on a phase's first steps."""
-    step, positions, cells = phase.first, 0, 0
+def _measure_rows(stream: BatchStream, phase: Phase, stop: int) -> tuple[float, float]:
+    """Measure a sequence's mean length without and with padding, on a phase's first steps."""
+    step, positions, cells, sequences = phase.first, 0, 0, 0
     stop = min(stop, step + _MEASURED_STEPS, stream.schedule.next_change(step) or stop)
     while step < stop:
         picks, spans = stream.locate(step, min(stream.next_break(step), stop) - step, Share())
-        positions += int(spans.length.sum())
-        cells += int(picks.widths.sum()) * stream.schedule.at(step).size * phase.rows.sequences
+        height = stream.schedule.at(step).size * phase.rows.sequences
+        positions += int(spans.length.sum()) + stream.options.bos_cells * len(spans.length)
+        cells += int(picks.widths.sum()) * height
+        sequences += len(picks.widths) * height
         step += len(picks.widths)
-    return positions / max(cells, 1)
+    return positions / max(sequences, 1), cells / max(sequences, 1)

@@ -92,16 +92,14 @@ def _stage(stream: BatchStream, first: int, stop: int | None) -> Table:
     sources = {}
     for number, name in enumerate(stream.corpus.names):
         if rows[number]:
-            shape = phase.sampler.shapes[number]
-            filled = phase.rows.mean_length(number) * min(1, shape.seq_len / shape.positions)
-            cells = phase.seq_len * phase.rows.sequences
+            draws = range(phase.planned(first)[number], phase.planned(until)[number])
+            filled = phase.sampler.mean_length(number, draws)
+            padding = max(0.0, 1 - filled / phase.seq_len)
             sources[name] = {
                 "rows": int(rows[number]),
-                "tokens": round(int(rows[number]) * filled),
+                "tokens": round(int(rows[number]) * phase.rows.sequences * filled),
                 "epochs": float(epochs[number]),
-                "padding_share": (
-                    max(0.0, 1 - filled / cells) if stream.settings.packing._fixed_width else None
-                ),
+                "padding_share": padding if stream.settings.packing._fixed_width else None,
             }
     _with_shares(sources)
     for own in sources.values() if stop is None else ():
