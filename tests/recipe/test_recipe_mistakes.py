@@ -96,6 +96,16 @@ def test_the_last_sources_missing_files_are_named_before_any_work(tmp_path, caps
     assert not (tmp_path / "data").exists()
 
 
+def test_advice_on_a_benchmark_names_the_recipes_keys(tmp_path, capsys):
+    put(tmp_path / "quiz.jsonl", b'{"question": "caf\xe9"}\n')
+    put(tmp_path / "a.txt", b"some text")
+    (recipe := tmp_path / "recipe.toml").write_text(
+        '[sources.a]\nfiles = "a.txt"\ntokenizer = "bytes"\n'
+        'curate = { decontaminate = "quiz.jsonl", benchmark_fields = "question" }'
+    )
+    assert 'benchmark_options = "encoding=cp1252"' in command(capsys, "run", recipe, status=1)
+
+
 def test_a_version_that_is_not_there_is_named_before_any_work(tmp_path, capsys):
     change(recipe := project(tmp_path), BOOKS, f'{BOOKS}\nversion = "3c962357f3de"')
     assert "sources.books: version holds it at data" in command(capsys, "run", recipe, status=1)

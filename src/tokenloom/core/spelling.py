@@ -10,12 +10,14 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 
 _BOTH = re.compile("\ufdd8([^\ufdd8-\ufdda]*)\ufdd9([^\ufdd8-\ufdda]*)\ufdda")
 _in_shell = False
 Rename = Callable[[str, object], str | None]
 """Takes an option's name and value, and returns the text for another option, or None to keep it."""
-_rename: ContextVar[Rename | None] = ContextVar("rename", default=None)
+_renames: ContextVar[tuple[Rename, ...]] = ContextVar("renames", default=())
+"""The innermost comes first."""
 
 
 def option(name: str, value: object = ..., *, flag: str | None = None) -> str:
@@ -44,12 +46,12 @@ def spell(message: str, *, shell: bool | None = None) -> str:
 
     A message that is stored passes `shell`, and then reads the same whoever called.
     """
-    if shell is None and (rename := _rename.get()):
-        message = _BOTH.sub(lambda both: _renamed(both, rename), message)
+    for rename in _renames.get() if shell is None else ():
+        message = _BOTH.sub(partial(_renamed, rename), message)
     return _BOTH.sub(r"\2" if (_in_shell if shell is None else shell) else r"\1", message)
 
 
-def _renamed(both: re.Match[str], rename: Rename) -> str:
+def _renamed(rename: Rename, both: re.Match[str]) -> str:
     name, _, literal = both[1].partition("=")
     value = json.loads(literal) if re.fullmatch(r'"(\\.|[^"\\])*"', literal) else literal or ...
     return rename(name, value) or both[0]
@@ -58,11 +60,11 @@ def _renamed(both: re.Match[str], rename: Rename) -> str:
 @contextmanager
 def renamed_options(rename: Rename) -> Iterator[None]:
     """Let messages name other options, while one command uses code that was written for another."""
-    token = _rename.set(rename)
+    token = _renames.set((rename, *_renames.get()))
     try:
         yield
     finally:
-        _rename.reset(token)
+        _renames.reset(token)
 
 
 @contextmanager

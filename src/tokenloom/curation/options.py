@@ -32,7 +32,7 @@ class _Choices:
         help=f"Sets of rules, applied in this order: {', '.join(FILTERS)}.",
         flag="--filter",
     )
-    rules: Iterable[str] | Mapping[str, float | bool | str | None] = option_field(
+    rules: str | Iterable[str] | Mapping[str, float | bool | str | None] = option_field(
         (),
         "REASON=LIMIT",
         help="Change one rule's limit, as in few-words=20, or turn the rule off or on. This works "

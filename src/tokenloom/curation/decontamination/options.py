@@ -33,7 +33,7 @@ class DecontaminationOptions(Options):
         help="Drop documents that share 13 words in a row with a benchmark: a file, a folder of "
         "benchmarks, a glob or a URL, in any format that build reads.",
     )
-    benchmark_fields: Iterable[str] | Mapping[str, str | Iterable[str]] = option_field(
+    benchmark_fields: str | Iterable[str] | Mapping[str, str | Iterable[str]] = option_field(
         (),
         "[BENCHMARK=]F,F",
         help="The fields to look for, in all benchmarks or in one; a.b is b inside a. Default: all "
@@ -42,7 +42,7 @@ class DecontaminationOptions(Options):
     benchmark_min_words: int = option_field(
         MIN_WORDS, "N", help="A benchmark's text of N to 12 words is matched whole."
     )
-    benchmark_options: Iterable[str] | Mapping[str, str | Iterable[str]] = option_field(
+    benchmark_options: str | Iterable[str] | Mapping[str, str | Iterable[str]] = option_field(
         (),
         "NAME=VALUE",
         help="How to read the benchmarks: format, encoding, split_on, include or exclude, as for "
