@@ -48,11 +48,18 @@ test-newest:
 	$(QUICK_INSTALL) transformers
 	$(QUICK_TESTS)
 
-$(VENV)/has-base: pyproject.toml
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tokenloom needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-base: pyproject.toml | $(BIN)/pip
 	$(INSTALL) --editable .
 	touch $@
+
+# All that .ci/run needs, in one run of pip and not four.
+$(VENV)/has-ci: pyproject.toml | $(BIN)/pip
+	$(INSTALL) --editable '.[test,lint,docs]'
+	for part in base test lint docs ci; do touch $(VENV)/has-$$part; done
 
 # mypy reads the types of the libraries that the tests install.
 $(VENV)/has-lint: $(VENV)/has-test
