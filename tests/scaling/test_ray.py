@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.support import dataset_of, jsonl, put, python
+from tests.support import cli, dataset_of, jsonl, put, python
 
 pytestmark = pytest.mark.slow
 
@@ -54,6 +54,15 @@ def test_two_nodes_of_which_one_is_killed_give_a_local_builds_bytes(tmp_path):
     assert done.returncode == 0, done.stderr
     assert int((tmp_path / "killed_after").read_text()) < 20
     assert dataset_of(tmp_path / "ray") == dataset_of(tmp_path / "local")
+
+
+def test_a_local_cluster_is_started_and_a_bad_record_is_named(tmp_path):
+    put(tmp_path / "a.jsonl", jsonl(["a"]) + b"broken\n")
+    command = "build", "a.jsonl", "--out", "d", "--tokenizer", "bytes", "--executor", "ray"
+    options = {"cwd": tmp_path, "env": os.environ | ON_LOOPBACK | {"RAY_ADDRESS": ""}}
+    done = cli(*command, "--workers", 1, **options)
+    assert done.returncode == 1 and "a.jsonl, line 2: broken JSON" in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 TWO_LOCAL_CLUSTERS = """
