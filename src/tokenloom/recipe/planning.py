@@ -89,11 +89,11 @@ def _stage(stream: BatchStream, first: int, stop: int | None) -> Table:
     phase, until = stream.phase_at(first), first + _ENDLESS if stop is None else stop
     rows = phase.given(until)[0] - phase.given(first)[0]
     epochs = stream.repeats.epochs_before(until) - stream.repeats.epochs_before(first)
+    starts, stops = phase.planned(first), phase.planned(until)
     sources = {}
     for number, name in enumerate(stream.corpus.names):
         if rows[number]:
-            draws = range(phase.planned(first)[number], phase.planned(until)[number])
-            filled = phase.sampler.mean_length(number, draws)
+            filled = phase.sampler.mean_length(number, range(starts[number], stops[number]))
             padding = max(0.0, 1 - filled / phase.seq_len)
             sources[name] = {
                 "rows": int(rows[number]),
