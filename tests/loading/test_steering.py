@@ -202,6 +202,23 @@ def test_a_ban_pads_its_documents_and_moves_nothing_else(web, packing, masks):
         assert (batch["targets"] == np.where(is_gone, -100, was["targets"])).all()
 
 
+def test_lists_and_views_ban_the_same_tokens_in_whatever_order_steps_are_read(tmp_path):
+    # Each token is the number of its document, counted from 1 across both sources.
+    documents = [[number] * (number % 5 + 1) for number in range(1, 201)]
+    a, b = tl.write(documents[:120], tmp_path / "a"), tl.write(documents[120:], tmp_path / "b")
+    ban = {0: {"a": [0, 1, 119]}, 3: {"a": a[10:40], "b": range(60)}, 6: {"a": [1, 2], "b": [79]}}
+    banned = {0: [1, 2, 120], 3: [*range(11, 41), *range(121, 181)], 6: [3, 200]}
+    mix, options = tl.Mix({"a": a, "b": b}), {"seq_len": 16, "global_batch_size": 8}
+    plain, loader = tl.Loader(mix, **options), tl.Loader(mix, ban=ban, **options)
+    for step in [*range(20), *range(20, -1, -1), *[7, 4, 1, 4, 4, 4] * 2]:
+        gone = [id_ for first, ids in banned.items() if first <= step for id_ in ids]
+        was, batch = plain.batch(step), loader.batch(step)
+        is_gone = np.isin(was["input_ids"], gone)
+        assert (batch["input_ids"] == np.where(is_gone, 0, was["input_ids"])).all()
+        is_gone |= np.isin(was["targets"], gone)
+        assert (batch["targets"] == np.where(is_gone, -100, was["targets"])).all()
+
+
 def test_all_ways_to_steer_work_together_late_in_a_run(tmp_path):
     def written(name, documents):
         return tl.write(documents, tmp_path / name, dtype="uint32")

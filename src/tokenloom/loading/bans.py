@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenloom.core.arrays import Indices, Mask
+from tokenloom.core.arrays import Indices, Mask, distinct
 from tokenloom.core.errors import UsageError, quoted
 from tokenloom.core.hashing import checksum, digest
 from tokenloom.loading.corpus import Corpus
@@ -18,6 +18,7 @@ from tokenloom.loading.mix import require_sources
 from tokenloom.loading.order.schedule import by_step
 from tokenloom.loading.packing.base import Spans
 from tokenloom.store.dataset import Dataset, storage_of
+from tokenloom.store.items import find_parts
 from tokenloom.store.storage import Storage
 from tokenloom.store.views.selection import BLOCK
 from tokenloom.store.views.storage import ViewStorage
@@ -36,6 +37,10 @@ class Ban:
     name: str
     source: Storage
     documents: Indices | ViewStorage
+
+    @property
+    def is_list(self) -> bool:
+        return not isinstance(self.documents, ViewStorage)
 
     @property
     def count(self) -> int:
@@ -96,10 +101,12 @@ class Bans:
                 if storage := corpus.present.get(name):  # an absent source is not read
                     ban = Ban(step, name, storage, _documents(chosen, name, storage))
                     self.all += [ban] if ban.count else []
-        listed = sum(ban.count for ban in self.all if isinstance(ban.documents, np.ndarray))
+        listed = sum(ban.count for ban in self.all if ban.is_list)
         if listed > MAX_LISTED:
             raise _too_many(listed)
-        self._steps = [ban.step for ban in self.all]
+        self._steps, self._look_ups = [ban.step for ban in self.all], 0
+        self._edges: tuple[int, Indices | None] = 0, None
+        """How many of the lists `_listed_edges` last read, and its result."""
 
     def next_step(self, step: int) -> int | None:
         return next(iter(self._steps[bisect_right(self._steps, step) :]), None)
@@ -124,17 +131,42 @@ class Bans:
     def cover(self, step: int, positions: Indices) -> Mask:
         """Tell which positions of the corpus are banned at a step."""
         found, corpus = np.zeros(len(positions), bool), self._corpus
-        if not (bans := self.all[: bisect_right(self._steps, step)]) or not len(positions):
+        bans = self.all[: bisect_right(self._steps, step)]
+        if (edges := self._listed_edges(bans, len(positions))) is not None:
+            found = find_parts(edges, positions) & 1 == 0
+            bans = [ban for ban in bans if not ban.is_list]
+        if not bans or not len(positions):
             return found
         order = np.argsort(positions)  # sorted searches make better use of the CPU cache
         documents = corpus.ends.find(positions[order])
         for ban in bans:
             source = corpus.names.index(ban.name)
-            edges = corpus.document_bases[source : source + 2]
-            low, high = np.searchsorted(documents, edges)
+            bases = corpus.document_bases[source : source + 2]
+            low, high = np.searchsorted(documents, bases)
             if high > low:
-                found[order[low:high]] |= ban.holds(documents[low:high] - edges[0])
+                found[order[low:high]] |= ban.holds(documents[low:high] - bases[0])
         return found
+
+    def _listed_edges(self, bans: list[Ban], look_ups: int) -> Indices | None:
+        """Return the start and the stop of each listed document, in ascending order.
+
+        One search among them is quicker than finding a position's document, and that in each list.
+        They are read only once as many positions have been looked up, so a first batch stays quick.
+        """
+        lists, corpus = [ban for ban in bans if ban.is_list], self._corpus
+        known, edges = self._edges
+        if known == len(lists):
+            return edges
+        self._look_ups += look_ups
+        if not lists or self._look_ups < sum(ban.count for ban in lists):
+            return None
+        bases = dict(zip(corpus.names, corpus.document_bases, strict=False))
+        documents = distinct(np.concatenate([ban.documents + bases[ban.name] for ban in lists]))
+        befores_and_own = np.column_stack([documents - 1, documents]).ravel()
+        ends = corpus.ends.ends(np.maximum(befores_and_own, 0), np.ones_like(befores_and_own))
+        edges = np.where(befores_and_own < 0, 0, ends)
+        self._edges, self._look_ups = (len(lists), edges), 0
+        return edges
 
     def eraser(self, step: int, spans: Spans, shift: int, pad_id: int) -> Eraser | None:
         """Return what takes the banned documents out of a window's batches, if it has any."""

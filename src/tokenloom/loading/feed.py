@@ -16,7 +16,9 @@ from tokenloom.loading.resuming import resume
 from tokenloom.loading.stream import BatchStream, History
 from tokenloom.loading.window import Window
 
-_WINDOW_TOKENS = 1 << 24
+_WINDOW_BYTES = 1 << 26
+"""A window costs some milliseconds at any size, as the two threads pass the GIL to and fro."""
+_REMOTE_WINDOW_TOKENS = 1 << 24
 _WINDOW_ROWS = 1 << 14
 _WINDOWS_AHEAD = 1
 _WINDOWS_FETCHING = 1
@@ -189,9 +191,10 @@ def _read_batches(
 
 def _windows(stream: BatchStream, share: Share, step: int) -> Iterator[tuple[int, int]]:
     """Yield each window's first step and length. The first is one step, so it comes at once."""
-    count, tokens = 1, _WINDOW_TOKENS
+    count, tokens = 1, _WINDOW_BYTES // stream.corpus.tokens.dtype.itemsize
     if stream.corpus.tokens.is_remote:  # the windows of all ranks must fit in the cache
-        tokens = min(max(page_cache().pages * PAGE // 16 // share.world_size, 1 << 20), tokens)
+        fitting = page_cache().pages * PAGE // 16 // share.world_size
+        tokens = min(max(fitting, 1 << 20), _REMOTE_WINDOW_TOKENS)
     while stream.length is None or step < stream.length:
         height = share.height(stream.schedule.at(step).size)
         most = max(1, min(tokens // stream.phase_at(step).seq_len, _WINDOW_ROWS) // height)

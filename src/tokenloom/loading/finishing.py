@@ -87,10 +87,14 @@ class Finishing:
         sources = np.full(places, -1, np.int64)
         sources[picks.place] = picks.source
         groups = self._groups[sources]
+        as_read = (
+            places * sampler.rows.sequences // len(picks.widths),
+            self.read_widths(picks.widths),
+        )
         steps += [partial(_apply, keyed(sampler.varying))] if sampler.varying else []
         if eraser and not self._bans_last.all():
             is_last = self._bans_last[groups]
-            steps.append(partial(eraser.only(~is_last).apply, has_moved=False))
+            steps.append(eraser.only(~is_last).where_read(*as_read))
             eraser = eraser.only(is_last) if self._bans_last.any() else None
         if len(transforms) > 1:
             by_group = [keyed(own, groups[picks.place] == n) for n, own in enumerate(transforms)]
@@ -98,8 +102,9 @@ class Finishing:
         elif transforms[0]:
             steps.append(partial(_apply, keyed(transforms[0])))
         steps += [self._add_bos] if self._bos is not None else []
-        has_moved = any(transforms) or self._bos is not None
-        steps += [partial(eraser.apply, has_moved=has_moved)] if eraser else []
+        if eraser:
+            has_moved = any(transforms) or self._bos is not None
+            steps.append(eraser.where_moved if has_moved else eraser.where_read(*as_read))
         steps += [partial(_apply, keyed(sampler.naming))] if sampler.naming else []
         steps += [partial(self._add_source_ids, sources)] if self._has_source_ids else []
         return partial(_in_turn, steps) if steps else None
