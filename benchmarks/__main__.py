@@ -5,6 +5,7 @@ import compileall
 import os
 import platform
 import re
+import sysconfig
 import tempfile
 import time
 import traceback
@@ -75,8 +76,9 @@ def main() -> None:
 
     # Children inherit this, so no thread pool, ours or a peer's, gets more cores than the others.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:WORKERS])
-    # pip does this for the peers, but not for an editable install.
-    compileall.compile_dir(Path(tl.__file__).parent, quiet=1)
+    # pip does this for the peers, but not for an editable install, and uv does it for nothing.
+    for folder in (Path(tl.__file__).parent, sysconfig.get_path("purelib")):
+        compileall.compile_dir(folder, quiet=2, workers=WORKERS)
 
     arguments.work.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="run-", dir=arguments.work) as scratch:

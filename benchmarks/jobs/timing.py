@@ -7,7 +7,8 @@ from typing import Any
 
 ROWS = 32
 SEQ_LEN = 2048
-WARM_UP_SECONDS = 1.0
+WARM_UP_SECONDS = 3.0
+"""Long enough for a first pass over the pages, whose cost the suite `verify` shows."""
 SECONDS = 3.0
 
 
