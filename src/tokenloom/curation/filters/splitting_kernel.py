@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.core.intrinsics import first_flagged, inlined
+from tokenloom.core.intrinsics import bytes_equal, first_flagged, inlined
 from tokenloom.curation.filters.characters_kernel import (
     APOSTROPHE,
     BEFORE_PERIOD,
@@ -47,6 +47,13 @@ _CLITICS = word_set("d m ll re ve")
 _PERIOD, _COMMA, _PLUS, _MINUS, _SLASH, _COLON, _AT, _UNDERSCORE = b".,+-/:@_"
 _OPERATORS, _JOINERS, _PATH_STARTS = word_set("+ - * ^"), word_set(": < > = /"), word_set("/ ? #")
 _N, _S, _T = b"nst"
+
+
+@inlined
+def _name_characters(text: Any, at: int) -> Any:
+    """Flag the letters and digits of ASCII, and underscores. None of them is an infix."""
+    letters = between(text, at, 0x61, 0x7A) | between(text, at, 0x41, 0x5A)
+    return letters | between(text, at, 0x30, 0x39) | bytes_equal(text, at, _UNDERSCORE)
 
 
 @inlined
@@ -218,8 +225,7 @@ def split_chunk(text: Any, flags: Any, start: int, plain: int, stop: int, ends: 
             stop -= clitic
         at, is_cut = max(start + 1, plain), False
         while at < stop:
-            letters = between(text, at, 0x61, 0x7A) | between(text, at, 0x41, 0x5A)
-            at += first_flagged(~(letters | between(text, at, 0x30, 0x39)))
+            at += first_flagged(~_name_characters(text, at))
             if at >= stop:
                 break
             is_plain = flags_at(text, flags, at) & (LETTER | DIGIT)

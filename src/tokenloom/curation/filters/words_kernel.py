@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenloom.core.intrinsics import bytes_below, first_flagged
+from tokenloom.core.intrinsics import bytes_below, bytes_equal, first_flagged
 from tokenloom.curation.filters.characters_kernel import (
     HIGH_BITS,
     LETTER,
@@ -40,6 +40,7 @@ from tokenloom.io.machine_code import kernel
 _STOP_WORDS = np.array(
     [pack(word) for word in ["the", "be", "to", "of", "and", "that", "have", "with"]]
 )
+_BLANK, _TAB = b" \t"
 _FEWEST_CHUNKS, _LONGEST_CHUNK = 3, 1000
 """C4 removes a line with fewer chunks between white space, or with a longer one."""
 
@@ -72,7 +73,8 @@ def count_words(
                     count, chunks = count + 1, chunks + 1
                     sentences, has_ended = sentences + has_ended, 0
                 else:
-                    end += first_flagged(~between(text, end + 1, 0x20, 0x20))
+                    blanks = bytes_equal(text, end + 1, _BLANK) | bytes_equal(text, end + 1, _TAB)
+                    end += first_flagged(~blanks)
                 at = end + 1
                 continue
             while not flags_at(text, flags, end) & SPACE:
