@@ -113,3 +113,12 @@ def test_unusable_span_options_are_refused(tmp_path, own, options, message):
     data = tl.write([[1, 2, 3]], tmp_path / "d")
     with pytest.raises(tl.Error, match=message):
         tl.Loader(data, **{"seq_len": 16, "global_batch_size": 1} | options, objective=spans(**own))
+
+
+def test_sentinels_that_text_can_become_get_a_warning(tmp_path, recwarn):
+    data = tl.write([range(97, 123)], tmp_path, tokenizer="bytes")
+    options = {"seq_len": 16, "global_batch_size": 1}
+    tl.Loader(data, objective=tl.SpanCorruption(sentinel_ids=[300, 301]), **options)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="not special tokens of bytes, such as id 255"):
+        tl.Loader(data, objective=tl.SpanCorruption(sentinel_ids=[255, 254]), **options)

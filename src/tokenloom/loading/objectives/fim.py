@@ -14,7 +14,13 @@ from tokenloom.core.options import set_field
 from tokenloom.loading.batch import IGNORE, Batch, BatchTransform
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.objectives.base import KeyedTransform, Objective
-from tokenloom.loading.objectives.tokens import all_ids, checked_id, eos_of, special_ids
+from tokenloom.loading.objectives.tokens import (
+    all_ids,
+    checked_id,
+    eos_of,
+    ordinary_among,
+    special_ids,
+)
 from tokenloom.loading.packing.base import Spans
 from tokenloom.store.storage import Storage
 
@@ -146,17 +152,12 @@ def _ends_of(source: Storage | None, corpus: Corpus) -> list[int]:
 
 
 def _advice_on(markers: list[int], corpus: Corpus) -> str | None:
-    """Describe the markers that text can become: those in the vocabulary that are not special."""
-    if not (tokenizer := corpus.tokenizer):
-        return None
-    special = tokenizer.special.values()
-    ordinary = [str(id_) for id_ in markers if id_ < tokenizer.vocab_size and id_ not in special]
-    if not ordinary:
+    if not (corpus.tokenizer and (ordinary := ordinary_among(markers, corpus))):
         return None
     return (
-        f"tl.FIM has markers that are not special tokens of {tokenizer.name} (id "
-        f"{', '.join(ordinary)}). Where a document has their text, the build gave it their ids, "
-        "and FIM does not rearrange that piece. To keep such text as text, build with a "
+        f"tl.FIM has markers that are not special tokens of {corpus.tokenizer.name} (id "
+        f"{', '.join(map(str, ordinary))}). Where a document has their text, the build gave it "
+        "their ids, and FIM does not rearrange that piece. To keep such text as text, build with a "
         'tokenizer.json that lists the markers in added_tokens with "special": true.'
     )
 

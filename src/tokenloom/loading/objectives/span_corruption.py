@@ -15,7 +15,13 @@ from tokenloom.core.options import as_list, check_whole_number, set_field
 from tokenloom.loading.batch import ArrayLayout, Batch, BatchLayout, BatchTransform
 from tokenloom.loading.corpus import Corpus
 from tokenloom.loading.objectives.base import KeyedTransform, Objective
-from tokenloom.loading.objectives.tokens import all_ids, checked_id, eos_of, special_ids
+from tokenloom.loading.objectives.tokens import (
+    all_ids,
+    checked_id,
+    eos_of,
+    ordinary_among,
+    special_ids,
+)
 
 _ENCODER_KEYS = "input_ids", "position_ids", "segment_ids"
 
@@ -123,6 +129,7 @@ class _SpanCutter(KeyedTransform):
             raise UsageError("The data has no EOS to end the inputs and targets. Pass eos_id=.")
         start_id = pad_id if options.decoder_start_id is None else options.decoder_start_id
         self._marks = eos_id, start_id, pad_id
+        self.advice = _advice_on(self._sentinels[: spans[-1]].tolist(), corpus)
 
     def apply(self, batch: Batch, keys: Words) -> Batch:
         from tokenloom.loading.objectives.kernels import corrupt_spans
@@ -144,6 +151,17 @@ def _sentinels(options: SpanCorruption, corpus: Corpus) -> Sequence[int]:
     ids = special if "<extra_id_0>" in (special := special_ids(corpus)) else all_ids(corpus)
     names = takewhile(ids.__contains__, (f"<extra_id_{number}>" for number in count()))
     return [ids[name] for name in names]
+
+
+def _advice_on(sentinels: list[int], corpus: Corpus) -> str | None:
+    if not (corpus.tokenizer and (ordinary := ordinary_among(sentinels, corpus))):
+        return None
+    return (
+        f"tl.SpanCorruption has sentinels that are not special tokens of {corpus.tokenizer.name}, "
+        f"such as id {ordinary[0]}. Where a document has their text, the build gave it their ids, "
+        "and the model cannot tell those from hidden spans. Pass sentinel_ids that the text does "
+        'not use, or build with a tokenizer.json that marks them with "special": true.'
+    )
 
 
 def _too_few_sentinels(options: SpanCorruption, known: int, needed: int, hidden: int) -> str:

@@ -1,5 +1,6 @@
 """What objectives read from the data's tokenizer."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -49,6 +50,14 @@ def definition_of(corpus: Corpus) -> str | None:
 
 def special_ids(corpus: Corpus) -> dict[str, int]:
     return corpus.tokenizer.special if corpus.tokenizer else {}
+
+
+def ordinary_among(ids: Iterable[int], corpus: Corpus) -> list[int]:
+    """Return those of the ids that text can become: in the vocabulary, and not special."""
+    if not (tokenizer := corpus.tokenizer):
+        return []
+    special = set(tokenizer.special.values())
+    return [id_ for id_ in ids if id_ < tokenizer.vocab_size and id_ not in special]
 
 
 def all_ids(corpus: Corpus) -> dict[str, int]:
