@@ -255,6 +255,9 @@ def test_a_run_past_max_epochs_is_shown_with_its_refusal(recipe, capsys):
     assert capsys.readouterr() == (tables, f"error: {refusal.value}\n")
     assert str(refusal.value) in command(capsys, "report", recipe, status=2)
     assert "past max_epochs=2" in recipe.with_suffix(".html").read_text()
+    with pytest.raises(SystemExit, match="2"):
+        main(["report", str(recipe), "--json"])
+    assert "past max_epochs=2" in json.loads(capsys.readouterr().out)["refusal"]
     change(recipe, "steps = 300", "")
     (step,) = re.findall(r"Step \d+ would", str(refusal.value))
     assert f"will stop with an error. {step}" in command(capsys, "plan", recipe)

@@ -90,10 +90,13 @@ def report(
 
 def _report_recipe(recipe: str, out: PathLike | None, as_json: bool) -> None:
     from tokenloom.recipe.page import write_report
+    from tokenloom.recipe.planning import raise_refusal
 
     out = f"{recipe.rpartition('.')[0]}.html" if out is None and not as_json else out
     numbers = write_report(recipe, out)
     print_json(numbers) if as_json else print(one_line(f"Wrote {out}"))
+    sys.stdout.flush()  # so that the error comes last where both streams go to one file
+    raise_refusal(numbers)
 
 
 def trace(

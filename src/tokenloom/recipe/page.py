@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def write_report(recipe: PathLike, out: PathLike | None) -> Table:
     """Return the plan with each source's funnel, and write them as a page to `out`.
 
-    If the run goes past `max_epochs`, the page says so, and then this raises.
+    If the run goes past `max_epochs`, both say so.
     """
     path = None if out is None else page_path(out)
     plan = planning.make_plan(loading := RecipeLoading(read_recipe(recipe)))
@@ -28,7 +28,6 @@ def write_report(recipe: PathLike, out: PathLike | None) -> Table:
     if path is not None:
         with atomic_write(path) as file:
             file.write(_render(numbers).encode())
-    planning.raise_refusal(plan)
     return numbers
 
 
