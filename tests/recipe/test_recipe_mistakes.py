@@ -73,6 +73,7 @@ MISTAKES = [
     (WEIGHTS, f"{WEIGHTS}\nban = {{ web = 5 }}", "stages[0].ban.web must be a list of whole"),
     (WEIGHTS, f'{WEIGHTS}\nban = {{ web = "scor > 1" }}', "stages[0].ban.web: In the condition"),
     (WEIGHTS, f"{WEIGHTS}\nban = {{ wep = [1] }}", 'stages[0].ban names "wep", which is not'),
+    (WEIGHTS, f'{WEIGHTS}\nban = {{ "a.b" = [1] }}', 'stages[0].ban names "a.b", which is not'),
     (BOOKS, f'{BOOKS}\ntokenizer = "a.json"', "books: The tokenizer 'a.json' does not exist"),
     (BOOKS, f'{BOOKS}\nchat_template = "a.jinja"', 'books: chat_template names "a.jinja"'),
     (BOOKS, f'{BOOKS}\nray_address = "a"', 'books: ray_address needs executor = "ray".'),
@@ -96,14 +97,22 @@ def test_the_last_sources_missing_files_are_named_before_any_work(tmp_path, caps
     assert not (tmp_path / "data").exists()
 
 
-def test_advice_on_a_benchmark_names_the_recipes_keys(tmp_path, capsys):
-    put(tmp_path / "quiz.jsonl", b'{"question": "caf\xe9"}\n')
+@pytest.mark.parametrize(
+    ("content", "advice", "status"),
+    [
+        (b'{"question": "caf\xe9"}\n', 'benchmark_options = "encoding=cp1252"', 1),
+        (b'{"problem": "What is it?"}\n', 'benchmark_fields = "quiz=problem"', 2),
+    ],
+)
+def test_a_bad_benchmark_is_named_before_any_work(tmp_path, capsys, content, advice, status):
+    put(tmp_path / "quiz.jsonl", content)
     put(tmp_path / "a.txt", b"some text")
     (recipe := tmp_path / "recipe.toml").write_text(
         '[sources.a]\nfiles = "a.txt"\ntokenizer = "bytes"\n'
         'curate = { decontaminate = "quiz.jsonl", benchmark_fields = "question" }'
     )
-    assert 'benchmark_options = "encoding=cp1252"' in command(capsys, "run", recipe, status=1)
+    assert advice in command(capsys, "run", recipe, status=status)
+    assert not (tmp_path / "data").exists()
 
 
 def test_a_version_that_is_not_there_is_named_before_any_work(tmp_path, capsys):

@@ -181,12 +181,13 @@ class _RecipeRun:
             if "files" in source.table or _has_steps(source):
                 _check_held(recipe, source)
             return
+        is_changed = not before or before.keys != hashed_keys(recipe, source)
         if "files" in source.table:
             options = build_options(recipe, source)
             Cleaner(options.clean, language_of(options.language, options.include))
             if options.map is not None:
                 UserFunction.of(options.map, "map")
-            if not before or before.keys != hashed_keys(recipe, source):
+            if is_changed:
                 self._check_tokenizing(options)
             if not stat_file(f"{options.out_location}/{MANIFEST}"):
                 kept = discover(options).kept
@@ -204,6 +205,10 @@ class _RecipeRun:
         self.check_conditions(name, [*selecting, *curating])
         if "curate" in source.table:
             self._benchmarks(source)
+            if is_changed and (wanted := curate_options(recipe, source)).decontaminate:
+                from tokenloom.curation.decontamination.preparing import check_benchmarks
+
+                check_benchmarks(wanted)
             for other in source.against:
                 if other not in recipe.sources:
                     self._rivals(other)

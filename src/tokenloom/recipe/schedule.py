@@ -89,8 +89,10 @@ def schedule_of(recipe: Recipe) -> RecipeSchedule:
         for name in limits if isinstance(limits, dict) else ():
             check_choice(name, names, "loader.max_epochs", "sources in the mix")
         epoch_limits(limits, names)
-        for _, name, place, ban in bans_of(recipe):
-            check_choice(name, names, place.rpartition(".")[0], "sources in the mix")
+        for number, stage in enumerate(recipe.stages):
+            for name in stage.get("ban", {}):
+                check_choice(name, names, f"stages[{number}].ban", "sources in the mix")
+        for *_, place, ban in bans_of(recipe):
             _check_ban(recipe, ban, place)
     views = [ban["from"] for *_, ban in bans_of(recipe) if isinstance(ban, dict)]
     mix = {"weights": weights or None, "max_epochs": limits}

@@ -80,7 +80,7 @@ class Indexer:
         self._identities, self._item_reasons = array("q"), array("b")
 
     def start(self, benchmark: BenchmarkHits) -> None:
-        """Begin a benchmark. Its counts are filled in by `add` and `finish`."""
+        """Begin a benchmark. The caller counts its items; `add` and `finish` count the rest."""
         self._benchmarks.append(benchmark)
         self._first_texts.append(len(self._catalogue_sizes))
         self._first_items.append(len(self._identities))
@@ -88,7 +88,6 @@ class Indexer:
 
     def add(self, items: Sequence[SourceItem]) -> None:
         first = len(self._identities)
-        self._benchmarks[-1].items += len(items)
         self._identities.extend(item.identity for item in items)
         self._item_reasons.extend(_REASONS.index(TOO_SHORT) if i.texts else 0 for i in items)
         texts = [(own, text) for own, item in enumerate(items) for text in item.texts]

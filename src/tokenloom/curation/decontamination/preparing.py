@@ -76,39 +76,55 @@ def _version(file: SourceFile) -> tuple[object, ...]:
     return file.format, checksum_of(file.input.chunks(0, file.size, 1 << 20))
 
 
+def check_benchmarks(options: DecontaminationOptions) -> None:
+    """Raise if a benchmark cannot be read, or lacks the chosen fields. This needs no dataset."""
+    with advice_for_benchmarks(), collecting_seldom():
+        _read(find_benchmarks(options), options, None)
+
+
+def _read(
+    benchmarks: Sequence[Benchmark],
+    options: DecontaminationOptions,
+    indexer: indexing.Indexer | None,
+) -> None:
+    unmet = {field for one in benchmarks if not one.has_own_fields for field in one.fields}
+    known: list[str] = []
+    for benchmark in benchmarks:
+        hits = BenchmarkHits(benchmark.name, len(benchmark.files))
+        reader = ItemReader(benchmark, options)
+        if indexer:
+            indexer.start(hits)
+        for items in reader.lots():
+            hits.items += len(items)
+            if indexer:
+                indexer.add(items)
+        hits.fields = [name for name, used in reader.is_used.items() if used][:_MOST_FIELDS]
+        hits.unused_fields = [n for n, used in reader.is_used.items() if not used][:_MOST_FIELDS]
+        hits.skipped = dict(reader.skipped)
+        _require_fields(benchmark, reader, hits)
+        unmet -= reader.chosen_fields_met
+        known += hits.fields + hits.unused_fields
+    if unmet:
+        raise UsageError(
+            f"No benchmark has text in {quoted(sorted(unmet))}. Give {_FIELDS} some of "
+            f"{quoted(dict.fromkeys(known), limit=20)}."
+        )
+
+
 def _make(
     benchmarks: Sequence[Benchmark],
     options: DecontaminationOptions,
     text_reader: TextReader,
     folder: Folder,
 ) -> IndexRecord:
-    unmet = {field for one in benchmarks if not one.has_own_fields for field in one.fields}
     with wrap_os_errors(folder.location, "write"), ExitStack() as files:
 
         def new_file() -> IO[bytes]:
             return files.enter_context(tempfile.TemporaryFile(dir=folder.path))
 
         indexer = indexing.Indexer(options.benchmark_min_words, text_reader.as_stored, new_file)
-        for benchmark in benchmarks:
-            hits = BenchmarkHits(benchmark.name, len(benchmark.files))
-            reader = ItemReader(benchmark, options)
-            indexer.start(hits)
-            for items in reader.lots():
-                indexer.add(items)
-            hits.fields = [name for name, used in reader.is_used.items() if used][:_MOST_FIELDS]
-            hits.unused_fields = [n for n, used in reader.is_used.items() if not used][
-                :_MOST_FIELDS
-            ]
-            hits.skipped = dict(reader.skipped)
-            _require_fields(benchmark, reader, hits)
-            unmet -= reader.chosen_fields_met
+        _read(benchmarks, options, indexer)
         record = indexer.finish(folder)
-    if unmet:
-        known = (name for one in record.benchmarks for name in one.fields + one.unused_fields)
-        raise UsageError(
-            f"No benchmark has text in {quoted(sorted(unmet))}. Give {_FIELDS} some of "
-            f"{quoted(dict.fromkeys(known), limit=20)}."
-        )
     for benchmark, hits in zip(benchmarks, record.benchmarks, strict=True):
         if not hits.ngrams:
             raise Error(
