@@ -3,11 +3,15 @@
 import importlib
 import os
 import re
+import site
 import sys
+import sysconfig
 import traceback
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
@@ -111,6 +115,7 @@ def imported(name: str, what: str, folder: str) -> object:
         )
     if folder not in sys.path:
         sys.path.append(folder)
+    _refuse_namesake(found[1].partition(".")[0], what, folder)
     try:
         thing: object = importlib.import_module(found[1])
     except Exception as error:
@@ -120,6 +125,25 @@ def imported(name: str, what: str, folder: str) -> object:
         if (thing := getattr(thing, part, None)) is None:
             raise UsageError(f"{what}: {where} has no {quoted([found[2]])}.")
     return thing
+
+
+def _refuse_namesake(module: str, what: str, folder: str) -> None:
+    """Raise if `folder` has the module, but another project's would be imported in its place.
+
+    The standard library and installed packages do come first.
+    """
+    own = PathFinder.find_spec(module, [folder])
+    loaded = sys.modules.get(module)
+    first = getattr(loaded, "__spec__", None) if loaded else find_spec(module)
+    if not (own and own.has_location and first and first.has_location):
+        return
+    ours, theirs = (os.path.realpath(str(spec.origin)) for spec in (own, first))
+    libraries = sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
+    if ours != theirs and not str(first.origin).startswith(libraries):
+        raise UsageError(
+            f"{what}: Python takes the module {module} from {theirs}, and not from {ours}. Rename "
+            "one of them."
+        )
 
 
 def what_was_raised(error: BaseException) -> str:
