@@ -387,3 +387,23 @@ def test_a_worker_on_another_machine_fetches_the_index_once(pages, tmp_path, mon
             assert result["matches"].tolist() == [0, 1, 1, 0, 0]
             shutil.rmtree(runner.scratch.location, ignore_errors=True)
     assert len(sent) < 2000
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        "<|im_start|>{{ m.role }}\n{{ m.content }}<|endoftext|>\n",
+        "<|{{ m.role }}|>\n<think>\n\n</think>\n{{ m.content }}<|endoftext|>",
+        "### {{ m.role | title }}: {{ m.content }}<|endoftext|>\n",
+    ],
+)
+def test_a_short_question_is_found_with_its_answer_in_the_next_turn(tmp_path, turn):
+    def chat(*texts):
+        turns = zip(("user", "assistant"), texts, strict=True)
+        return {"messages": [{"role": role, "content": text} for role, text in turns]}
+
+    item = {"question": TINY, "answer": "It is Lima."}
+    template = put(tmp_path / "t.jinja", "{% for m in messages %}" + turn + "{% endfor %}")
+    file = put(tmp_path / "a.jsonl", lines([chat(TINY, "Ask me later."), chat(*item.values())]))
+    data = build(file, tmp_path / "d", tokenizer="bytes", chat_template=template)
+    assert list(search(data, put(tmp_path / "b.jsonl", lines([item, *ROWS]))).drops) == [1]

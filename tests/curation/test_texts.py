@@ -100,4 +100,23 @@ def test_a_conversation_is_read_without_its_headers_and_system_turn(name, are_sp
         engine="reference",
     )
     assert decoded(data)[0].split() == ["The", "system", "user?", "A", "model."]
-    assert "Be kind.\nAlways." in decoded(data, whole=True)[0]
+    assert "Be kind.\nAlways." in decoded(data, reading="whole")[0]
+
+
+def test_filters_see_only_the_chosen_side_of_a_pair(tmp_path):
+    pairs = [
+        {"prompt": "one two three four ", "chosen": "five " * n, "rejected": "no " * 50}
+        for n in range(1, 40)
+    ]
+    file = put(tmp_path / "a.jsonl", "\n".join(map(json.dumps, pairs)))
+    data = build(file, tmp_path / "d", tokenizer="bytes", chat_template="none")
+    for own, expected in ((data[7:8], [12]), (data, list(range(5, 44)))):  # alone, and by the piece
+        assert own.attributes("word_count")["word_count"].to_pylist() == expected
+
+
+def test_exact_copies_are_not_promised_across_a_lossy_tokenizer(tmp_path, recwarn):
+    file = put(tmp_path / "a.jsonl", jsonl(["One page.", "Another page."]))
+    data = build(file, tmp_path / "a", tokenizer="bytes")
+    other = build(file, tmp_path / "b", tokenizer="google-bert/bert-base-uncased")
+    tl.curate(data, tmp_path / "kept", dedup="exact", against=[other], quiet=True)
+    assert any("few copies between them are exact" in str(own.message) for own in recwarn)

@@ -57,7 +57,7 @@ class TextAttributes:
                         saved = runner.results(base, measure, piece, its_names)
                         columns |= {name: values[rows] for name, values in saved.items()}
                     else:
-                        texts = TextReader(base, measure.whole).take(as_array(own) + piece.first)
+                        texts = TextReader(base, measure.reading).take(as_array(own) + piece.first)
                         columns |= measure.measure(texts)
                         runner.scored += 1
         if runner.scored and (losses := describe_losses(base)):

@@ -22,7 +22,7 @@ from tokenloom.curation.results import folder_at
 from tokenloom.curation.rules import chosen_rules
 from tokenloom.curation.splits import CuratedSplit, GivenData
 from tokenloom.curation.stages import ConditionStage, Decontaminating, Deduplicating, Filtering
-from tokenloom.curation.texts import describe_losses
+from tokenloom.curation.texts import TextReader, describe_losses
 from tokenloom.io.inputs import absolute
 from tokenloom.io.paths import location_of
 from tokenloom.store import describe
@@ -129,6 +129,8 @@ class _CurationRun:
         self.splits = [CuratedSplit(name, given[name], folder, len(self.rules)) for name in order]
         self.against = [GivenData(data.split, data) for data in against]
         self.dedup = None
+        if options.dedup == "exact":
+            self._warn(_unlike_spellings(given["train"], against))
         if options.dedup:
             self.dedup = Deduplicating(threshold, self.against + _held_out(given), self.splits)
 
@@ -227,6 +229,17 @@ def _held_out(given: Mapping[str, Storage]) -> list[GivenData]:
     return [GivenData(name, base.other_split(name)) for name in names]
 
 
+def _unlike_spellings(data: Storage, against: Sequence[Storage]) -> Iterator[str]:
+    """Warn of other data in which a page would not read the same, to the byte."""
+    for other in {own.location: own for own in against}.values():
+        if set(TextReader(other).losses) != set(TextReader(data).losses):
+            yield (
+                f"The tokenizers of {data.location} and {other.location} have not kept the same of "
+                "their texts, so few copies between them are exact. Use "
+                f"{option('dedup', 'near')}, which ignores case, spaces and punctuation."
+            )
+
+
 def _judge(runner: Runner, stages: Sequence[Stage], split: CuratedSplit) -> None:
     """Apply the stages to one piece at a time. A document goes for the first rule that it fails."""
     for piece in split.pieces if stages else ():
@@ -252,7 +265,10 @@ def _ledger(splits: Sequence[CuratedSplit], rules: Sequence[RuleInfo]) -> Ledger
 def _require_documents(splits: Sequence[CuratedSplit], rules: Sequence[RuleInfo]) -> None:
     for split in (split for split in splits[::-1] if not split.left):
         which = f"the {split.name} split of " if len(splits) > 1 else ""
-        alone = "" if split.name == "train" else ", or curate a view of the train split alone"
+        larger = f", build with a larger {option('val_fraction')}"
+        alone = (
+            "" if split.name == "train" else f"{larger}, or curate a view of the train split alone"
+        )
         raise Error(
             f"No documents are left of {which}{split.data.location}, so nothing was saved. "
             f"Dropped: {by_reason(_ledger([split], rules).dropped)}. Loosen those rules{alone}; "

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ from tokenloom.core.hashing import digest
 from tokenloom.core.progress import Progress
 from tokenloom.core.records import Texts
 from tokenloom.curation.results import Columns, LostResult, Saved, folder_at, result_folders
-from tokenloom.curation.texts import TextReader, decoding_of, is_chat
+from tokenloom.curation.texts import Reading, TextReader, decoding_of, reading_of
 from tokenloom.store.folder import Folder
 from tokenloom.store.native import NativeStorage
 from tokenloom.store.storage import JoinedStorage, Storage
@@ -95,8 +95,7 @@ class Measure(Protocol):
         """Roughly, in bytes of text a second."""
 
     @property
-    def whole(self) -> bool:
-        """Whether it reads conversations with all that their template added."""
+    def reading(self) -> Reading: ...
 
     def measure(self, texts: Texts) -> dict[str, NDArray[Any]]:
         """Return arrays, usually with a row for each text. Runs of texts are joined end to end."""
@@ -135,12 +134,12 @@ class _Measuring:
         return self
 
     def run(self, report: Report, task: _Scoring, cores: object = 1) -> None:
-        by_reader: dict[bool, list[int]] = defaultdict(list)
+        by_reader: dict[Reading, list[int]] = defaultdict(list)
         for number in task.lacking:
-            by_reader[self.measures[number].whole or not is_chat(self.storage)].append(number)
-        for whole, numbers in by_reader.items():
+            by_reader[reading_of(self.storage, self.measures[number].reading)].append(number)
+        for reading, numbers in by_reader.items():
             found: dict[int, list[Columns]] = defaultdict(list)
-            for _, texts in self._readers[whole].read(task.piece.first, task.piece.stop):
+            for _, texts in self._readers[reading].read(task.piece.first, task.piece.stop):
                 for number in numbers:
                     found[number].append(self.measures[number].measure(texts))
                 report(len(texts.data) // len(by_reader), 0)
@@ -149,8 +148,8 @@ class _Measuring:
                 task.lacking[number].write(columns)
 
     @cached_property
-    def _readers(self) -> dict[bool, TextReader]:
-        return {whole: TextReader(self.storage, whole) for whole in (False, True)}
+    def _readers(self) -> dict[Reading, TextReader]:
+        return {reading: TextReader(self.storage, reading) for reading in get_args(Reading)}
 
 
 @dataclass
@@ -191,8 +190,8 @@ class Runner:
         vars(self).pop("scratch", None)
 
     def saved(self, storage: Storage, measure: Measure, piece: ScoredPiece) -> Saved:
-        whole = measure.whole or not is_chat(storage)
-        name = f"{piece.key[:2]}/{piece.key}-{digest(measure.name, measure.key, whole)[:16]}"
+        reading = reading_of(storage, measure.reading)
+        name = f"{piece.key[:2]}/{piece.key}-{digest(measure.name, measure.key, reading)[:16]}"
         return Saved(result_folders(_parts_of(storage)[piece.part], self.spare), name)
 
     def ensure(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,18 @@ from tokenloom.core.records import Texts
 from tokenloom.core.spelling import option
 from tokenloom.curation.spellings import UNKNOWN, Spellings
 from tokenloom.curation.turns import spell_control, without_template
+from tokenloom.store.preferences import preference_form
 from tokenloom.store.storage import Storage
 
-__all__ = ["UNKNOWN", "TextReader", "decoding_of", "describe_losses", "is_chat"]
+__all__ = [
+    "UNKNOWN",
+    "Reading",
+    "TextReader",
+    "decoding_of",
+    "describe_losses",
+    "is_chat",
+    "reading_of",
+]
 
 _RECIPE = 1
 """Raise it when any document decodes differently, so that saved results are not used."""
@@ -24,9 +33,21 @@ _PADDING = 64
 """`core.intrinsics.PADDING`, whose module loads numba."""
 
 
+Reading = Literal["whole", "turns", "chosen"]
+"""How a conversation is read: with all that its template added, or without role headers and system
+turns, or like that and without the rejected side of a pair."""
+
+
 def is_chat(storage: Storage) -> bool:
-    """Tell whether a template made the documents, so that `whole` matters."""
+    """Tell whether a template made the documents, so that the `Reading` matters."""
     return storage.manifest.kind in ("conversations", "preferences")
+
+
+def reading_of(storage: Storage, wanted: Reading) -> Reading:
+    """Return the plainest reading that gives this data the same texts."""
+    if not is_chat(storage):
+        return "whole"
+    return "turns" if wanted == "chosen" and preference_form(storage) != "pairs" else wanted
 
 
 def decoding_of(storage: Storage) -> list[object]:
@@ -54,16 +75,16 @@ def describe_losses(storage: Storage) -> str | None:
 class TextReader:
     """Decodes documents as `Dataset.text` does. It pickles, and costs nothing until it is used.
 
-    A control token becomes a line break, and an unknown token becomes `UNKNOWN`. Unless `whole`,
-    conversations lose their role headers and system turns.
+    A control token becomes a line break, and an unknown token becomes `UNKNOWN`.
     """
 
-    def __init__(self, storage: Storage, whole: bool = False) -> None:
+    def __init__(self, storage: Storage, reading: Reading = "turns") -> None:
         decoding_of(storage)
-        self.storage, self.whole = storage, whole or not is_chat(storage)
+        self.storage, self.reading = storage, reading_of(storage, reading)
+        self.whole = self.reading == "whole"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return TextReader, (self.storage, self.whole)
+        return TextReader, (self.storage, self.reading)
 
     @cached_property
     def losses(self) -> list[str]:
@@ -77,7 +98,11 @@ class TextReader:
     def read(self, first: int, stop: int) -> Iterator[tuple[int, Texts]]:
         """Yield runs of a few MB, as (first document, texts)."""
         for low, edges in self.storage.runs(first, stop):
-            yield low, self._decode(self.storage.tokens.read(edges[0], edges[-1]), edges - edges[0])
+            if self.reading == "chosen":
+                yield low, self.take(low + np.arange(len(edges) - 1))
+            else:
+                ids = self.storage.tokens.read(edges[0], edges[-1])
+                yield low, self._decode(ids, edges - edges[0])
 
     def take(self, documents: Indices) -> Texts:
         """Decode the documents with these ascending indices, all at once."""
@@ -86,6 +111,10 @@ class TextReader:
         ends, ones = self.storage.ends, np.ones_like(documents)
         starts = ends.ends(np.maximum(documents - 1, 0), ones) * (documents > 0)
         lengths = ends.ends(documents, ones) - starts
+        if self.reading == "chosen":
+            lengths = (
+                self.storage.columns["chosen_length"].read_runs(documents, ones).clip(0, lengths)
+            )
         return self._decode(self.storage.tokens.read_runs(starts, lengths), to_offsets(lengths))
 
     def as_stored(self, texts: Texts) -> Texts:

@@ -20,6 +20,7 @@ _SYSTEM_TURN = re.compile(
 _HEADER = re.compile(
     rb"(?i)\xff ?%b(?=[\n\xff])|(?<![^\n\xff]) ?(?:#{1,4} ?%b[:\n]|%b:)" % (_ROLE, _ROLE, _ROLE)
 )
+_HEADER_LINE = re.compile(rb"(?im)^ ?(?:#{1,4} ?)?(?:%b|final)(?::|$)|<think>\s*</think>" % _ROLE)
 
 
 def spell_control(token: bytes) -> bytes:
@@ -31,3 +32,8 @@ def spell_control(token: bytes) -> bytes:
 def without_template(text: bytes) -> bytes:
     text = _SPELLED_LIKE_CONTROL.sub(lambda match: spell_control(match[0]), text)
     return _HEADER.sub(b"\n", _SYSTEM_TURN.sub(b"\n", text)).replace(CONTROL, b"\n")
+
+
+def without_headers(text: bytes) -> bytes:
+    """Take the words between the turns out of a conversation that was read whole."""
+    return _HEADER_LINE.sub(b"\n", _SPELLED_LIKE_CONTROL.sub(b"\n", text))

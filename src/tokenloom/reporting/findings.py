@@ -50,7 +50,8 @@ WARNINGS = {
     "duplicates": f"Remove them with {_EXACT}, unless you mean to repeat them.",
     "near duplicates": f"There may be more. Find and remove them with {_NEAR}.",
     "overlap between splits": (
-        f"Build with {option('val_fraction')}, which keeps equal texts on one side."
+        f"Remove the training copies with {_EXACT}. A build with {option('val_fraction')} and no "
+        f"{option('val_key')} keeps equal texts on one side."
     ),
     "overlap with the other data": "Remove these from the training data, or scores will flatter.",
 }

@@ -47,7 +47,7 @@ _REMEDIES = {
 
 def prepare_index(options: DecontaminationOptions, storage: Storage) -> tuple[Path, IndexRecord]:
     """Return the folder and the record of an index in which every benchmark has n-grams."""
-    reader = TextReader(storage, whole=True)
+    reader = TextReader(storage, "whole")
     with advice_for_benchmarks(), collecting_seldom():
         benchmarks = find_benchmarks(options)
         key = digest(

@@ -13,6 +13,8 @@ from tokenloom.core.hashing import digest
 from tokenloom.core.records import Texts
 from tokenloom.curation.decontamination.index import FILE, TOPIC, IndexRecord, NgramIndex
 from tokenloom.curation.decontamination.ngrams import Hashes, masks, powers
+from tokenloom.curation.texts import Reading
+from tokenloom.curation.turns import without_headers
 from tokenloom.curation.words import WORD_RECIPE, hash_words
 from tokenloom.io.inputs import require_file
 from tokenloom.store.derived import derive
@@ -35,21 +37,26 @@ class BenchmarkScan:
     """The index's key in the cache."""
     copy: str
     """Where a machine whose cache lacks the index finds it."""
+    has_turns: bool
+    """If so, an item may also run on from one turn into the next, as a question and its answer."""
 
     name: ClassVar[str] = "contamination"
     speed: ClassVar[float] = 200e6
-    whole: ClassVar[bool] = True
+    reading: ClassVar[Reading] = "whole"
 
     @property
     def key(self) -> str:
-        return digest(RECIPE, WORD_RECIPE, self.record.scan_key)
+        return digest(RECIPE, WORD_RECIPE, self.record.scan_key, self.has_turns)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BenchmarkScan, (self.record, self.entry, self.copy)
+        return BenchmarkScan, (self.record, self.entry, self.copy, self.has_turns)
 
     def measure(self, texts: Texts) -> dict[str, NDArray[Any]]:
-        words, offsets = hash_words(texts)
-        documents, keys = _once_each(*self._candidates(words, offsets))
+        found = [self._candidates(*hash_words(texts))]
+        if self.has_turns:
+            bare = Texts.from_utf8(list(map(without_headers, texts.utf8())))
+            found.append(self._candidates(*hash_words(bare)))
+        documents, keys = _once_each(*map(np.concatenate, zip(*found, strict=True)))
         asked, owners = self._index.texts_with(keys)
         pairs, ngrams = np.unique(documents[asked] << 32 | owners, return_counts=True)
         return {

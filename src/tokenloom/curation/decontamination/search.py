@@ -17,6 +17,7 @@ from tokenloom.curation.decontamination.index import FILE, NgramIndex
 from tokenloom.curation.decontamination.options import DecontaminationOptions
 from tokenloom.curation.decontamination.preparing import prepare_index
 from tokenloom.curation.decontamination.scan import BenchmarkScan
+from tokenloom.curation.texts import is_chat
 from tokenloom.store.folder import Folder
 from tokenloom.store.storage import Storage
 
@@ -42,7 +43,7 @@ class Decontamination:
         self._is_found = np.zeros(len(self._index.ngrams_in_text), bool)
         self._drops_by_text = np.zeros(len(self._is_found), np.int64)
         self._drops_by_benchmark = np.zeros(len(self._record.benchmarks), np.int64)
-        self._seen = 0
+        self._seen, self._has_turns = 0, is_chat(storage)
 
     def measure(self, scratch: Folder) -> BenchmarkScan:
         """Return the `Measure` that scans documents. Other machines get its index in `scratch`."""
@@ -53,7 +54,7 @@ class Decontamination:
             except OSError:  # another file system
                 shutil.copyfile(self._folder / FILE, temporary)
         scratch.publish(temporary, FILE)
-        return BenchmarkScan(self._record, self._folder.name, scratch.where(FILE))
+        return BenchmarkScan(self._record, self._folder.name, scratch.where(FILE), self._has_turns)
 
     def drops(self, results: Mapping[str, NDArray[Any]], kept: NDArray[np.bool_]) -> Contaminated:
         """Return a piece's contaminated documents, among those still `kept`. Call it once a piece.

@@ -15,7 +15,7 @@ from tokenloom.core.hashing import draw, key_of
 from tokenloom.core.records import Texts
 from tokenloom.curation.dedup.kernel_constants import HASHES
 from tokenloom.curation.dedup.partitions import ranges_within
-from tokenloom.curation.texts import UNKNOWN
+from tokenloom.curation.texts import UNKNOWN, Reading
 from tokenloom.curation.words import WORD_RECIPE, hash_words
 
 _MISSED_BY_BANDS, _MISSED_BY_SKETCH = 0.008, 0.001
@@ -31,7 +31,7 @@ class TextHashes:
     name: str = "text hash"
     key: str = "1"
     speed: float = 1e9
-    whole: bool = True
+    reading: Reading = "whole"
 
     def measure(self, texts: Texts) -> dict[str, NDArray[Any]]:
         data = memoryview(texts.data)
@@ -52,7 +52,7 @@ class MinHashes:
     name: str = "minhash"
     key: str = f"2, {WORD_RECIPE}"
     speed: float = 150e6
-    whole: bool = False
+    reading: Reading = "turns"
 
     def measure(self, texts: Texts) -> dict[str, NDArray[Any]]:
         from tokenloom.curation.dedup.kernels import sign

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tokenloom.core.errors import UsageError
 from tokenloom.core.records import Texts
+from tokenloom.curation.texts import Reading
 
 UNDETERMINED = "und"
 """ISO 639's code for a language that cannot be told."""
@@ -36,7 +37,7 @@ class LanguageMeasure:
 
     name: str = "language"
     speed: float = 7e6
-    whole: bool = False
+    reading: Reading = "chosen"
 
     @property
     def key(self) -> str:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tokenloom.core.records import Texts
 from tokenloom.core.values import AttributeType
 from tokenloom.curation.filters import columns_kernel as k
+from tokenloom.curation.texts import Reading
 
 _GRAMS = {n: f"{'top' if n < 5 else 'repeated'}_{n}gram_char_fraction" for n in range(2, 11)}
 TYPES: dict[str, AttributeType] = {
@@ -37,7 +38,7 @@ class StatisticsMeasure:
     name: str = "statistics"
     key: str = f"statistics 1, Unicode {unicodedata.unidata_version}"
     speed: float = 35e6
-    whole: bool = False
+    reading: Reading = "chosen"
 
     def measure(self, texts: Texts) -> dict[str, NDArray[Any]]:
         from tokenloom.curation.filters.counting import count_texts
