@@ -3,6 +3,7 @@
 import inspect
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,7 @@ MISTAKES = [
     (WEIGHTS, f"{WEIGHTS}\nban = {{ wep = [1] }}", 'stages[0].ban names "wep", which is not'),
     (WEIGHTS, f'{WEIGHTS}\nban = {{ "a.b" = [1] }}', 'stages[0].ban names "a.b", which is not'),
     (BOOKS, f'{BOOKS}\ntokenizer = "a.json"', "books: The tokenizer 'a.json' does not exist"),
+    (BOOKS, f'{BOOKS}\ntokenizer = "gpt2"', '"web", "books" are mixed, but have different token'),
     (BOOKS, f'{BOOKS}\nchat_template = "a.jinja"', 'books: chat_template names "a.jinja"'),
     (BOOKS, f'{BOOKS}\nray_address = "a"', 'books: ray_address needs executor = "ray".'),
     (BOOKS, 'data = "data/books/"\ndocuments = 5', "saves sources.books. Rename the source"),
@@ -166,3 +168,20 @@ def test_the_fine_tuning_example_trains_on_replies_and_replays_text(tmp_path, ca
     shares = [(batch["targets"][batch["source_ids"] == n] >= 0).mean() for n in (0, 1)]
     assert 0 < shares[0] < 0.5 < shares[1]
     assert list(tl.load(recipe, split="val")) == ["chat", "replay"]
+
+
+def test_an_attribute_that_is_no_longer_kept_is_missed_before_any_work(tmp_path, capsys):
+    run(capsys, recipe := project(tmp_path))
+    change(recipe, 'keep = ["score"]', "")
+    assert "sources.best: In the condition" in command(capsys, "run", recipe, status=2)
+    assert len(tl.open(tmp_path / "data/web").attributes("score"))
+
+
+def test_a_step_is_never_taken_from_another_recipes_folder(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    for name in ("x", "y"):
+        change(project(tmp_path / name), BOOKS, f'{BOOKS}\nclean = "namesake:fix"')
+        put(tmp_path / name / "namesake.py", f"def fix(text):\n    return text + {name!r}\n")
+    run(capsys, tmp_path / "x/recipe.toml")
+    told = command(capsys, "run", tmp_path / "y/recipe.toml", status=2)
+    assert f"from {tmp_path}/x/namesake.py, and not from {tmp_path}/y/namesake.py" in told

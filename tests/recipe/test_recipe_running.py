@@ -254,3 +254,67 @@ def test_a_source_that_is_held_at_a_version_needs_no_files(tmp_path, capsys):
     change(recipe, "[sources.books]", "[sources.books]\nmin_tokens = 30")
     with pytest.warns(UserWarning, match='the change of "min_tokens" does not affect it'):
         run(capsys, recipe)
+
+
+def follow_the_refusal(capsys, recipe, state):
+    """Do what the refusal of a state says, and return the loader that takes it."""
+    with pytest.raises(tl.Error) as refusal:
+        tl.load(recipe).load_state_dict(state)
+    told, _, more = str(refusal.value).partition("\n\n")
+    line, table = re.search(r'add (version = "\w+") under (\S+])', told).groups()
+    change(recipe, table, f"{table}\n{line}")
+    append(recipe, more)
+    run(capsys, recipe)
+    (loader := tl.load(recipe)).load_state_dict(state)
+    return loader
+
+
+def numbers_in(loader):
+    """List the numbers of the crawl's pages in all sources."""
+    sources = (data for name, data in loader.datasets.items() if name.startswith("web"))
+    return sorted(int(text.split()[1]) for data in sources for text in texts_of(data))
+
+
+@pytest.mark.filterwarnings("ignore:.*has other tokens now")
+def test_files_may_grow_twice_and_a_ban_by_condition_reaches_the_new_ones(tmp_path, capsys):
+    recipe = project(tmp_path, SOURCES + LOADER.replace("steps = 30", "steps = 200"))
+    append(recipe, '[[stages]]\nstep = 5\nban = { web = "score == 0" }')
+    run(capsys, recipe)
+    loader = tl.load(recipe)
+    for step, first in ((10, 200), (20, 300)):
+        state = loader.state_dict(step=step)
+        put(tmp_path / f"crawl/{first}.jsonl", pages(range(first, first + 100)))
+        run(capsys, recipe)
+        loader = follow_the_refusal(capsys, recipe, state)
+    everything = texts_of(tl.open(tmp_path / "data/web-curated"))
+    assert numbers_in(loader) == sorted(int(text.split()[1]) for text in everything)
+    spans = [s for step in range(20, 200) for row in loader.trace(step) for s in row]
+    scores = {(s.source, s.attributes["score"]) for s in spans if s.source != "books"}
+    assert len(scores) == 3 * 4 and all(score for _, score in scores)
+
+
+@pytest.mark.filterwarnings("ignore:.*has other tokens now", "ignore:.*is held at a version")
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("tokens > 20", "tokens > 1"), ("val_fraction = 0.2", "bos = 1\nval_fraction = 0.2")],
+)
+def test_more_tokens_through_other_options_are_not_offered_as_new(tmp_path, capsys, old, new):
+    run(capsys, recipe := project(tmp_path))
+    before = tl.load(recipe)
+    change(recipe, old, new)
+    run(capsys, recipe)
+    loader = follow_the_refusal(capsys, recipe, before.state_dict(step=10))
+    assert loader.sources == before.sources and numbers_in(loader) == numbers_in(before)
+
+
+def test_a_rebuild_warns_of_listed_bans_and_a_hold_gives_no_advice(tmp_path, capsys, recwarn):
+    run(capsys, recipe := project(tmp_path, SOURCES + LOADER + "ban = { web = [3] }"))
+    old = locked(recipe)["web"]["version"]
+    put(tmp_path / "crawl/0.jsonl", pages(range(200, 300)))
+    run(capsys, recipe)
+    assert "indices in stages[0].ban.web may mean other documents" in str(recwarn[0].message)
+    recwarn.clear()
+    change(recipe, "[sources.web]", f'[sources.web]\nversion = "{old}"')
+    run(capsys, recipe)
+    (told,) = (str(warning.message) for warning in recwarn)
+    assert 'sources.best has other tokens now, since it follows "web"' in told

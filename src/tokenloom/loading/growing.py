@@ -9,6 +9,7 @@ from tokenloom.loading.state import SourceState, State
 from tokenloom.loading.stream import BatchStream
 from tokenloom.store.native import NativeStorage
 from tokenloom.store.storage import Storage
+from tokenloom.store.views.storage import base_of
 
 
 def remedy(saved: State, name: str, stream: BatchStream) -> str:
@@ -18,7 +19,7 @@ def remedy(saved: State, name: str, stream: BatchStream) -> str:
     version = now.version_with(theirs.fingerprint)
     if version and isinstance(now, NativeStorage):
         before = NativeStorage.open(now.location, now.split, version)
-        if now.num_tokens > before.num_tokens:
+        if has_grown(before, now):
             return _with_new_documents(saved, name, stream, before)
     advice = "Use the same data"
     if version:
@@ -29,6 +30,28 @@ def remedy(saved: State, name: str, stream: BatchStream) -> str:
     return (
         f"{advice}. To go on with new data, give it a new name in a tl.Mix, with weights={weights}"
     )
+
+
+def has_grown(before: Storage, now: Storage) -> bool:
+    """Tell whether the data has more tokens through its files alone.
+
+    With other options, `since` could give the old documents again, or miss some that are now kept.
+    """
+    old, new = (base_of(data).manifest.settings for data in (before, now))
+    # Format 1 has no fingerprints of steps.
+    names = (old.keys() | new.keys() - {"fingerprints"}) - {"include", "exclude"}
+    return (
+        now.num_tokens > before.num_tokens
+        and all(old.get(name) == new.get(name) for name in names)
+        and _made_with(before) == _made_with(now)
+    )
+
+
+def _made_with(data: Storage) -> object:
+    """Return what decides the documents, besides the files and a build's settings."""
+    tokenizer, curation = data.manifest.tokenizer, data.manifest.curation
+    ids = tokenizer and (tokenizer.fingerprint, tokenizer.bos_id, tokenizer.eos_id)
+    return ids, getattr(data, "choices", None), curation and curation.rules
 
 
 def _with_new_documents(saved: State, name: str, stream: BatchStream, before: Storage) -> str:
@@ -84,6 +107,8 @@ def _notes(stream: BatchStream, name: str, added: str) -> Iterator[str]:
         yield f"Give {quoted([added])} the packing and objective of {quoted([name])}. "
     if stream.bans.all and len(stream.corpus.names) == 1:
         yield f"Give each ban the source's name, {quoted([name])}. "
+    if any(ban.name == name and not ban.is_list for ban in stream.bans.all):
+        yield f"The bans on {quoted([name])} do not reach {quoted([added])}, which needs its own. "
 
 
 def tokens_taken(saved: State, name: str) -> int:

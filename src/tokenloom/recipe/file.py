@@ -54,6 +54,10 @@ class RecipeSource:
         return "files" not in self.table and any(key in self.table for key in SELECTING)
 
     @property
+    def has_steps(self) -> bool:
+        return self.selects or "curate" in self.table
+
+    @property
     def against(self) -> list[str]:
         return as_list(self.table.get("curate", {}).get("against"))
 
@@ -86,6 +90,12 @@ class Recipe:
     def inputs(self, source: RecipeSource) -> list[str]:
         """Name the sources that this one is made from, or is compared with."""
         return [name for name in (source.parent, *source.against) if name in self.sources]
+
+    def rests(self, source: RecipeSource) -> bool:
+        """Tell whether the source is held at a version, and nothing asks for its new documents."""
+        others = self.sources.values()
+        is_followed = any(own.parent == source.name and "since" in own.table for own in others)
+        return "version" in source.table and not is_followed
 
     def in_order(self, names: Iterable[str]) -> list[RecipeSource]:
         """List these sources and all that they need, each after its inputs."""

@@ -9,22 +9,18 @@ from functools import partial
 import msgspec
 
 from tokenloom.api.curating import curate_splits
-from tokenloom.building.build import discover, run_build
+from tokenloom.building.build import run_build
 from tokenloom.building.executors.ray import staying_connected
-from tokenloom.building.options import BuildOptions, ExecutorOptions
-from tokenloom.cleaning.cleaner import Cleaner, language_of
-from tokenloom.cleaning.functions import UserFunction
-from tokenloom.core.errors import Error, UsageError, one_of, quoted, warn
-from tokenloom.core.expressions import Expression, all_of
-from tokenloom.core.hashing import digest, file_checksum
-from tokenloom.core.options import as_list, check_whole_number, option_field
+from tokenloom.building.options import ExecutorOptions
+from tokenloom.core.errors import Error, UsageError, one_of, quoted
+from tokenloom.core.expressions import all_of
+from tokenloom.core.hashing import digest
+from tokenloom.core.options import check_whole_number, option_field
 from tokenloom.core.wording import count, table
-from tokenloom.io.inputs import stat_file
-from tokenloom.io.paths import local_path
 from tokenloom.io.urls import is_url
-from tokenloom.recipe.advice import holding
+from tokenloom.recipe.advice import warn_of_changes
 from tokenloom.recipe.file import SELECTING, Recipe, RecipeSource
-from tokenloom.recipe.keys import Table, located, nearest
+from tokenloom.recipe.keys import Table, located
 from tokenloom.recipe.lock import (
     LockedSource,
     effective,
@@ -33,20 +29,17 @@ from tokenloom.recipe.lock import (
     read_lock,
     write_lock,
 )
+from tokenloom.recipe.looking_ahead import benchmark_versions, look_ahead, rival_at
 from tokenloom.recipe.places import DataPlace, Locked, final_place, given_place, tokenizer_of
-from tokenloom.recipe.schedule import bans_of, schedule_of
+from tokenloom.recipe.schedule import schedule_of
 from tokenloom.recipe.sources import build_options, check_sources, curate_options
-from tokenloom.store.attributes import LENGTH
-from tokenloom.store.computed import known_names
 from tokenloom.store.dataset import Dataset, storage_of
 from tokenloom.store.folder import BucketFolder, Folder
 from tokenloom.store.lock import lock_folder
-from tokenloom.store.manifest import MANIFEST
 from tokenloom.store.views.choosing import EmptyView
 from tokenloom.store.views.links import relative
 from tokenloom.store.views.saving import save_splits
 from tokenloom.store.views.storage import base_of
-from tokenloom.tokenization.files import find_tokenizer
 
 _MADE_FROM = "recipe.json"
 """In a view's folder: a hash of all that its latest version was made from, and that version."""
@@ -119,8 +112,7 @@ def run_recipe(
     `tell` gets the summary of each step that had something to do.
     """
     check_sources(recipe)
-    if recipe.loader or recipe.stages:
-        schedule_of(recipe)
+    mixed = schedule_of(recipe).names if recipe.loader or recipe.stages else []
     before, file = read_lock(recipe), lock_path(recipe).name
     if options.locked and before is None:
         raise UsageError(f"{recipe.name}: there is no {file} beside it. Leave out --locked.")
@@ -131,12 +123,7 @@ def run_recipe(
         raise UsageError("--ray-address needs --executor ray.")
     run, sources = _RecipeRun(recipe, options, tell), recipe.in_order(recipe.sources)
     with chdir(recipe.path.parent), run.connection:
-        for source in sources:
-            with located(f"{recipe.name}: {source.place}"):
-                run.look_ahead(source, (before or {}).get(source.name))
-        for _, name, place, ban in bans_of(recipe):
-            with located(f"{recipe.name}: {place}"):
-                run.check_conditions(name, [ban] if isinstance(ban, str) else [])
+        look_ahead(recipe, before or {}, mixed)
         for source in sources:
             with located(f"{recipe.name}: {source.place}"):
                 run.update(source)
@@ -150,7 +137,7 @@ def run_recipe(
                 "was left as it is. To lock the new data, leave out --locked."
             )
         write_lock(recipe, run.lock)
-        _warn_of_changes(recipe, before or {}, run.lock)
+        warn_of_changes(recipe, before or {}, run.lock)
     return RunSummary(os.path.join(os.path.dirname(recipe.name), file), run.lock, run.work)
 
 
@@ -165,73 +152,16 @@ class _RecipeRun:
         self.connection = ExitStack()
         self.cluster: object = None
         """What tells the cluster of `connection` from others."""
-        self.tokenizers: set[object] = set()
         self.lock: Locked = {}
         self.work: dict[str, list[str]] = {name: [] for name in recipe.sources}
         self.used: dict[str, DataPlace] = {}
         self.latest: dict[str, DataPlace] = {}
         """It differs from `used` for a source that is held at a version."""
-        self.attributes: dict[str, set[str]] = {}
-        """The stored attributes that each source will have, if that can be told ahead."""
-
-    def look_ahead(self, source: RecipeSource, before: LockedSource | None) -> None:
-        """Find wrong steps, attributes and paths now, and not after hours of other work."""
-        recipe, name = self.recipe, source.name
-        if self._rests(source):
-            if "files" in source.table or _has_steps(source):
-                _check_held(recipe, source)
-            return
-        is_changed = not before or before.keys != hashed_keys(recipe, source)
-        if "files" in source.table:
-            options = build_options(recipe, source)
-            Cleaner(options.clean, language_of(options.language, options.include))
-            if options.map is not None:
-                UserFunction.of(options.map, "map")
-            if is_changed:
-                self._check_tokenizing(options)
-            if not stat_file(f"{options.out_location}/{MANIFEST}"):
-                kept = discover(options).kept
-                self.attributes[name] = {LENGTH, *(options.keep or kept)}
-            else:  # `annotate` may have added some
-                there = storage_of(DataPlace((options.out_location,)).open()).attribute_names
-                self.attributes[name] = {*there, *options.keep}
-        elif "data" in source.table:
-            data = given_place(recipe, source, takes_tokenizer=False).open()
-            self.attributes[name] = {*storage_of(data).attribute_names}
-        elif source.parent in self.attributes:
-            self.attributes[name] = self.attributes[source.parent]
-        selecting = as_list(source.table.get("where") if source.selects else None)
-        curating = as_list(source.table.get("curate", {}).get("where"))
-        self.check_conditions(name, [*selecting, *curating])
-        if "curate" in source.table:
-            self._benchmarks(source)
-            if is_changed and (wanted := curate_options(recipe, source)).decontaminate:
-                from tokenloom.curation.decontamination.preparing import check_benchmarks
-
-                check_benchmarks(wanted)
-            for other in source.against:
-                if other not in recipe.sources:
-                    self._rivals(other)
-
-    def _check_tokenizing(self, options: BuildOptions) -> None:
-        if options.tokenizer not in self.tokenizers:
-            find_tokenizer(options.tokenizer)
-            self.tokenizers.add(options.tokenizer)
-        template = options.chat_template
-        if template not in (None, "none") and not local_path(template, "chat_template").is_file():
-            raise UsageError(f"chat_template names {quoted([template])}, which is no file.")
-
-    def check_conditions(self, name: str, conditions: list[str]) -> None:
-        if (stored := self.attributes.get(name)) is None:
-            return
-        for text in conditions:
-            condition = Expression(text)
-            condition.require_names(known_names(sorted(stored), condition.names), "attribute")
 
     def update(self, source: RecipeSource) -> None:
         recipe, name, versions = self.recipe, source.name, {}
         takes_tokenizer = "data" in source.table and self._lacks_tokenizer(source)
-        if self._rests(source) and ("data" not in source.table or _has_steps(source)):
+        if recipe.rests(source) and ("data" not in source.table or source.has_steps):
             place = final_place(recipe, source, self.lock)
         else:
             if "files" in source.table:
@@ -263,14 +193,8 @@ class _RecipeRun:
         if "version" in source.table:
             self.work[name].append("held at that version")
 
-    def _rests(self, source: RecipeSource) -> bool:
-        """Tell whether the source is held at a version, and nothing asks for its new documents."""
-        others = self.recipe.sources.values()
-        is_followed = any(own.parent == source.name and "since" in own.table for own in others)
-        return "version" in source.table and not is_followed
-
     def _lacks_tokenizer(self, source: RecipeSource) -> bool:
-        if self.recipe.tokenizer is None or (self._rests(source) and _has_steps(source)):
+        if self.recipe.tokenizer is None or (self.recipe.rests(source) and source.has_steps):
             return False
         return not tokenizer_of(given_place(self.recipe, source, takes_tokenizer=False).open())
 
@@ -300,8 +224,8 @@ class _RecipeRun:
 
         def select() -> None:
             own = dict(choices)
-            if "since" in own:  # a view's version stands for that of the dataset beneath it
-                own["since"] = base_of(storage_of(place.at(own["since"]).open())).version
+            if "since" in own:
+                own["since"] = _version_beneath(place, own["since"])
             views = {"train": _sampled(_chosen(splits["train"], own), own)}
             if "val" in splits:
                 with suppress(EmptyView):
@@ -327,32 +251,15 @@ class _RecipeRun:
             self._note(source, "curated", "" if options.quiet else str(summary))
 
         inputs = [_identity(splits, out) for splits in (place.splits(), *rivals)]
-        key = digest(inputs, effective(source.table["curate"]), self._benchmarks(source))
+        key = digest(
+            inputs, effective(source.table["curate"]), benchmark_versions(self.recipe, source)
+        )
         return _made_once(out, key, curate)
 
     def _rivals(self, other: str) -> dict[str, Dataset]:
         """Open what `against` names: a source, or else a path."""
-        if other in self.recipe.sources:
-            return self.used[other].splits()
-        try:
-            return DataPlace((self.recipe.locate(other),)).splits()
-        except Error as error:
-            raise UsageError(
-                f"curate.against names {quoted([other])}, which is no source. "
-                f"{nearest(other, self.recipe.sources, 'sources')} As a path: {error}"
-            ) from None
-
-    def _benchmarks(self, source: RecipeSource) -> list[object]:
-        """Identify the files that `decontaminate` names: by content, or in a bucket by version."""
-        if not (options := curate_options(self.recipe, source)).decontaminate:
-            return []
-        from tokenloom.curation.decontamination.benchmarks import find_benchmarks
-
-        return [
-            [own.name_of(file), file.stamp if is_url(file.path) else file_checksum(file.path)]
-            for own in find_benchmarks(options)
-            for file in own.files
-        ]
+        is_source = other in self.recipe.sources
+        return self.used[other].splits() if is_source else rival_at(self.recipe, other)
 
     def _note(self, source: RecipeSource, step: str, summary: str) -> None:
         self.work[source.name].append(step)
@@ -360,18 +267,11 @@ class _RecipeRun:
             self.tell(summary)
 
 
-def _has_steps(source: RecipeSource) -> bool:
-    return source.selects or "curate" in source.table
-
-
-def _check_held(recipe: Recipe, source: RecipeSource) -> None:
-    try:
-        final_place(recipe, source, {}).at(source.table["version"]).open()
-    except Error as error:
-        raise Error(
-            f"version holds it at data that does not open. {error} Restore that data, or remove "
-            "version to make the source anew."
-        ) from None
+def _version_beneath(place: DataPlace, version: str) -> str | None:
+    """Take a version of a view, or of the dataset beneath it. Return that of the dataset."""
+    with suppress(Error):
+        return DataPlace((base_of(storage_of(place.open())).location,)).at(version).open().version
+    return base_of(storage_of(place.at(version).open())).version
 
 
 def _chosen(data: Dataset, choices: Table) -> Dataset:
@@ -410,28 +310,3 @@ def _made_once(out: str, key: str, make: Callable[[], None]) -> DataPlace:
         with lock_folder(out) as locked:
             locked.write(_MADE_FROM, msgspec.json.encode([key, version]))
     return place.at(version)
-
-
-def _warn_of_changes(recipe: Recipe, before: Locked, now: Locked) -> None:
-    for name, entry in now.items():
-        source, old = recipe.sources[name], before.get(name)
-        if not old:
-            continue
-        if "version" in source.table:
-            changed = {key for key, _ in old.keys.items() ^ entry.keys.items()} - {"version"}
-            if changed and old.fingerprints == entry.fingerprints:
-                warn(
-                    f"{recipe.name}: {source.place} is held at a version, so the change of "
-                    f"{quoted(sorted(changed))} does not affect it. Remove version to apply it."
-                )
-        elif old.fingerprints.get("train") != entry.fingerprints["train"]:
-            message = (
-                f"{recipe.name}: {source.place} has other tokens now, so a state that has read "
-                "the old ones does not resume."
-            )
-            if old.version and not source.table.get("prune"):
-                message += (
-                    " Running jobs are not disturbed. To resume one, "
-                    f"{holding(source, old.version)}, and run this again."
-                )
-            warn(message)
