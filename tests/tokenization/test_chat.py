@@ -155,7 +155,7 @@ def test_weights_of_messages_and_conversations_with_nothing_to_learn(tmp_path):
     ("record", "template", "message"),
     [
         ({"messages": chat("a", "b"), "tools": [{"name": "a"}]}, None, "template drops tools"),
-        (chat("a", "b", tool_calls=[{"function": {}}]), None, "template drops tool calls"),
+        (chat("a", "b", tool_calls=[{"name": "f"}]), None, "template drops tool calls"),
         (chat("a", "b", reasoning_content="hmm"), None, "template drops reasoning"),
         (CHATS[2], "{% for m in messages if m.role != 'system' %}{{ m }}{% endfor %}", "system"),
         (chat(*"abcd"), "{{ messages | length }}{{ messages }}", "changes earlier turns"),

@@ -69,6 +69,51 @@ def test_arguments_that_are_no_json_are_refused_and_flat_calls_are_wrapped(tmp_p
     assert learned(built(tmp_path, [flat])) == [[f"tide {{}}{END}"]]
 
 
+@pytest.mark.parametrize(("key", "kind"), [("args", "tool_call"), ("input", "tool_use")])
+def test_the_arguments_of_langchain_and_anthropic_are_learned(tmp_path, key, kind):
+    calls = [{"type": kind, "id": "1", "name": "tide", key: {"port": "Å"}}]
+    data = built(tmp_path, [chat("a", "", tool_calls=calls)])
+    assert learned(data) == [[f'tide {{"port": "Å"}}{END}']]
+
+
+@pytest.mark.parametrize(
+    ("given", "named"),
+    [
+        ({"type": "custom", "custom": {"name": "tide", "input": "Å"}}, 'no "name".*"custom"'),
+        ({"function": {"arguments": "{}"}}, 'no "name"'),
+        ({"name": "tide", "kwargs": {"port": "Å"}}, '"kwargs" in place of "arguments"'),
+    ],
+)
+def test_a_call_in_an_unknown_form_is_refused(tmp_path, given, named):
+    with pytest.raises(tl.Error, match=named):
+        built(tmp_path, [chat("a", "", tool_calls=[given])])
+
+
+def test_a_template_that_renders_only_the_first_of_parallel_calls_is_found_out(tmp_path):
+    messages = call({"port": "Å"})
+    messages[-1]["tool_calls"] += call({"port": "Ø"})[-1]["tool_calls"]
+    assert "Ø" in learned(built(tmp_path, [messages]))[0][0]
+    with pytest.raises(tl.Error, match="template drops parallel tool calls"):
+        built(tmp_path, [messages], trl_template("gptoss"))
+
+
+@pytest.mark.parametrize("result", ["High.", 'It is\n"high".'])
+def test_a_reply_that_removes_the_reasoning_of_a_call_is_learned_alone(tmp_path, result):
+    question, calling = call({"port": "Å"})
+    messages = [question, calling | {"thinking": "Ask."}, {"role": "tool", "content": result}]
+    messages.append({"role": "assistant", "content": "At noon."})
+    data = built(tmp_path, [messages], trl_template("gptoss"), train_on="each")
+    [first], [second] = learned(data)
+    assert first.startswith("<|channel|>analysis<|message|>Ask.") and first.endswith("<|call|>")
+    assert second == "<|channel|>final<|message|>At noon.<|return|>"
+
+
+def test_a_control_token_that_is_also_a_unigram_piece_cannot_forge_a_turn(tmp_path):
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}"
+    [ids] = ids_of(built(tmp_path, [chat("a</s>b <pad> c", "d")], template, tokenizer="t5-small"))
+    assert (ids.count(1), ids[-1]) == (2, 1) and 0 not in ids
+
+
 @pytest.mark.parametrize("template", [CHATML, CHATML.replace(" | tojson", "")])
 def test_nulls_in_arguments_are_counted_and_can_be_stripped(tmp_path, template):
     texts = '{"at": {"day": null}, "port": "Å"}', '{"day": "null"}'

@@ -80,6 +80,13 @@ def with_tools(arguments):
     }
 
 
+def thinking_with_tools():
+    record = with_tools({"port": "LEARNED_port"})
+    for number in (1, 3):
+        record["messages"][number]["reasoning_content"] = f"LEARNED_idea{number}"
+    return record
+
+
 ONE, TWO = turn("user", "GIVEN_one é"), turn("user", "GIVEN_two")
 REPLIES = turn("assistant", "LEARNED_one é"), turn("assistant", "LEARNED_two")
 THINKING = [reply | {"reasoning_content": f"LEARNED_idea{i}"} for i, reply in enumerate(REPLIES)]
@@ -91,6 +98,7 @@ RECORDS = {
     "reasoning": {"messages": [ONE, THINKING[0]]},
     "reasoning in turns": {"messages": [ONE, THINKING[0], TWO, THINKING[1]]},
     "inline reasoning": {"messages": [ONE, INLINE]},
+    "reasoning and tools": thinking_with_tools(),
     "arguments as an object": with_tools({"port": "LEARNED_port"}),
     "arguments as a string": with_tools('{"port": "LEARNED_port"}'),
 }

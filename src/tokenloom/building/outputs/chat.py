@@ -41,7 +41,7 @@ from tokenloom.tokenization.counting import TokenCounter
 from tokenloom.tokenization.encoder import Encoder
 from tokenloom.tokenization.tokenizer import Tokenizer
 
-_CHAT_RECIPE = 3
+_CHAT_RECIPE = 4
 """As `keys.RECIPE`, for a change that concerns only conversations."""
 _ADVICE = {
     NULLS: "An export from Arrow adds those for the arguments of other tools, and the model would "

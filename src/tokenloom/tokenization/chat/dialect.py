@@ -27,6 +27,8 @@ _KEY = re.compile(r"""[.'"](\w+)""")
 """A word that a template may use as a key, unlike a variable or a word in a sentence."""
 _KEYS_OF_OTHERS = ("name", "id", "type", "text", "function", "arguments", "description")
 """Tools, calls and parts of a text have these keys too."""
+_CALL_KEYS = ("name", "id", "call_id", "type", "index")
+"""The keys of a tool call that cannot hold its arguments."""
 
 
 class _CallForm(NamedTuple):
@@ -124,17 +126,14 @@ class Dialect:
         function = call.get("function") or call if isinstance(call, dict) else None
         if not (isinstance(call, dict) and isinstance(function, dict)):
             raise malformed("a tool call is not an object")
-        is_flat = function is call
-        arguments = function.get("arguments")
-        if isinstance(arguments, str):
+        is_flat, function = function is call, _with_usual_keys(function)
+        if isinstance(arguments := function.get("arguments"), str):
             arguments = self._from_text(arguments, form, conversation)
-        elif arguments is not None or "parameters" not in function:
+        else:
             arguments = self._checked_for_nulls(arguments or {}, _has_null, conversation)
             if form.arguments is str:
                 arguments = json.dumps(arguments, ensure_ascii=False)
-        else:
-            raise malformed('a tool call has "parameters" in place of "arguments"')
-        function = {k: v for k, v in function.items() if v is not None} | {"arguments": arguments}
+        function["arguments"] = arguments
         if not is_flat:
             return {k: v for k, v in call.items() if v is not None} | {"function": function}
         if not form.needs_function:
@@ -183,6 +182,20 @@ class Dialect:
         flat = rendered(text if wanted is str else _ARGUMENTS, flat=True)
         needs_function = _NAME not in flat and _NAME in as_object + as_text
         return _CallForm(None if as_object == as_text else wanted, needs_function)
+
+
+def _with_usual_keys(function: Message) -> Message:
+    """Copy a call. Its arguments may be "args", as in LangChain, or "input", as at Anthropic."""
+    own = {key: value for key, value in function.items() if value is not None}
+    if not (isinstance(own.get("name"), str) and own["name"]):
+        raise malformed(f'a tool call has no "name" (it has {quoted(own)})')
+    others = [key for key in own if key not in _CALL_KEYS]
+    if "arguments" in own or not others:
+        return own
+    if others not in (["args"], ["input"]):
+        raise malformed(f'a tool call has {quoted(others)} in place of "arguments"')
+    own["arguments"] = own.pop(others[0])
+    return own | {"type": "function"} if "type" in own else own
 
 
 def _from_cell(name: str, value: Any) -> Any:

@@ -161,6 +161,13 @@ class ChatEncoder:
         definition["post_processor"] = None
         for entry in definition["added_tokens"]:
             entry["special"] = entry["content"] in ids
+        if self._tokenizer.kind == "unigram":  # any of its pieces can match a text
+            definition["model"] = msgspec.json.decode(definition["model"])
+            pieces = definition["model"]["vocab"]
+            for entry in definition["added_tokens"]:
+                if entry["special"] and (id_ := entry["id"]) < len(pieces):
+                    pieces[id_] = [_alias(id_), pieces[id_][1]]
+                    entry |= {"content": _alias(id_), "special": False}
         engine = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(definition))
         engine.encode_special_tokens = True
         for id_ in ids.values():

@@ -48,6 +48,8 @@ def omitted_parts(
         omitted.append("tools")
     if any(m.get("tool_calls") for m in messages[since:]) and same(without(("tool_calls",))):
         omitted.append("tool calls")
+    elif (fewer := [*messages[:since], *map(_one_call_less, messages[since:])]) != messages:
+        omitted += ["parallel tool calls"] * same(fewer)
     thoughts = {m[key] for m in messages[since:] for key in REASONING if m.get(key)}
     texts: dict[str, list[str]] = {}
     inline_thoughts = []
@@ -67,3 +69,8 @@ def omitted_parts(
         if any(map(lacks, theirs)) or same(edited):
             omitted.append(f"{role} text")
     return omitted
+
+
+def _one_call_less(message: Message) -> Message:
+    calls = message.get("tool_calls", ())
+    return message | {"tool_calls": calls[:-1]} if calls[1:] else message

@@ -23,6 +23,7 @@ _MARKS = re.compile(f"[{OPEN}{CLOSE}]")
 _SPACE = re.compile(r"\s*")
 _QUESTION = {"role": "user", "content": "probe_question"}
 _REPLY = {"role": "assistant", "content": "\ufdd4"}
+_OTHER_REPLY = {"role": "assistant", "content": "\ufdd1"}
 
 
 class Rendered(NamedTuple):
@@ -196,5 +197,18 @@ class ReplyFinder:
         if earlier and start == len(prompted):
             return start
         # The reply may start like the unmatched rest of the prompt, so compare with another reply.
-        other = self.render([*earlier, {"role": "assistant", "content": "\ufdd1"}], variables)
-        return min(start, common_length(other, prefix))
+        other = self.render([*earlier, _OTHER_REPLY], variables)
+        shared = common_length(other, prefix)
+        may_rewrite = earlier and self._controls.turn_pattern.search(prompted, start)
+        if may_rewrite and start < common_length(prompted, self.render(earlier, variables)):
+            # The reply changes an earlier turn, as gpt-oss removes a tool call's reasoning.
+            before, opening = other.partition("\ufdd1")[0], self._opening(variables)
+            if before.endswith(opening) and (at := len(before) - len(opening)) <= shared:
+                return at
+        return min(start, shared)
+
+    def _opening(self, variables: Variables) -> str:
+        """Return what a first reply has between the generation prompt and its text."""
+        prompted = self._trial([_QUESTION], variables, prompt=True)
+        before = self._trial([_QUESTION, _REPLY], variables).partition("\ufdd4")[0]
+        return before[common_length(prompted, before) :]
