@@ -203,6 +203,53 @@ def test_every_layout_of_a_pair_gives_the_same(tmp_path, record):
     assert column(data, "chosen_length").tolist() == [len(tiny().encode(f"{start}West.{END}\n"))]
 
 
+def test_a_prompt_that_repeats_the_last_turn_does_not_hide_the_earlier_ones(tmp_path):
+    record = {"prompt": "Wind?", "chosen": GPT[0], "rejected": GPT[1]}
+    data = built(tmp_path, [record | {"messages": chat("Tide?", "High.", "Wind?")}])
+    assert marked(data)[0].count(f"{REPLY}High.{END}\n{USER.format('Wind?')}") == 2
+    with pytest.raises(tl.Error, match="prompt is in no message"):
+        built(tmp_path, [record | {"messages": chat("Tide?", "High.", "Rain?")}])
+
+
+@pytest.mark.filterwarnings("ignore:.*(joined without|bad record)")
+@pytest.mark.parametrize("kind", [None, "preferences"])
+@pytest.mark.parametrize("first", ["Sun?,,No.", "Sun?,Yes.,", "Sun?,,"])
+def test_an_empty_cell_in_the_first_row_does_not_decide_how_others_are_built(tmp_path, first, kind):
+    path = put(tmp_path / "a.csv", f"prompt,chosen,rejected\n{first}\nWind?,West.,No.\n")
+    data = build(path, tmp_path / "d", tokenizer=tiny(), kind=kind, on_error="skip")
+    assert marked(data) == ["Wind?«West.</s>»Wind?«No.</s>»"]
+
+
+@pytest.mark.filterwarnings("ignore:.*joined without")
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"role": "user", "name": "Ada"}',
+        '{"role": "assistant", "salary": 3}',
+        '{"role": "system", "content": "Be brief."}',
+        "{'content': 'A page'}",
+    ],
+)
+def test_a_reply_that_only_looks_like_a_message_is_text(tmp_path, reply):
+    data = built(tmp_path, [{"prompt": "JSON?", "completion": reply}])
+    assert learned(data) == [[reply + END]]
+    data = built(tmp_path, [{"prompt": "JSON?", "chosen": reply, "rejected": "No."}])
+    assert learned(data) == [[f"{reply}</s>", "No.</s>"]]
+
+
+@pytest.mark.parametrize(
+    ("others", "advice"),
+    [
+        ({"response_chosen": "Yes.", "response_rejected": "No."}, "sides of a pair.* map="),
+        ({"response_a": "Yes.", "response_b": "No."}, 'choosing among "response_a", "response_b"'),
+        ({"answers": {"text": ["To the west"], "answer_start": [3]}}, "Pass map="),
+    ],
+)
+def test_advice_on_other_columns_does_not_lead_to_prompts_alone(tmp_path, others, advice):
+    with pytest.raises(tl.Error, match=advice):
+        built(tmp_path, [{"question": "Where is the wind?"} | others])
+
+
 def test_pairs_of_text_get_a_template_only_if_an_option_asks(tmp_path):
     record = {"prompt": "Wind?", "chosen": " West.", "rejected": " No."}
     with pytest.warns(UserWarning, match="joined without the tokenizer's chat template"):

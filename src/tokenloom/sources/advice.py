@@ -20,7 +20,7 @@ _LABEL = re.compile(
 _LETTER = re.compile(r"[^\W\d_]")
 _NAMED = (
     r"(?i)(?!(.*\.)?(num|n|is|has)_)(.*[._ -])?({})s?"
-    r"([._ -]?(text|message|content|body|statement))?(\.\*)?"
+    r"([._ -]?(text|message|content|body|statement|\d)|[._ -][a-z])?(\.\*)?"
 )
 _PROMPT = re.compile(
     _NAMED.format(
@@ -30,6 +30,7 @@ _PROMPT = re.compile(
 _REPLY = re.compile(
     _NAMED.format("completion|response|answer|reply|solution|output|target|assistant|bot|gpt")
 )
+_SIDE = re.compile(r"(?i)(.*[._ -])?(chosen|rejected|(dis)?preferred)([._ -].*)?")
 _SYSTEM = re.compile(r"(?i)(.*\.)?system([_ -]?(prompt|message|instruction))?")
 _JSON = re.compile(r"""\s*(\[\s*)?\{\s*["'][^\n]*?["']\s*:|\s*\[\s*\[?\s*"[^\n]*?"\s*[,\]]""")
 """The start of JSON, or of the Python literal that pandas writes in its place."""
@@ -55,6 +56,12 @@ def missing(
     as_json = [name for name, value in samples.items() if _JSON.match(value[:SAMPLE])]
     chats = [name for name, value in samples.items() if MESSAGES.match(value[:SAMPLE])]
     usable = [name for name in names if not _LABEL.fullmatch(name)]
+    sides = [name for name in usable if _is_named(_SIDE, name)]
+    if sides[1:] and not samples.keys().isdisjoint(sides):
+        return "missing field", (
+            f"{found} {quoted(sides)} should be the sides of a pair. Mend the record, or pass "
+            f'{option("map")} with a function that makes a "prompt", a "chosen" and a "rejected".'
+        )
     if remedy := _for_prompt_and_reply([name for name in usable if name not in chats], samples):
         return "missing field", f"{found} {remedy}"
     texts = [n for n in (names if texts is None else texts) if not _LABEL.fullmatch(n)]
@@ -84,7 +91,8 @@ def _for_prompt_and_reply(names: list[str], samples: Mapping[str, str]) -> str |
             return None
     if not (prompts and replies):
         return None
-    if not all(any(map(samples.__contains__, own)) for own in (prompts, replies)):
+    in_cells = [name for name in samples if "*" not in name]  # the options take no lists
+    if any(set(own).isdisjoint(in_cells) for own in (prompts, replies)):
         return (
             f"{quoted(prompts + replies)} look like a prompt and its reply, but are not all text. "
             f'Pass {option("map")} with a function that makes a "prompt" and a "completion".'

@@ -1,6 +1,6 @@
 """Select a build's output. The options decide, or else the first record does."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
@@ -49,6 +49,8 @@ _OWN_OPTIONS = [
 ]
 """Kinds of data, how messages call them, and the options that only they take."""
 _MAY_HOLD_CHAT = frozenset(FORMATS) - {"text", "dat", "warc", "wet", "html", "dialogpt", "cleaned"}
+_MOST_WITH_GAPS = 100
+_Records = Generator[dict[str, object], None, None]
 
 
 def select_output(
@@ -64,7 +66,7 @@ def select_output(
         return CleanedOutput(), reading
     fields = ChatFields.of(options)
     as_chat = replace(reading, fields=fields.to_read, needs_text=False)
-    first = cache(lambda: _under_usual_names(_first_record(files, as_chat, steps), fields))
+    first = cache(lambda: _deciding_record(_first_records(files, as_chat, steps), fields))
     kind = _kind(options, first)
     for kinds, description, names in _OWN_OPTIONS:
         if (given := _given(options, names)) and kind not in kinds:
@@ -92,6 +94,17 @@ def select_output(
 
 def _given(options: BuildOptions, names: Iterable[str]) -> list[str]:
     return [name for name in names if getattr(options, name) not in (None, False, ())]
+
+
+def _deciding_record(firsts: _Records, fields: ChatFields) -> Mapping[str, object]:
+    """Return the first record, or a later one if an empty cell would hide the records' layout."""
+    with_gap: Mapping[str, object] = {}
+    with closing(firsts):
+        for own in islice(firsts, _MOST_WITH_GAPS):
+            if not preferences.has_gap(record := _under_usual_names(own, fields)):
+                return record or with_gap
+            with_gap = with_gap or record
+    return with_gap
 
 
 def _under_usual_names(record: dict[str, object], fields: ChatFields) -> Mapping[str, object]:
@@ -130,13 +143,14 @@ def first_fields(
     files: Sequence[SourceFile], reading: ReadOptions, steps: RecordSteps
 ) -> list[str]:
     """List the fields of the first record, for a message."""
-    return field_names(_first_record(files, replace(reading, all_fields=True), steps))
+    with closing(_first_records(files, replace(reading, all_fields=True), steps)) as firsts:
+        return field_names(next(firsts, {}))
 
 
-def _first_record(
+def _first_records(
     files: Sequence[SourceFile], reading: ReadOptions, steps: RecordSteps
-) -> dict[str, object]:
-    """Return the first record that `map` leaves, or nothing if it is not found quickly."""
+) -> _Records:
+    """Yield the first records that `map` leaves, as far as they are found quickly."""
     reader = Reader(replace(reading, in_outline=not reading.all_fields))
     have_fields = [
         f for f in files if f.size and (reading.all_fields or f.format in _MAY_HOLD_CHAT)
@@ -149,9 +163,8 @@ def _first_record(
                 ):
                     first = Block.of([Record(b"", number, place, own)], block.counts)
                     if fields := replace(steps, needs_text=False).mapped(first).fields:
-                        return fields[0] if isinstance(fields[0], dict) else {}
+                        yield fields[0] if isinstance(fields[0], dict) else {}
                 if any(
                     bad.reason == TOO_LARGE[0] or bad.noun == "record" for bad in block.counts.bad
                 ):
                     break  # it is plain text, or reading on could take hours
-    return {}

@@ -34,6 +34,9 @@ _CONSUMED = {"role", "from", "content", "value", "function_call", *_LOSS_FLAGS}
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _JSON_MESSAGES = re.compile(r'\s*(\[\s*)?"?\{\s*\\?"')
 _PYTHON_MESSAGES = re.compile(r"\s*\[?\s*\{'(role|content|from|value)': ")
+_PYTHON_KEYS = re.compile("'(role|from)': "), re.compile("'(content|value)': ")
+_BODIES = ("content", "value", "tool_calls", "function_call", *REASONING)
+"""JSON text with a role but none of these is about a person, and is no message."""
 
 
 class BadConversation(Exception):
@@ -73,8 +76,10 @@ def holds_messages(value: object) -> bool:
         except (ValueError, RecursionError):
             return False
         first = parsed[0] if isinstance(parsed, list) else parsed
-        return holds_messages(first) if isinstance(first, str) else _has_role(first)
-    return bool(_PYTHON_MESSAGES.match(first))
+        if isinstance(first, str):
+            return holds_messages(first)
+        return _has_role(first) and not first.keys().isdisjoint(_BODIES)
+    return bool(_PYTHON_MESSAGES.match(first)) and all(key.search(first) for key in _PYTHON_KEYS)
 
 
 def _has_role(item: object) -> bool:

@@ -21,6 +21,7 @@ _REJECTED = ("rejected", "rejected_response")
 _NEED_TURNS = frozenset(
     [*records.CONTEXTS, *records.SYSTEMS, *records.EXTRAS, "instruction", "question"]
 )
+_PARTS = (*records.PROMPTS, *records.REPLIES, *records.SIDES)
 _NOT_PLAIN = frozenset(records.FIELDS) - {"prompt", "chosen", "rejected"}
 
 
@@ -62,13 +63,27 @@ def is_labelled(record: Mapping[str, Any]) -> bool:
 def is_bare_text(record: Mapping[str, Any]) -> bool:
     """Tell whether a record is in one of TRL's layouts for text, which get no chat template."""
     names = ("chosen", "rejected") if is_pair(record) else ("prompt", "completion")
-    texts = [record.get(name) for name in names]
-    if record.get("prompt") is not None:
-        texts.append(record["prompt"])
-    elif record.keys() & records.LISTS:
+    if record.keys() & _NEED_TURNS or holds_messages(record.get("prompt")):
         return False
-    is_text = all(isinstance(text, str) and not holds_messages(text) for text in texts)
-    return is_text and not record.keys() & _NEED_TURNS
+    if record.get("prompt") is None and record.keys() & records.LISTS:
+        return False
+    try:
+        return all(records.is_text_reply(record.get(name), name) for name in names)
+    except BadConversation:  # the build will say so, with the record's place
+        return False
+
+
+def has_gap(record: Mapping[str, Any]) -> bool:
+    """Tell whether a record has a part of a prompt and its replies, but lacks another part."""
+    has_prompt, has_reply, *sides = (
+        any(record.get(name) is not None for name in names)
+        for names in (records.PROMPTS, records.REPLIES, ["chosen"], _REJECTED)
+    )
+    if record.get("text") is not None or is_pair(record):
+        return False
+    if any(record.get(name) is not None for name in records.LISTS):
+        return any(sides)
+    return not (has_prompt and has_reply) and not record.keys().isdisjoint(_PARTS)
 
 
 def parse_pair(record: Mapping[str, Any]) -> Completions:
@@ -90,8 +105,10 @@ def parse_pair(record: Mapping[str, Any]) -> Completions:
             whole.extend(chosen[:shared])
             chosen, rejected = chosen[shared:], rejected[shared:]
             _take_repeated_prompt(whole, fields)
-        elif source := fields.first((*records.PROMPTS, *records.LISTS, *records.CONTEXTS)):
+        elif source := _prompt_field(fields):
             records.read_prompt(whole, fields, None if source in records.CONTEXTS else source)
+            if source in records.LISTS:
+                _take_repeated_prompt(whole, fields)
             if source in records.LISTS and whole.messages[-1:] == [*map(parse_message, chosen)]:
                 whole.flags.pop(len(whole.messages) - 1, None)
                 whole.messages.pop()
@@ -99,6 +116,18 @@ def parse_pair(record: Mapping[str, Any]) -> Completions:
         size = len(chosen)
     whole.extend(rejected)
     return _finished(Completions(whole, (size, len(rejected))), fields)
+
+
+def _prompt_field(fields: Fields) -> str | None:
+    """Name the field that has a pair's prompt. A text may only repeat the last of several turns."""
+    name = fields.first((*records.PROMPTS, *records.LISTS, *records.CONTEXTS))
+    listed = fields.first(records.LISTS)
+    if listed and name != listed and not holds_messages(fields.record[name or ""]):
+        turns = fields.record[listed]
+        items = list_messages(turns, listed) if holds_messages(turns) else []
+        if sum(parse_message(item)["role"] != "assistant" for item in items) > 1:
+            return listed
+    return name
 
 
 def _plain_pair(record: Mapping[str, Any]) -> Completions | None:
@@ -143,7 +172,7 @@ def no_prompt() -> BadConversation:
 
 
 def _take_repeated_prompt(whole: Conversation, fields: Fields) -> None:
-    """Check a prompt that stands beside whole conversations, which should hold it too."""
+    """Check a prompt that stands beside a list of messages, which should hold it too."""
     if (prompt := fields.take("prompt")) is None:
         return
     items = list_messages(prompt, "prompt") if holds_messages(prompt) else None

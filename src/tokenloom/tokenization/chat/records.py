@@ -225,9 +225,17 @@ def begins_before_the_reply(value: object, name: str) -> bool:
     return len(items) > 1 and parse_message(items[0])["role"] in ("system", "developer", "user")
 
 
+def is_text_reply(value: object, name: str) -> bool:
+    """Tell whether a reply is a text. One that spells out another role's message is one too."""
+    if not (isinstance(value, str) and holds_messages(value)):
+        return isinstance(value, str)
+    items = list_messages(value, name)
+    return len(items) == 1 and parse_message(items[0])["role"] != "assistant"
+
+
 def as_reply(value: object, name: str, *, prefer_text: bool = False) -> list[Any]:
     """Return a reply as messages. A text may be about messages, so `prefer_text` is strict."""
-    if holds_messages(value):
+    if holds_messages(value) and not is_text_reply(value, name):
         items = list_messages(value, name)
         is_open = prefer_text and isinstance(value, str)
         if not is_open or parse_message(items[0])["role"] == "assistant":
