@@ -90,6 +90,19 @@ def test_objectives_resume_exactly_with_sources_bos_bans_and_lengths(data, objec
                 assert max(batch["input_ids"][row]) < 300
 
 
+@pytest.mark.parametrize("start", [[], [BOS]])
+def test_a_ban_on_the_first_document_of_a_row_moves_no_other_token(tmp_path, start):
+    data = tl.write([start + list(ids) for ids in numbered([4, 3, 6, 4, 7, 2, 5])], tmp_path / "d")
+    options = {"bos": BOS, "pad_id": 0, "seq_len": 11}
+    free = loader_of(data, Noise(), **options).batch(0)
+    for document in range(len(data)):
+        batch = loader_of(data, Noise(), ban={0: [document]}, **options).batch(0)
+        kept = batch["segment_ids"] > 0
+        for key, array in batch.items():
+            assert key == "targets" or (array == free[key])[kept].all()
+        assert not batch["input_ids"][~kept].any() and not batch["position_ids"][~kept].any()
+
+
 @pytest.mark.parametrize("objective", [FIM, WORDS, SPANS, Noise()], ids=lambda o: type(o).__name__)
 def test_each_epoch_is_fresh_and_earlier_releases_refuse_the_state(tmp_path, objective):
     data = tl.write([list(b"a b c d e f g h i j")], tmp_path / "d", tokenizer="bytes")

@@ -123,6 +123,19 @@ def test_a_steered_loader_can_be_sent_to_another_process(web):
     assert take(pickle.loads(pickle.dumps(loader)), 3) == take(loader, 3)
 
 
+@pytest.mark.filterwarnings("ignore:.*seq_len")
+def test_a_ban_is_read_once_even_from_an_iterator_or_a_list_that_changes(web):
+    take(first := tl.Loader(web, **SMALL), 3)
+    options, listed = SMALL | {"seq_len": {0: 16, 3: 32}}, list(range(0, 300, 2))
+    bans = list(listed), iter(list(listed)), (n for n in list(listed)), listed
+    loaders = [tl.Loader(web, ban={3: ban}, **options) for ban in bans]
+    listed.clear()
+    loaders = [pickle.loads(pickle.dumps(loader)) for loader in loaders]
+    expected, *others = (take(resumed(loader, first.state_dict()), 4) for loader in loaders)
+    assert others == [expected] * 3
+    assert not {*targets_of(expected)} & {id_ for ids in DOCUMENTS[::2] for id_ in ids}
+
+
 def test_a_banned_completion_has_no_label(tmp_path):
     data = tl.write([{"ids": [n, 9], "weights": [0, 1], "label": True} for n in (1, 2)], tmp_path)
     loader = tl.Loader(data, seq_len=2, global_batch_size=2, shuffle="none", ban={0: [0]}, bos=7)
@@ -311,18 +324,23 @@ def test_the_code_in_the_refusal_of_a_grown_dataset_goes_on_without_repeats(tmp_
         rows = [row for batch in take(loader, steps) for row in batch["input_ids"]]
         return [bytes(row) for row in rows if row[0] == ord("p")]
 
+    def advised(data, earlier):
+        with pytest.raises(tl.Error, match="without repeats") as refusal:
+            resumed(tl.Loader(data, **options), earlier.state_dict())
+        names = {"tl": tl}
+        exec(str(refusal.value).partition("\n\n")[2], names)
+        return resumed(tl.Loader(names["mix"], **options), earlier.state_dict())
+
     other = tl.write([list(b"other page")], tmp_path / "other", tokenizer="bytes")
     weights, packing = {"web": 1, "other": 1}, tl.Padded(overflow="truncate")
     options = {"seq_len": 8, "global_batch_size": 10 * (1 + is_mix), "packing": packing}
     first = tl.Loader(grow("m", range(100, 200)), **options)
     before = pages(first, 4)
-    with pytest.raises(tl.Error, match="without repeats") as refusal:
-        resumed(tl.Loader(grow("a", range(200, 240)), **options), first.state_dict())
-    names = {"tl": tl}
-    exec(str(refusal.value).partition("\n\n")[2], names)
-    after = pages(resumed(tl.Loader(names["mix"], **options), first.state_dict()), 9)
-    assert len(set(before + after)) == len(before + after) == 130
-    assert sum(page >= b"page 200" for page in after) == pytest.approx(36, abs=2)
+    after = pages(second := advised(grow("a", range(200, 240)), first), 4)
+    assert sum(page >= b"page 200" for page in after) == pytest.approx(16, abs=2)
+    last = pages(advised(grow("z", range(240, 280)), second), 8)
+    assert len({*before, *after, *last}) == len(before + after + last) == 160
+    assert max(last) >= b"page 240"
 
 
 @pytest.mark.parametrize("packing", ["concat", "best_fit", "padded", "bucketed"])

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,18 @@ def _united(parts: Iterable[Bits]) -> Bits:
 def _found_in(ascending: Indices, wanted: Indices) -> tuple[Indices, Mask]:
     places = np.minimum(np.searchsorted(ascending, wanted), len(ascending) - 1)
     return places, ascending[places] == wanted
+
+
+def copied(given: Any) -> Any:
+    """Copy the option `ban`, which is read again on a resume, and may hold iterators."""
+    if isinstance(given, Mapping):
+        return {key: copied(value) for key, value in given.items()}
+    if isinstance(given, Dataset):
+        return given
+    if np.iterable(given) and not isinstance(given, Sized):
+        given = list(islice(given, MAX_LISTED + 1))
+    numbers = None if _is_too_long(given) else _whole_numbers(given)
+    return given if numbers is None else numbers.copy()
 
 
 class Bans:
@@ -207,7 +220,7 @@ def _documents(chosen: Any, name: str, source: Storage) -> Indices | ViewStorage
                 'it from the same version and split, as in data.where("score < 1").'
             )
         return view
-    if isinstance(chosen, Sized) and np.iterable(chosen) and len(chosen) > MAX_LISTED:
+    if _is_too_long(chosen):
         raise _too_many(len(chosen))
     if (numbers := _whole_numbers(chosen)) is None:
         raise UsageError(
@@ -221,6 +234,10 @@ def _documents(chosen: Any, name: str, source: Storage) -> Indices | ViewStorage
         )
     numbers = np.sort(numbers.astype("<i8"))
     return np.asarray(numbers[np.diff(numbers, prepend=-1) > 0])
+
+
+def _is_too_long(chosen: Any) -> bool:
+    return isinstance(chosen, Sized) and np.iterable(chosen) and len(chosen) > MAX_LISTED
 
 
 def _whole_numbers(chosen: Any) -> NDArray[Any] | None:

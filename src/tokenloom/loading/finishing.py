@@ -15,7 +15,7 @@ from tokenloom.loading.options import LoaderOptions
 from tokenloom.loading.order.steps import Picks
 from tokenloom.loading.packing.base import Spans
 from tokenloom.loading.per_source import SourceSettings, grouped
-from tokenloom.loading.row_start import start_id, with_start
+from tokenloom.loading.row_start import lacks_start, start_id, with_start
 from tokenloom.loading.sampler import Sampler
 from tokenloom.store.manifest import COLUMNS
 
@@ -92,7 +92,11 @@ class Finishing:
             self.read_widths(picks.widths),
         )
         steps += [partial(_apply, keyed(sampler.varying))] if sampler.varying else []
+        lacked = None
         if eraser and not self._bans_last.all():
+            if self._bos is not None:
+                lacked = np.zeros(places * sampler.rows.sequences, bool)
+                steps.append(partial(_note_starts, lacked, self._bos))
             is_last = self._bans_last[groups]
             steps.append(eraser.only(~is_last).where_read(*as_read))
             eraser = eraser.only(is_last) if self._bans_last.any() else None
@@ -101,7 +105,7 @@ class Finishing:
             steps.append(partial(_apply_by_group, by_group, groups))
         elif transforms[0]:
             steps.append(partial(_apply, keyed(transforms[0])))
-        steps += [self._add_bos] if self._bos is not None else []
+        steps += [partial(self._add_bos, lacked)] if self._bos is not None else []
         if eraser:
             has_moved = any(transforms) or self._bos is not None
             steps.append(eraser.where_moved if has_moved else eraser.where_read(*as_read))
@@ -109,9 +113,10 @@ class Finishing:
         steps += [partial(self._add_source_ids, sources)] if self._has_source_ids else []
         return partial(_in_turn, steps) if steps else None
 
-    def _add_bos(self, batch: Batch, part: slice) -> Batch:
+    def _add_bos(self, lacked: Mask | None, batch: Batch, part: slice) -> Batch:
         assert self._bos is not None
-        return with_start(batch, self._bos, self._pad_id, self._unaligned)
+        own = None if lacked is None else lacked[part]
+        return with_start(batch, self._bos, self._pad_id, self._unaligned, own)
 
     def _add_source_ids(self, sources: Indices, batch: Batch, part: slice) -> Batch:
         sides = self._sampler.rows.sequences
@@ -152,6 +157,11 @@ def _layout_after(transforms: Sequence[BatchTransform], layout: BatchLayout) -> 
 def _in_turn(steps: Sequence[Finish], batch: Batch, part: slice) -> Batch:
     for step in steps:
         batch = step(batch, part)
+    return batch
+
+
+def _note_starts(lacked: Mask, bos: int, batch: Batch, part: slice) -> Batch:
+    lacked[part] = lacks_start(batch, bos)
     return batch
 
 

@@ -1,7 +1,7 @@
 """The advice for a state whose source has been rebuilt: the code that goes on without repeats."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tokenloom.core.errors import quoted
 from tokenloom.loading.order.schedule import Schedule, between
@@ -18,9 +18,10 @@ def remedy(saved: State, name: str, stream: BatchStream) -> str:
     theirs, now = saved.sources[name], stream.corpus.present[name]
     version = now.version_with(theirs.fingerprint)
     if version and isinstance(now, NativeStorage):
-        before = NativeStorage.open(now.location, now.split, version)
-        if has_grown(before, now):
-            return _with_new_documents(saved, name, stream, before)
+        versions = [version, *(own for own, _ in _additions(saved, name).values())]
+        held = [NativeStorage.open(now.location, now.split, own) for own in versions]
+        if all(has_grown(before, now) for before in held):
+            return _with_new_documents(saved, name, stream, held)
     advice = "Use the same data"
     if version:
         advice = f"Open that version: {_opening(now.location, theirs.split, version)}"
@@ -54,30 +55,56 @@ def _made_with(data: Storage) -> object:
     return ids, getattr(data, "choices", None), curation and curation.rules
 
 
-def _with_new_documents(saved: State, name: str, stream: BatchStream, before: Storage) -> str:
-    """Write the mix in which the old version goes on, and the new documents join it."""
+def _additions(saved: State, name: str) -> dict[str, tuple[str, list[str]]]:
+    """Find the sources that joined when this one grew before.
+
+    Each has its version, and the versions whose documents it leaves out.
+    """
+    grown, found = saved.sources[name], {}
+    for other, own in saved.sources.items():
+        view = own.opened_with.get("view")
+        is_same_data = (own.path, own.split) == (grown.path, grown.split)
+        if is_same_data and view and all(choice[0] == "since" for choice in view["choices"]):
+            found[other] = view["version"], [choice[1] for choice in view["choices"]]
+    return found
+
+
+def _with_new_documents(
+    saved: State, name: str, stream: BatchStream, held: Sequence[Storage]
+) -> str:
+    """Write the mix in which the old versions go on, and the new documents join them.
+
+    `held` has the source's own version, and then those of its earlier additions.
+    """
     now, added = stream.corpus.present[name], f"{name}_{stream.corpus.present[name].version}"
-    left = before.num_tokens - tokens_taken(saved, name) % before.num_tokens
-    new = now.num_tokens - before.num_tokens
+    additions, tokens = _additions(saved, name), {own.version: own.num_tokens for own in held}
+    sizes = {name: held[0].num_tokens}
+    for other, (version, earlier) in additions.items():
+        sizes[other] = max(1, tokens[version] - max(tokens.get(own, 0) for own in earlier))
+    left = {own: size - tokens_taken(saved, own) % size for own, size in sizes.items()}
+
+    def since(version: str | None, earlier: Iterable[str | None]) -> str:
+        calls = (f".since({json.dumps(own)})" for own in earlier)
+        return _opening(now.location, now.split, version) + "".join(calls)
 
     def divided(stage: Mapping[str, float]) -> dict[str, float]:
-        """Share the source's weight, so that both parts finish their epochs together."""
-        if not (weight := stage.get(name)):
+        """Share the source's weight, so that all its parts finish their epochs together."""
+        if not stage.get(name):
             return dict(stage)
-        parts = {name: left, added: new}
-        return {
-            **stage,
-            **{n: float(f"{weight * own / (left + new):.6g}") for n, own in parts.items()},
-        }
+        parts = {own: size for own, size in left.items() if stage.get(own) != 0}
+        weight = sum(stage.get(own, 0) for own in parts)
+        parts[added] = now.num_tokens - max(tokens.values())
+        each = weight / sum(parts.values())
+        return {**stage, **{own: float(f"{each * size:.6g}") for own, size in parts.items()}}
 
     planned: Mapping[int, Mapping[str, float]] = stream.mix._stages or dict(saved.weights)
     weights: dict[int, Mapping[str, float]] = dict(between(saved.weights, 0, saved.step))
     later = between(list(planned.items()), saved.step, None)
     weights |= {step: divided(stage) for step, stage in later.items()}
     sources = {n: _source(n, own, saved.sources.get(n)) for n, own in stream.corpus.present.items()}
-    sources[name] = _opening(now.location, now.split, before.version)
-    since = f".since({json.dumps(before.version)})"
-    sources[added] = _opening(now.location, now.split, now.version) + since
+    sources[name] = _opening(now.location, now.split, held[0].version)
+    sources |= {other: since(*own) for other, own in additions.items()}
+    sources[added] = since(now.version, tokens)
     weights[saved.step] = dict.fromkeys(sources, 0) | dict(weights[saved.step])
     lines = [f"        {json.dumps(n, ensure_ascii=False)}: {code}," for n, code in sources.items()]
     notes = "".join(_notes(stream, name, added))
@@ -114,6 +141,8 @@ def _notes(stream: BatchStream, name: str, added: str) -> Iterator[str]:
 def tokens_taken(saved: State, name: str) -> int:
     """Estimate how many tokens the run has taken from a source, as if its rows were full."""
     names = sorted({own for _, stage in saved.weights for own in stage})
+    if name not in names:
+        return 0
     schedule = Schedule(dict(saved.global_batch_size), dict(saved.weights), names)
 
     def rows(step: int) -> int:

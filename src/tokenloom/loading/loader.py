@@ -7,6 +7,7 @@ from tokenloom.core.errors import UsageError, warn, whole_number
 from tokenloom.core.spelling import option
 from tokenloom.loading import state as states
 from tokenloom.loading import tracing
+from tokenloom.loading.bans import copied
 from tokenloom.loading.batch import Batch
 from tokenloom.loading.features import FeatureTokens
 from tokenloom.loading.feed import Feed
@@ -103,7 +104,7 @@ class Loader:
             objective=_each(as_objective, objective),
             bos=bos,
             skip=as_skips(skip),
-            ban=ban,
+            ban=copied(ban) if isinstance(ban, Mapping) else ban,
             source_ids=source_ids,
             features=features,
             pad_id=pad_id,

@@ -4,6 +4,7 @@ from collections.abc import Container
 
 import numpy as np
 
+from tokenloom.core.arrays import Mask
 from tokenloom.core.errors import UsageError
 from tokenloom.loading.batch import Batch, padding_of
 from tokenloom.loading.corpus import Corpus
@@ -29,22 +30,32 @@ def start_id(choice: bool | int, corpus: Corpus) -> int | None:
     return found
 
 
-def with_start(batch: Batch, bos: int, pad_id: int, others: Container[str]) -> Batch:
+def lacks_start(batch: Batch, bos: int) -> Mask:
+    """Tell which rows have a first token, and it is not `bos`."""
+    return np.asarray((batch["segment_ids"][:, 0] > 0) & (batch["input_ids"][:, 0] != bos))
+
+
+def with_start(
+    batch: Batch, bos: int, pad_id: int, others: Container[str], lacked: Mask | None
+) -> Batch:
     """Make each row a cell wider, and put `bos` first unless it is there, or the row is padding.
 
     The new token has no target, since the token after it is a target of another row.
-    `others` names the arrays that are not aligned with `input_ids`.
+    `others` names the arrays that are not aligned with `input_ids`. `lacked` is the result of
+    `lacks_start` before a ban, since a row must move as it would have without the ban.
     """
-    segments = batch["segment_ids"]
-    moves = (segments[:, 0] > 0) & (batch["input_ids"][:, 0] != bos)
+    segments, moves = batch["segment_ids"], lacks_start(batch, bos)
+    firsts, first_segments = np.where(moves, bos, pad_id), np.where(moves, segments[:, 0], -1)
+    if lacked is not None:
+        moves |= lacked & (segments[:, 0] == 0)
     stays, wider = np.flatnonzero(~moves), {}
     for key in (key for key in batch if key not in others):
         rows, fill = batch[key], padding_of(key, pad_id)
         wider[key] = cells = np.empty((len(rows), rows.shape[1] + 1), rows.dtype)
         cells[:, 1:] = rows
         if key == "position_ids":
-            cells[:, 1:] += segments == segments[:, :1]
+            cells[:, 1:] += segments == first_segments[:, None]
         is_copied = key in ("segment_ids", "token_type_ids")
-        cells[:, 0] = bos if key == "input_ids" else rows[:, 0] if is_copied else fill
+        cells[:, 0] = firsts if key == "input_ids" else rows[:, 0] if is_copied else fill
         cells[stays, :-1], cells[stays, -1] = rows[stays], fill
     return batch | wider
