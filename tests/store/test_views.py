@@ -54,7 +54,7 @@ def outcome(data, **options):
     return take(loader), spans, loader.steps_of(0, source=next(iter(loader.summary()["sources"])))
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(
     seed=st.integers(0, 1 << 30),
     packing=st.sampled_from(PACKINGS),

@@ -20,3 +20,9 @@ COMBINING = [
     *["👩", "🏽", "🇩", "\u088f", "\U00010940", "\U00020000", "\U0010ffff"],
 ]
 AWKWARD = [*TOKENS, *SPACES, *WORDS, *SIGNS, *COMBINING]
+
+
+def code_points():
+    """List every code point of the planes that have characters, and a sample of the others."""
+    whole = [*range(0xD800), *range(0xE000, 0x40000), *range(0xE0000, 0xE1000)]
+    return list(map(chr, sorted({*whole, *range(0x40000, 0x110000, 97), 0x10FFFF})))

@@ -133,13 +133,13 @@ def test_special_token_text_in_a_message_stays_text_and_forges_no_turn(tmp_path)
     ],
 )
 def test_every_layout_in_every_container_gives_the_same(tmp_path, record):
-    expected = built(tmp_path, [chat("a\n\nb", "c")] * 2)
+    expected = built(tmp_path, [chat("a\n\nb", "c")] * 2, tokenizer=chats.tiny())
     paths = [put(tmp_path / "b.json", json.dumps([record] * 2, indent=1))]
     if "messages" not in record:
         paths.append(tmp_path / "b.parquet")
         pq.write_table(pa.Table.from_pylist([record] * 2), paths[-1])
     for path in paths:
-        data = build(path, tmp_path / "e", tokenizer=SMOL)
+        data = build(path, tmp_path / "e", tokenizer=chats.tiny())
         assert (data.text(1), weights_of(data)) == (expected.text(1), weights_of(expected))
         assert data.origin(1).record == 2
 

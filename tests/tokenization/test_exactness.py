@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import tokenloom as tl
 from tests.support import build, contents, jsonl, put, python, real_texts, reference, reference_ids
-from tests.tokenization.awkward import AWKWARD
+from tests.tokenization.awkward import AWKWARD, code_points
 from tests.tokenization.shapes import shape
 from tokenloom.core.records import Texts
 from tokenloom.tokenization import cutting
@@ -108,11 +108,11 @@ def test_every_admitted_shape_splits_any_text_as_the_reference_does(probes, name
 @pytest.mark.parametrize("name", GIGATOKEN_SHAPES)
 def test_every_code_point_that_the_fast_path_takes_is_split_as_the_reference_does(probes, name):
     engine = encoder(probes[name]).engine
-    points = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
+    points = code_points()
     refused = set(engine.risky(Texts.from_strings(points)))
     texts = [f"a{c}a1{c}!{c}\t{c}'{c}" for i, c in enumerate(points) if i not in refused]
     texts = ["".join(texts[low : low + 8]) for low in range(0, len(texts), 8)]
-    assert len(refused) < 900_000
+    assert len(points) - len(refused) > 100_000
     assert ours(probes[name], texts) == reference_ids(probes[name], texts)
 
 

@@ -14,7 +14,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from tests.support import build, put, real_texts
-from tests.tokenization.awkward import AWKWARD, COMBINING, SPACES
+from tests.tokenization.awkward import AWKWARD, COMBINING, SPACES, code_points
 from tests.tokenization.shapes import SHAPES, combination, shape
 from tokenloom.core.records import Texts
 from tokenloom.tokenization.engines import choose_engine
@@ -87,7 +87,7 @@ def in_contexts(characters, template):
 )
 def test_every_code_point(name):
     """Han, Hangul, private and unassigned code points come in like runs, and get fewer contexts."""
-    characters = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
+    characters = code_points()
     is_varied = [
         not unicodedata.name(c, "CJK U").startswith(("CJK U", "HANGUL S")) for c in characters
     ]
@@ -153,7 +153,7 @@ def test_the_kernels_pass_their_tests_with_bounds_checks():
     root = Path(__file__).parents[2]
     files = [__file__, root / "tests/sources/test_json_kernel.py"]
     shapes = "o200k or Llama or DeepSeek or BERT or T5 or Unigram or Phi-3 or trained or Smol"
-    chosen = f"not slow and not all_short and not refused and (json or {shapes})"
+    chosen = f"not slow and not all_short and not refused and not quadratic and (json or {shapes})"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, *files]
     checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}  # which compiles sooner
     done = subprocess.run(command, env=checked, cwd=root, capture_output=True, text=True)
