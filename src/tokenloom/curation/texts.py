@@ -108,13 +108,10 @@ class TextReader:
         """Decode the documents with these ascending indices, all at once."""
         if not len(documents := np.asarray(documents, np.int64)):
             return Texts.from_utf8([])
-        ends, ones = self.storage.ends, np.ones_like(documents)
-        starts = ends.ends(np.maximum(documents - 1, 0), ones) * (documents > 0)
-        lengths = ends.ends(documents, ones) - starts
+        starts, lengths = self.storage.ends.extents(documents)
         if self.reading == "chosen":
-            lengths = (
-                self.storage.columns["chosen_length"].read_runs(documents, ones).clip(0, lengths)
-            )
+            column = self.storage.columns["chosen_length"]
+            lengths = column.read_runs(documents, np.ones_like(documents)).clip(0, lengths)
         return self._decode(self.storage.tokens.read_runs(starts, lengths), to_offsets(lengths))
 
     def as_stored(self, texts: Texts) -> Texts:

@@ -175,9 +175,8 @@ class Bans:
             return None
         bases = dict(zip(corpus.names, corpus.document_bases, strict=False))
         documents = distinct(np.concatenate([ban.documents + bases[ban.name] for ban in lists]))
-        befores_and_own = np.column_stack([documents - 1, documents]).ravel()
-        ends = corpus.ends.ends(np.maximum(befores_and_own, 0), np.ones_like(befores_and_own))
-        edges = np.where(befores_and_own < 0, 0, ends)
+        starts, lengths = corpus.ends.extents(documents)
+        edges = np.column_stack([starts, starts + lengths]).ravel()
         self._edges, self._look_ups = (len(lists), edges), 0
         return edges
 
@@ -232,8 +231,7 @@ def _documents(chosen: Any, name: str, source: Storage) -> Indices | ViewStorage
             f"The ban on {quoted([name])} has document {wrong[0]:,}, but that source has "
             f"{source.documents:,}, counted from 0. Take the indices from loader.trace."
         )
-    numbers = np.sort(numbers.astype("<i8"))
-    return np.asarray(numbers[np.diff(numbers, prepend=-1) > 0])
+    return distinct(numbers.astype("<i8"))
 
 
 def _is_too_long(chosen: Any) -> bool:

@@ -94,8 +94,7 @@ def _with_new_documents(
         parts = {own: size for own, size in left.items() if stage.get(own) != 0}
         weight = sum(stage.get(own, 0) for own in parts)
         parts[added] = now.num_tokens - max(tokens.values())
-        each = weight / sum(parts.values())
-        return {**stage, **{own: float(f"{each * size:.6g}") for own, size in parts.items()}}
+        return {**stage, **shared_out(weight, parts)}
 
     planned: Mapping[int, Mapping[str, float]] = stream.mix._stages or dict(saved.weights)
     weights: dict[int, Mapping[str, float]] = dict(between(saved.weights, 0, saved.step))
@@ -123,6 +122,12 @@ def _with_new_documents(
             ")",
         ]
     )
+
+
+def shared_out(weight: float, sizes: Mapping[str, int]) -> dict[str, float]:
+    """Divide a weight in proportion to the sizes, in numbers that are short enough to print."""
+    total = sum(sizes.values())
+    return {name: float(f"{weight * size / total:.6g}") for name, size in sizes.items()}
 
 
 def _notes(stream: BatchStream, name: str, added: str) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tokenloom.core.errors import quoted, warn
-from tokenloom.loading.growing import has_grown, tokens_taken
+from tokenloom.loading.growing import has_grown, shared_out, tokens_taken
 from tokenloom.loading.order.schedule import between
 from tokenloom.loading.state import State
 from tokenloom.loading.stream import BatchStream
@@ -76,9 +76,9 @@ def after_rebuild(
     parent = source.parent or name
     added, since = f"{parent}_{now.version}", base_of(before).version if is_newcomer else version
     # With these weights, both parts finish their epochs at about the same step.
-    old, whole = before.num_tokens, weights[name]
+    old = before.num_tokens
     parts = {name: old - tokens_taken(saved, name) % old, added: now.num_tokens - old}
-    weights |= {n: float(f"{whole * own / sum(parts.values()):.6g}") for n, own in parts.items()}
+    weights |= shared_out(weights[name], parts)
     ban, on_bans = _bans_for(recipe, name, added, saved.step)
     first = f"[[stages]]\nstep = 0\nweights = {as_toml(dict(saved.weights[0][1]))}\n\n"
     return (

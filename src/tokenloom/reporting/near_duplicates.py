@@ -142,9 +142,7 @@ class NearDuplicateEstimate:
         shares = np.split(ordered, np.searchsorted(ordered, self._firsts[1:-1]))
         for storage, first, share in zip(self._splits, self._firsts, shares, strict=False):
             if len(documents := share - first):
-                ones = np.ones_like(documents)
-                starts = storage.ends.ends(np.maximum(documents - 1, 0), ones) * (documents > 0)
-                lengths = storage.ends.ends(documents, ones) - starts
+                starts, lengths = storage.ends.extents(documents)
                 yield storage, share.tolist(), to_offsets(lengths * (lengths <= _LONGEST)), starts
 
 

@@ -37,6 +37,12 @@ class DocumentEnds(ABC):
     def find(self, positions: Indices) -> Indices:
         """Return the document that holds each token position."""
 
+    def extents(self, documents: Indices) -> tuple[Indices, Indices]:
+        """Return where each of these documents starts, and its length."""
+        ones = np.ones_like(documents)
+        starts = self.ends(np.maximum(documents - 1, 0), ones) * (documents > 0)
+        return starts, self.ends(documents, ones) - starts
+
 
 class Ends(DocumentEnds):
     """Stored ends. `column` has one part for each shard, and `tokens` is each shard's size."""

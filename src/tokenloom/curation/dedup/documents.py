@@ -61,8 +61,7 @@ class Numbering:
         """Count the tokens of the documents with these ascending numbers."""
         parts = []
         for corpus, own in self.by_corpus(numbers):
-            ends, ones = self.storages[corpus].ends, np.ones_like(own)
-            parts.append(ends.ends(own, ones) - ends.ends(np.maximum(own - 1, 0), ones) * (own > 0))
+            parts.append(self.storages[corpus].ends.extents(own)[1])
         return np.concatenate(parts)
 
     def texts(self, numbers: Indices) -> Texts:

@@ -75,15 +75,13 @@ def is_bare_text(record: Mapping[str, Any]) -> bool:
 
 def has_gap(record: Mapping[str, Any]) -> bool:
     """Tell whether a record has a part of a prompt and its replies, but lacks another part."""
-    has_prompt, has_reply, *sides = (
-        any(record.get(name) is not None for name in names)
-        for names in (records.PROMPTS, records.REPLIES, ["chosen"], _REJECTED)
-    )
     if record.get("text") is not None or is_pair(record):
         return False
-    if any(record.get(name) is not None for name in records.LISTS):
-        return any(sides)
-    return not (has_prompt and has_reply) and not record.keys().isdisjoint(_PARTS)
+    fields = Fields(record)
+    if fields.first(records.LISTS):
+        return fields.first(records.SIDES) is not None
+    is_whole = fields.first(records.PROMPTS) and fields.first(records.REPLIES)
+    return not is_whole and not record.keys().isdisjoint(_PARTS)
 
 
 def parse_pair(record: Mapping[str, Any]) -> Completions:

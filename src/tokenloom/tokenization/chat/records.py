@@ -227,19 +227,21 @@ def begins_before_the_reply(value: object, name: str) -> bool:
 
 def is_text_reply(value: object, name: str) -> bool:
     """Tell whether a reply is a text. One that spells out another role's message is one too."""
-    if not (isinstance(value, str) and holds_messages(value)):
-        return isinstance(value, str)
+    return isinstance(value, str) and _messages_of_reply(value, name, prefer_text=False) is None
+
+
+def _messages_of_reply(value: object, name: str, *, prefer_text: bool) -> list[Any] | None:
+    if not holds_messages(value):
+        return None
     items = list_messages(value, name)
-    return len(items) == 1 and parse_message(items[0])["role"] != "assistant"
+    may_be_text = isinstance(value, str) and (prefer_text or len(items) == 1)
+    return None if may_be_text and parse_message(items[0])["role"] != "assistant" else items
 
 
 def as_reply(value: object, name: str, *, prefer_text: bool = False) -> list[Any]:
     """Return a reply as messages. A text may be about messages, so `prefer_text` is strict."""
-    if holds_messages(value) and not is_text_reply(value, name):
-        items = list_messages(value, name)
-        is_open = prefer_text and isinstance(value, str)
-        if not is_open or parse_message(items[0])["role"] == "assistant":
-            return items
+    if (items := _messages_of_reply(value, name, prefer_text=prefer_text)) is not None:
+        return items
     if not isinstance(value, str | list):
         raise malformed(f"{quoted([name])} is not text")
     if isinstance(value, list) and value[1:] and isinstance(value[0], str):
